@@ -1,0 +1,1 @@
+"""What every layer shares: errors, settings, limits, safe writing and progress."""

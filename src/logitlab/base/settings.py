@@ -1,0 +1,189 @@
+"""The sections of params.yaml, validated."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from logitlab.base import limits
+from logitlab.base.records import Record
+
+
+def _spell_booleans(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _as_list(value: object) -> object:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+Name = Annotated[str, BeforeValidator(_spell_booleans)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class ReadSettings(Record):
+    sheet: Name | None = None
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header: NonNegativeInt | None = None
+    encoding: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    missing: Names = Field(default_factory=list)
+
+
+class DataSettings(Record):
+    path: str
+    target: Name
+    positive: Name | None = None
+    features: Names | None = None
+    drop: Names = Field(default_factory=list)
+    categorical: Names = Field(default_factory=list)
+    numeric: Names = Field(default_factory=list)
+    reference: dict[Name, Name] = Field(default_factory=dict)
+    weight: Name | None = None
+    read: ReadSettings = Field(default_factory=ReadSettings)
+
+
+class ClassificationSettings(Record):
+    """The arguments of scikit-learn's make_classification."""
+
+    n_samples: PositiveInt = 100
+    n_features: Annotated[int, Field(gt=0, lt=limits.COLUMNS)] = 2
+    n_informative: PositiveInt = 2
+    n_redundant: NonNegativeInt = 0
+    n_classes: Annotated[int, Field(ge=2, le=limits.CLASSES)] = 2
+    n_clusters_per_class: PositiveInt = 1
+    weights: list[Share] | None = None
+    class_sep: NonNegativeFloat = 1.0
+    flip_y: Share = 0.01
+    random_state: Seed = 8
+
+
+class BodySettings(Record):
+    n_samples: PositiveInt = 200
+    seed: Seed = 0
+
+
+class GenerateSettings(Record):
+    classification: ClassificationSettings = Field(default_factory=ClassificationSettings)
+    body: BodySettings = Field(default_factory=BodySettings)
+
+
+class SplitSettings(Record):
+    method: Literal["stratified", "shuffle", "group", "time"] = "stratified"
+    test_size: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    seed: Seed = 0
+    group: Name | None = None
+    time: Name | None = None
+
+    @model_validator(mode="after")
+    def _column_goes_with_method(self) -> Self:
+        for method, column in (("group", self.group), ("time", self.time)):
+            if (self.method == method) != (column is not None):
+                raise ValueError(
+                    f"split.method: {method} and a column in split.{method} go together; "
+                    "set both or neither"
+                )
+        return self
+
+
+class ModelSettings(Record):
+    l2: NonNegativeFloat | Literal["auto"] = 1.0
+    l1: NonNegativeFloat | Literal["auto"] = 0.0
+    firth: bool = False
+    standardize: bool = True
+    class_weight: Literal["balanced"] | None = None
+    degree: Annotated[int, Field(ge=1, le=limits.POLYNOMIAL_DEGREE)] = 1
+    min_level_rows: PositiveInt = 5
+
+    @model_validator(mode="after")
+    def _firth_stands_alone(self) -> Self:
+        if self.firth and (self.l1 != 0 or self.l2 not in (0, 1)):
+            raise ValueError("model.firth replaces model.l2 and model.l1; set them to 0")
+        return self
+
+    @property
+    def penalised(self) -> bool:
+        return not self.firth and (self.l2 != 0 or self.l1 != 0)
+
+
+class SolverSettings(Record):
+    solver: Literal["auto", "preconditioned", "gd", "sgd", "momentum", "adam"] = "auto"
+    learning_rate: PositiveFloat | None = None
+    max_iter: PositiveInt = 10_000
+    tol: NonNegativeFloat | None = None
+    batch_size: PositiveInt = 32
+    init: Literal["zeros", "normal"] | list[float] = "zeros"
+    seed: Seed = 0
+
+    @property
+    def method(self) -> str:
+        if self.solver != "auto":
+            return self.solver
+        return "preconditioned" if self.learning_rate is None else "gd"
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        ignored = {
+            "preconditioned": ["learning_rate", "batch_size", "init"],
+            "gd": ["batch_size"] if self.init == "normal" else ["batch_size", "seed"],
+        }
+        for key in ignored.get(self.method, []):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(
+                    f"the {self.method} solver would ignore train_gd.{key}; reset it, or set "
+                    "train_gd.solver to one that uses it, such as sgd"
+                )
+        return self
+
+
+class SklearnSettings(Record):
+    model: Literal["logistic", "gda", "naive_bayes"] = "logistic"
+    solver: Literal["auto", "lbfgs", "newton-cholesky", "newton-cg", "liblinear", "sag", "saga"] = (
+        "auto"
+    )
+    C: PositiveFloat | None = None
+    max_rows: Annotated[int, Field(ge=100)] | None = 250_000
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        if self.model != "logistic" and (self.solver != "auto" or self.C is not None):
+            raise ValueError(f"{self.model} would ignore train_sklearn.solver and .C; reset them")
+        return self
+
+
+class PolyfitSettings(Record):
+    path: str = "data/data.txt"
+    x: Name | None = "height"
+    y: Name | None = "weight"
+    degree: Annotated[int, Field(ge=0, le=limits.POLYNOMIAL_DEGREE)] | Literal["auto"] = 3
+    read: ReadSettings = Field(default_factory=ReadSettings)
+
+
+class EvaluateSettings(Record):
+    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "youden"] = 0.5
+
+
+class PlotSettings(Record):
+    concepts: bool = True
+
+
+class Params(Record):
+    data: DataSettings
+    generate: GenerateSettings = Field(default_factory=GenerateSettings)
+    split: SplitSettings = Field(default_factory=SplitSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train_gd: SolverSettings = Field(default_factory=SolverSettings)
+    train_sklearn: SklearnSettings = Field(default_factory=SklearnSettings)
+    polyfit: PolyfitSettings = Field(default_factory=PolyfitSettings)
+    evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
+    plot: PlotSettings = Field(default_factory=PlotSettings)

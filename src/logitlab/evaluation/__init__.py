@@ -1,0 +1,1 @@
+"""Metrics, intervals, thresholds, checks and the paired comparison."""

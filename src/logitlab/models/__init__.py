@@ -1,0 +1,1 @@
+"""Fitted models, their file format, selection, inference and the estimators."""

@@ -1,0 +1,1 @@
+"""Objective, solvers, least squares and separation: arrays in, arrays out, no files."""

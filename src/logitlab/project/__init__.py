@@ -1,0 +1,1 @@
+"""Params, paths, and all that talks to DVC or git."""

@@ -1,0 +1,1 @@
+"""Reading tables, column kinds, examples, splitting and encoding."""

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from harness import ROOT, Project
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _plain_environment(monkeypatch):
+    monkeypatch.setenv("DVC_NO_ANALYTICS", "1")
+    for name in ("PYTHONDONTWRITEBYTECODE", "LOGITLAB_MEMORY", "DASK_SCHEDULER_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A scratch copy of the pipeline, with default params and no outputs."""
+    return Project.copy_to(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public tables with outside answers, which is not part of the project."""
+    folder = Path(os.environ.get("LOGITLAB_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set LOGITLAB_REFERENCE_DATA to the folder of reference tables")
+    return folder.resolve()
