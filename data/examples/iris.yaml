@@ -1,0 +1,2 @@
+# Fisher's irises: three species, from four lengths in cm.
+example: iris

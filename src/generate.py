@@ -1,0 +1,20 @@
+"""Build an example or read the user's table, and simulate the body measurements."""
+
+from logitlab.base.errors import run
+from logitlab.base.files import write_json
+from logitlab.project import paths
+from logitlab.project.params import load_params
+from logitlab.tables.body import simulate_body, write_body
+from logitlab.tables.building import build_table, describe_table
+
+
+def main() -> None:
+    params = load_params()
+    schema = build_table(params.data, params.generate, params.split, paths.TABLE)
+    write_json(schema.model_dump(mode="json"), paths.SCHEMA)
+    write_body(simulate_body(params.generate.body), paths.BODY)
+    print(*describe_table(schema), sep="\n")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,38 @@
+"""Between Arrow and NumPy.
+
+pyarrow's own conversions import pandas, which takes longer than reading a small table.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+
+def to_arrow(values: NDArray[np.generic]) -> pa.Array:
+    if values.dtype == bool:
+        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_floats(numbers: pa.Array) -> NDArray[np.float64]:
+    """Nulls become NaN."""
+    if numbers.null_count:
+        numbers = pc.fill_null(numbers, to_arrow(np.array([np.nan]))[0])
+    return np.from_dlpack(numbers) if len(numbers) else np.empty(0)
+
+
+def to_flags(flags: pa.Array) -> NDArray[np.bool_]:
+    """Nulls become False."""
+    return to_floats(flags.cast(pa.float64())) == 1
+
+
+def text_array(texts: Sequence[str | None]) -> pa.Array:
+    encoded = [(text or "").encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    present = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (present, offsets, b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
