@@ -20,11 +20,17 @@ Model = TypeVar("Model", bound=Record)
 
 # Each kind is a class of that name in the module of that name, imported only when needed.
 _KINDS = ("classifier", "polynomial")
+_NO_CURVE = "no curve"
 
 
 def save_model(model: Record, path: Path) -> None:
     kind = type(model).__name__.lower()
     write_json({"format": FORMAT, "kind": kind, **model.model_dump(mode="json")}, path)
+
+
+def save_no_curve(path: Path) -> None:
+    """DVC needs every output of a stage, even when there is nothing to fit."""
+    write_json({"format": FORMAT, "kind": _NO_CURVE}, path)
 
 
 def load_model(path: str | Path) -> "Classifier | Polynomial":
@@ -39,7 +45,30 @@ def load_as(kind: type[Model], path: Path) -> Model:
     return model
 
 
+def load_curve(path: Path) -> "Polynomial | None":
+    """The polynomial, or None if the project has no curve."""
+    return parse_curve(path.read_bytes(), str(path))
+
+
+def parse_curve(text: bytes | str, place: str) -> "Polynomial | None":
+    from logitlab.models.polynomial import Polynomial
+
+    model = _parse(text, place)
+    if model is None or isinstance(model, Polynomial):
+        return model
+    raise LogitlabError(f"{place} does not hold a polynomial. Run `dvc repro`.")
+
+
 def parse_model(text: bytes | str, place: str) -> "Classifier | Polynomial":
+    if (model := _parse(text, place)) is None:
+        raise LogitlabError(
+            f"{place} holds no curve, because polyfit.x is empty. Set polyfit.x and polyfit.y in "
+            "params.yaml, and run `dvc repro`."
+        )
+    return model
+
+
+def _parse(text: bytes | str, place: str) -> "Classifier | Polynomial | None":
     damaged = f"{place} is not a whole logitlab model file"
     remedy = "Restore it from git, or run `dvc repro`."
     try:
@@ -53,7 +82,9 @@ def parse_model(text: bytes | str, place: str) -> "Classifier | Polynomial":
             f"{place} has format {number}, and this logitlab reads up to {FORMAT}. "
             "Upgrade logitlab."
         )
-    if (kind := content.pop("kind", None)) not in _KINDS:
+    if (kind := content.pop("kind", None)) == _NO_CURVE:
+        return None
+    if kind not in _KINDS:
         raise LogitlabError(f"{damaged} (its kind is unknown). {remedy}")
     model_class = getattr(import_module(f"logitlab.models.{kind}"), kind.title())
     try:

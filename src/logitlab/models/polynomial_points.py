@@ -1,0 +1,59 @@
+"""The two columns of a curve, read once and then served in blocks."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from threading import Lock
+
+import numpy as np
+
+from logitlab.base.settings import ReadSettings
+from logitlab.numerics.blocks import Blocks, LocalBlocks, memory_budget
+from logitlab.numerics.least_squares import BLOCK_ROWS, Points
+from logitlab.tables.reading import read_columns
+from logitlab.tables.schema import Column
+
+_POINT_BYTES = 24  # x, y and the row number
+
+
+@dataclass(frozen=True)
+class CurveTable:
+    x: str
+    y: str
+    source: str
+    read: ReadSettings
+    blocks: Blocks[Points]  # the rows without a gap
+    dropped: int
+    digest: str  # of the row numbers and their y, so that curves on different x can be paired
+
+
+@contextmanager
+def open_curve_table(path: Path, x: str, y: str, read: ReadSettings) -> Iterator[CurveTable]:
+    """Points beyond a quarter of the memory budget wait in a temporary file.
+
+    Blocks have a fixed size, so results don't depend on how the reader cuts the table.
+    """
+    columns = [Column(name=name, kind="number") for name in (x, y)]
+    digest, lock, seen, kept = hashlib.sha256(), Lock(), 0, 0
+    with SpooledTemporaryFile(max(memory_budget() // 4, 1)) as store:
+        for table in read_columns(path, columns, read):
+            rows = np.arange(seen, seen + table.num_rows)
+            points = np.column_stack([*(column.to_numpy() for column in table.columns), rows])
+            points = points[~np.isnan(points).any(axis=1)]
+            store.write(points.tobytes())
+            digest.update(points[:, 1:].astype("<f8").tobytes())
+            seen, kept = seen + len(rows), kept + len(points)
+
+        def load(start: int) -> Points:
+            with lock:
+                store.seek(start * _POINT_BYTES)
+                content = store.read(BLOCK_ROWS * _POINT_BYTES)
+            xs, ys, rows = np.frombuffer(content).reshape(-1, 3).T.copy()
+            return Points(xs, ys, rows.astype(np.int64))
+
+        blocks = LocalBlocks([partial(load, start) for start in range(0, kept or 1, BLOCK_ROWS)])
+        yield CurveTable(x, y, path.name, read, blocks, seen - kept, digest.hexdigest()[:32])

@@ -1,0 +1,36 @@
+"""Fit a least-squares polynomial, and scikit-learn's straight line beside it."""
+
+from pathlib import Path
+
+from logitlab.base.errors import run
+from logitlab.base.files import write_csv, write_json
+from logitlab.models.storage import save_model, save_no_curve
+from logitlab.project import paths
+from logitlab.project.params import load_params
+
+HEADER = ("power", "estimate", "std_error")
+
+
+def main() -> None:
+    settings = load_params().polyfit
+    if settings.x is None:
+        save_no_curve(paths.POLYNOMIAL_MODEL)
+        write_csv(HEADER, [], paths.POLYNOMIAL)
+        write_json({"x": [], "y": [], "rows": [], "total": 0}, paths.CURVE_POINTS)
+        print("no curve, because polyfit.x is empty")
+        return
+
+    # Imported here, so that a project without a curve doesn't wait for the numerical libraries.
+    from logitlab.models.polynomial_fitting import fit_polynomial
+
+    simulated = Path(settings.path).resolve() == paths.BODY.resolve()
+    model, points = fit_polynomial(settings, simulated)
+    terms = zip(range(model.degree + 1), model.estimates, model.std_errors, strict=True)
+    save_model(model, paths.POLYNOMIAL_MODEL)
+    write_csv(HEADER, terms, paths.POLYNOMIAL)
+    write_json(points, paths.CURVE_POINTS)
+    print(*model.describe(), sep="\n")
+
+
+if __name__ == "__main__":
+    run(main)
