@@ -96,8 +96,9 @@ class Polynomial(Record):
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:
         curve = self.curve
-        by_term = (self.estimates, self.std_errors, curve.coefficients, curve.root, *curve.root)
-        if {*map(len, by_term), len(curve.nodes) + 1, len(curve.scales) + 1} != {self.degree + 1}:
+        lengths = {len(self.estimates), len(self.std_errors), len(curve.root)}
+        lengths |= {len(curve.nodes) + 1, len(curve.scales) + 1}
+        if lengths | {len(row) for row in (curve.coefficients, *curve.root)} != {self.degree + 1}:
             raise ValueError("its coefficients do not match its degree")
         if self.held_out and len(self.held_out.rows) != len(self.held_out.squares):
             raise ValueError("its held-out errors do not match their groups")

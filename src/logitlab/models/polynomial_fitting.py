@@ -24,12 +24,14 @@ from logitlab.numerics.blocks import single_threaded_blas
 from logitlab.numerics.curve_validation import FOLDS, Folds, fold_of, group_errors
 from logitlab.numerics.influence import cooks_distances, influential_points, shuffled_sample
 from logitlab.numerics.least_squares import Fit, Points, fit_curve, measure
+from logitlab.tables.schema import match_key
 
 PLOTTED_POINTS = 2000
 _NAMED_ROWS = 10
 _SCORED_DEGREE = 10  # the degree curve runs this far, or two past the fitted degree
 _LEARNING_SIZES = (5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 
+_CONSTANT_Y = "y is the same in every row"
 _NO_FREEDOM = "the curve has as many coefficients as there are rows"
 _OUT_OF_RANGE = "raw powers of x are too large or too small for floating point; change x's units"
 _NO_HELD_OUT = "with a fold held out, the other rows do not determine a curve of this degree"
@@ -40,7 +42,7 @@ def fit_polynomial(
 ) -> tuple[Polynomial, dict[str, object]]:
     """The model, and the points for its figure."""
     x, y, path = settings.x, settings.y, Path(settings.path)
-    if x is None or y is None or x == y:
+    if x is None or y is None or match_key(x) == match_key(y):
         raise LogitlabError(
             "polyfit.x and polyfit.y must name two different columns. Set both in params.yaml, "
             "or leave polyfit.x empty for no curve."
@@ -66,11 +68,10 @@ def _analyse(
     # A chosen degree is chosen again without each fold, so no row helps to predict itself.
     fold_degrees = [folds.best_degree(k) if set_degree is None else degree for k in range(FOLDS)]
     held_out = _held_out_errors(table, folds, fold_degrees)
-    rmse, r2 = _scores(folds, math.fsum(held_out.squares) if held_out else math.nan)
+    rmse, r2 = _scores(folds, held_out)
     sample = shuffled_sample(blocks, PLOTTED_POINTS)
     influential = influential_points(blocks, fit, _NAMED_ROWS)
-    degree_curve = _degree_curve(folds, _last_scored(degree))
-    fields = {"rmse": rmse, "r2": r2, "line": _straight_line(folds), **_inference(fit)}
+    fields = {"rmse": rmse, "r2": r2, "line": _straight_line(table, folds), **_inference(fit)}
     model = Polynomial(
         x=table.x,
         y=table.y,
@@ -84,7 +85,7 @@ def _analyse(
         auto_degree=set_degree is None,
         undefined=_reasons(fields),
         influential=_named_rows(fit, influential),
-        degree_curve=degree_curve,
+        degree_curve=_degree_curve(folds, _last_scored(degree)),
         learning_curve=_learning_curve(folds, sample, degree),
         curve=StoredCurve(
             nodes=fit.curve.basis.nodes.tolist(),
@@ -115,9 +116,13 @@ def _inference(fit: Fit) -> dict[str, Any]:
 
 
 def _reasons(fields: dict[str, Any]) -> dict[str, str]:
+    if line := fields["line"]:
+        fields = {**fields, "line_rmse": line.rmse, "line_r2": line.r2}
     reasons = {
         "rmse": _NO_HELD_OUT,
-        "r2": _NO_HELD_OUT if fields["rmse"] is None else "y is the same in every row",
+        "r2": _NO_HELD_OUT if fields["rmse"] is None else _CONSTANT_Y,
+        "line_rmse": _NO_HELD_OUT,
+        "line_r2": _NO_HELD_OUT if fields.get("line_rmse") is None else _CONSTANT_Y,
         "line": "x is the same in every row",
         "estimates": _OUT_OF_RANGE,
         "std_errors": _NO_FREEDOM if fields["residual_sd"] is None else _OUT_OF_RANGE,
@@ -144,14 +149,16 @@ def _held_out_errors(table: CurveTable, folds: Folds, degrees: list[int]) -> Hel
     )
 
 
-def _scores(folds: Folds, squared_error: float) -> tuple[float | None, float | None]:
+def _scores(folds: Folds, held_out: HeldOutErrors | None) -> tuple[float | None, float | None]:
     """RMSE and R²."""
-    total = float(folds.training_errors()[0])
+    if held_out is None:
+        return None, None
+    squared_error, total = sum(held_out.squares), float(folds.training_errors()[0])
     r2 = _number(1 - squared_error / total) if total else None
     return _number(math.sqrt(squared_error / folds.extent.count)), r2
 
 
-def _straight_line(folds: Folds) -> Line | None:
+def _straight_line(table: CurveTable, folds: Folds) -> Line | None:
     if folds.basis.degree == 0:
         return None
     from sklearn.linear_model import LinearRegression
@@ -161,7 +168,7 @@ def _straight_line(folds: Folds) -> Line | None:
     level, rise = LinearRegression(fit_intercept=False).fit(rows[:, :2], rows[:, -1]).coef_
     slope = rise * folds.basis.scales[0]
     intercept = folds.extent.y_low + level - slope * folds.basis.nodes[0]
-    rmse, r2 = _scores(folds, float(folds.errors()[:, 1].sum()))
+    rmse, r2 = _scores(folds, _held_out_errors(table, folds, [1] * FOLDS))
     return Line(intercept=intercept, slope=slope, rmse=rmse, r2=r2)
 
 

@@ -121,7 +121,7 @@ def _outside(fold: int, points: Points) -> Points:
 
 
 def _triangle(rows: Floats) -> Floats:
-    return np.linalg.qr(rows, mode="r")
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def _row_counts(triangles: Floats) -> Floats:

@@ -30,8 +30,8 @@ class Points:
         return Points(self.x[chosen], self.y[chosen], self.rows[chosen])
 
     def __add__(self, other: "Points") -> "Points":
-        pairs = ((self.x, other.x), (self.y, other.y), (self.rows, other.rows))
-        return Points(*map(np.concatenate, pairs))
+        x, y = np.append(self.x, other.x), np.append(self.y, other.y)
+        return Points(x, y, np.append(self.rows, other.rows))
 
 
 @dataclass(frozen=True)
