@@ -36,3 +36,9 @@ def text_array(texts: Sequence[str | None]) -> pa.Array:
     present = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
     buffers = [pa.py_buffer(part) for part in (present, offsets, b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return column.combine_chunks() if len(column) else pa.nulls(0, column.type)

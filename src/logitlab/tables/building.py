@@ -1,73 +1,99 @@
 """From the user's file or an example to the pipeline's table."""
 
-from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
-from logitlab.base.errors import listed, quoted
+from logitlab.base.errors import LogitlabError, quoted
 from logitlab.base.files import replacing
 from logitlab.base.settings import DataSettings, GenerateSettings, SplitSettings
-from logitlab.tables.examples import Example, build_example, is_example
-from logitlab.tables.reading import conform, infer_columns, read_file
+from logitlab.tables.descriptions import describe_columns, describe_table
+from logitlab.tables.examples import build_example, is_example
+from logitlab.tables.passes import convert_table
+from logitlab.tables.profiles import Profile
+from logitlab.tables.roles import Roles
 from logitlab.tables.schema import Column, Schema
+from logitlab.tables.sources import Source, TypedPart, open_source
+from logitlab.tables.writing import read_back, write_table
 
-MOST_GROUP_ROWS = 131_072
-
-
-def rows_per_group(columns: int) -> int:
-    return min(MOST_GROUP_ROWS, 3_000_000 // columns)
+__all__ = ["build_table", "describe_columns", "describe_table"]
 
 
 def build_table(
     data: DataSettings, generate: GenerateSettings, split: SplitSettings, destination: Path
 ) -> Schema:
     path = Path(data.path)
-    source = (
-        build_example(path, generate) if is_example(path) else Example(path.name, read_file(path))
-    )
-    roles = {
-        data.target: "category",
-        data.weight: "number",
-        split.group: "category",
-        split.time: "number",
-    }
-    features = [
-        Column(name=column.name, kind="category") if column.name in data.categorical else column
-        for column in infer_columns(source.table)
-        if column.name not in (*roles, *data.drop)
-        and column.name in (data.features or [column.name])
-    ]
-    others = [Column(name=name, kind=kind) for name, kind in roles.items() if name]
-    table = conform(source.table, [*features, *others], data.read)
-    table = table.filter(table[data.target].is_valid())
-    counts = Counter(table[data.target].to_pylist())
-    classes = sorted(counts)
-    if len(classes) == 2:
-        usual = [name for name in classes if name.lower() in ("1", "true", "yes")]
-        positive = data.positive or source.positive or min(usual or counts, key=counts.get)
-        classes.sort(key=lambda name: name == positive)
+    example = build_example(path, generate) if is_example(path) else None
+    if example:
+        source = Source(example.title, [TypedPart(example.table, example.title)])
+    else:
+        source = open_source(path, [data.target], data.read)
+    roles = Roles.of(source, data, split)
+    positive = data.positive
+    if positive is None and example and roles.target == "label":
+        positive = example.positive
+
     with replacing(destination) as scratch:
-        pq.write_table(table, scratch, row_group_size=rows_per_group(table.num_columns))
-    return Schema(
-        source=source.title,
-        simulated=source.simulated,
-        read=data.read,
-        target=data.target,
-        classes=classes,
-        features=features,
-        weight=data.weight,
-        group=split.group,
-        time=split.time,
-        reference=data.reference,
-        rows=len(table),
-        unlabelled=len(source.table) - len(table),
-    )
+        done = convert_table(source, roles, data.read, scratch)
+        classes = done.labels.classes(positive)
+        useless = _useless(done.profiles, roles)
+        features = [name for name in roles.candidates if name not in useless]
+        left_out = _account(source, roles.left_out | useless)
+        if not features:
+            reasons = "".join(f" {quoted(n)} is {why}." for n, why in list(left_out.items())[:8])
+            raise LogitlabError(
+                f"{source.title} has no column to learn from.{reasons} Check data.features, "
+                "data.drop and data.read.separator."
+            )
+        kept = [done.columns[name] for name in dict.fromkeys([*features, *roles.special])]
+        if [column.name for column in kept] != roles.wanted:
+            with replacing(scratch) as narrower:
+                write_table(read_back(scratch, kept), kept, narrower)
+        reference = dict(roles.reference)
+        if roles.target in reference:
+            reference[roles.target] = done.labels.find(reference[roles.target], "reference")
+        return Schema(
+            source=source.title,
+            simulated=bool(example and example.simulated),
+            read=data.read,
+            target=roles.target,
+            classes=classes,
+            features=_with_positions(source, roles.target, [done.stored(n) for n in features]),
+            weight=roles.weight,
+            group=roles.group,
+            time=roles.time,
+            reference=reference,
+            left_out=left_out,
+            rows=done.rows,
+            unlabelled=done.unlabelled,
+            notes=source.notes,
+        )
 
 
-def describe_table(schema: Schema) -> list[str]:
-    return [f"{schema.source}: {schema.rows} rows; classes {listed(schema.classes)}"]
+def _useless(profiles: Mapping[str, Profile], roles: Roles) -> dict[str, str]:
+    reasons = {name: why for name, profile in profiles.items() if (why := profile.emptiness())}
+    alone = len(profiles) - len(reasons) == 1
+    for name, profile in profiles.items():
+        if name not in reasons and name not in roles.chosen and (why := profile.identity(alone)):
+            reasons[name] = why
+    return reasons
 
 
-def describe_columns(schema: Schema) -> list[str]:
-    return [f"{quoted(column.name)}: {column.kind}" for column in schema.features]
+def _account(source: Source, reasons: Mapping[str, str]) -> dict[str, str]:
+    """In file order, and without the nameless, empty columns that stray separators make."""
+    return {
+        name: reasons[name]
+        for name in source.names
+        if name in reasons and not (reasons[name] == "empty" and name in source.unnamed)
+    }
+
+
+def _with_positions(source: Source, target: str, features: list[Column]) -> list[Column]:
+    """A file to predict on may lack the target, which shifts the columns that have no names."""
+    if any(source.first.header):
+        return features
+    index = {name: position for position, name in enumerate(source.names)}
+    return [
+        column.model_copy(update={"positions": {len(index): at, len(index) - 1: at - shifted}})
+        for column in features
+        for at, shifted in [(index[column.name], index[column.name] > index[target])]
+    ]

@@ -1,60 +1,99 @@
-"""Reading tables by a stored schema."""
+"""Reading columns whose kinds are known, as a model stores them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
-from pyarrow import csv
 
-from logitlab.base.errors import LogitlabError, quoted, suggestion
+from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ReadSettings
-from logitlab.tables.schema import Column, match_key
+from logitlab.tables.conversion import Converter, is_moment, is_number
+from logitlab.tables.kinds import Dialect, plain_decimal
+from logitlab.tables.numerals import TEXT_GAPS, Decimal
+from logitlab.tables.parts import Batch
+from logitlab.tables.schema import Column
+from logitlab.tables.sources import SUFFIXES, Source, TypedPart, open_source
+from logitlab.tables.tallies import Tally, tally_batch
 
-_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-SUFFIXES = (
-    *_TEXT,
-    *(f"{s}.gz" for s in _TEXT),
-    ".xlsx",
-    ".xlsm",
-    ".xlsb",
-    ".xls",
-    ".ods",
-    ".parquet",
-    ".pq",
-)
+__all__ = ["SUFFIXES", "conform", "infer_columns", "read_columns"]
 
 
-def read_file(path: Path) -> pa.Table:
-    with path.open() as file:
-        separator = max(",;\t", key=file.readline().count)
-    return csv.read_csv(
-        path,
-        parse_options=csv.ParseOptions(delimiter=separator),
-        convert_options=csv.ConvertOptions(strings_can_be_null=True),
-    )
-
-
-def read_columns(path: Path, columns: Sequence[Column], read: ReadSettings) -> Iterator[pa.Table]:
-    yield conform(read_file(path), columns, read)
+def read_columns(
+    path: Path, columns: Sequence[Column], read: ReadSettings, setting: str = "data.read"
+) -> Iterator[pa.Table]:
+    """Every row of a file or a folder, in batches. Messages call `read` by the name `setting`."""
+    try:
+        source = open_source(path, [column.name for column in columns], read)
+        names = _locate(source, columns)
+        # Other columns of a text file are parsed anyway, and may show its decimal mark.
+        surveyed = source.names if source.first.separator else names
+        batches = (load() for load in source.loaders(surveyed, {}))
+        sample = next((batch for batch in batches if len(batch.cells[names[0]])), None)
+        if sample is not None:
+            tallies = tally_batch(sample, surveyed, read.missing)
+            convert, plain = _converter(source, names, columns, tallies, read)
+            yield from filter(len, source.map(convert, names, plain))
+    except LogitlabError as error:
+        raise LogitlabError(str(error).replace("data.read.", f"{setting}.")) from None
 
 
 def conform(table: pa.Table, columns: Sequence[Column], read: ReadSettings) -> pa.Table:
-    names = {match_key(name): name for name in table.column_names}
-    typed = {}
-    for column in columns:
-        if match_key(column.name) not in names:
-            hint = suggestion(column.name, table.column_names)
-            raise LogitlabError(f"the table has no column {quoted(column.name)}. {hint}")
-        cells = table[names[match_key(column.name)]].combine_chunks()
-        is_text = column.kind == "category"
-        typed[column.name] = (
-            cells.cast("string").dictionary_encode() if is_text else cells.cast("float64")
-        )
-    return pa.table(typed)
+    """The columns of a table in memory, typed as `read_columns` types a file's."""
+    source = Source("the table", [TypedPart(table, "the table")])
+    names = _locate(source, columns)
+    batch = next(source.loaders(names, {}))()
+    tallies = {name: Tally() for name in names}
+    spelled = [
+        name
+        for name, column in zip(names, columns, strict=True)
+        if not is_number(batch.cells[name].type) and (column.kind != "category" or column.codes)
+    ]
+    tallies |= tally_batch(batch, spelled, read.missing)
+    return _converter(source, names, columns, tallies, read)[0](batch)
 
 
 def infer_columns(table: pa.Table) -> list[Column]:
+    """Kinds by type alone. A table in memory has real nulls, so no text marks a gap."""
     return [
-        Column(name=field.name, kind="number" if pa.types.is_primitive(field.type) else "category")
+        Column(name=field.name, kind="number")
+        if is_number(field.type) or pa.types.is_duration(field.type)
+        else Column(name=field.name, kind="date")
+        if is_moment(field.type)
+        else Column(name=field.name, kind="category", keeps=list(TEXT_GAPS))
         for field in table.schema
     ]
+
+
+def _locate(source: Source, columns: Sequence[Column]) -> list[str]:
+    """The source's name for each column."""
+    if any(source.first.header) or not all(column.positions for column in columns):
+        return [source.find(column.name, "") for column in columns]
+    width = len(source.names)
+    if width not in columns[0].positions:
+        usual = " or ".join(map(str, columns[0].positions))
+        raise LogitlabError(
+            f"{source.title} has no header and {width} columns, but the model's table has "
+            f"{usual}, with and without its target. Give it those columns, or a header."
+        )
+    return [source.names[column.positions[width]] for column in columns]
+
+
+def _converter(
+    source: Source,
+    names: Sequence[str],
+    columns: Sequence[Column],
+    tallies: Mapping[str, Tally],
+    read: ReadSettings,
+) -> tuple[Callable[[Batch], pa.Table], dict[str, Decimal]]:
+    dialect = Dialect.of(read, source.first.separator, tallies.values())
+    spelled = [
+        dialect.spell(column.model_copy(update={"name": name}), tallies[name])
+        for name, column in zip(names, columns, strict=True)
+    ]
+    plain = {c.name: mark for c in spelled if (mark := plain_decimal(c, tallies[c.name]))}
+
+    def convert(batch: Batch) -> pa.Table:
+        arrays = [Converter(column, read.missing)(batch) for column in spelled]
+        return pa.Table.from_arrays(arrays, names=[column.name for column in columns])
+
+    return convert, plain

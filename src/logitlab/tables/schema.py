@@ -1,6 +1,7 @@
 """What each column of a table is. `generate` decides it once, and models store their part."""
 
 from typing import Literal
+from unicodedata import normalize
 
 from pydantic import Field
 
@@ -10,7 +11,7 @@ from logitlab.base.settings import ReadSettings
 
 def match_key(text: str) -> str:
     """Names, labels and levels are the same when these keys are: case and spacing don't count."""
-    return " ".join(text.split()).casefold()
+    return " ".join(normalize("NFKC", text).split()).casefold()
 
 
 class Column(Record):
@@ -18,6 +19,15 @@ class Column(Record):
 
     name: str
     kind: Literal["number", "date", "category"]
+    # How the training file spelled it, so that one row can be read without the others.
+    decimal: Literal[".", ","] | None = None
+    grouped: bool = False  # had thousands separators
+    unit: str = ""  # stood beside its numbers
+    date_order: Literal["dmy", "mdy"] | None = None
+    codes: bool = False  # its levels are numbers, so 2.50 is 2.5
+    digits: int = 0  # the width of codes with leading zeros
+    keeps: list[str] = Field(default_factory=list)  # marks for a gap that are levels here
+    positions: dict[int, int] = Field(default_factory=dict)  # without a header: row width -> index
 
 
 class Schema(Record):
@@ -34,3 +44,4 @@ class Schema(Record):
     left_out: dict[str, str] = Field(default_factory=dict)  # column -> reason
     rows: int
     unlabelled: int = 0
+    notes: list[str] = Field(default_factory=list)  # what the reader guessed or skipped

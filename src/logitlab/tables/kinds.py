@@ -1,0 +1,143 @@
+"""Deciding from the evidence what each column is, and how a file spells it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from logitlab.base.settings import ReadSettings
+from logitlab.tables.dates import DateOrder
+from logitlab.tables.numerals import CURRENCY, TEXT_GAPS, Decimal, other_mark
+from logitlab.tables.schema import Column
+from logitlab.tables.tallies import Tally
+
+Kind = Literal["number", "date", "category"]
+
+FEW_LEVELS = 12
+_CODE_NAME = re.compile(r"\b(id|code|zip|zipcode|postcode)$")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the settings and all columns together say about how a file spells its values."""
+
+    read: ReadSettings
+    separator: str | None
+    cells: Counter[str]
+
+    @classmethod
+    def of(cls, read: ReadSettings, separator: str | None, tallies: Iterable[Tally]) -> Self:
+        cells: Counter[str] = Counter()
+        for tally in tallies:
+            if 2 * max(tally.cells["number"], tally.cells["date"]) > tally.cells["all"]:
+                cells.update(tally.cells)
+        return cls(read, separator, cells)
+
+    def spell(self, column: Column, tally: Tally) -> Column:
+        """The column as this file spells it. `grouped` then means that 1,234 can be trusted."""
+        if column.kind == "date":
+            # A stored order comes before the evidence, which a row on its own would lack.
+            order = self.read.date_order or column.date_order or self._date_order(tally)
+            return column.model_copy(update={"date_order": order})
+        if column.kind == "category" and not column.codes:
+            return column
+        decimal, sure = self._decimal(tally), True
+        if decimal is None and self.separator == ",":
+            # Only an odd file quotes its decimal commas, and then it was seen to.
+            decimal, sure = ".", column.decimal != ","
+        elif decimal is None:
+            decimal = column.decimal or ("," if self.separator == ";" else ".")
+            sure = column.grouped
+        unit = column.unit or (shared_unit(tally) if column.decimal is None else "")
+        return column.model_copy(update={"decimal": decimal, "grouped": sure, "unit": unit})
+
+    def _decimal(self, tally: Tally) -> Decimal | None:
+        if self.read.decimal:
+            return self.read.decimal
+        if tally.cells["."] or tally.cells[","]:
+            return "." if tally.cells["."] >= tally.cells[","] else ","
+        if bool(self.cells["."]) != bool(self.cells[","]):
+            return "." if self.cells["."] else ","
+        return None
+
+    def _date_order(self, tally: Tally) -> DateOrder | None:
+        if tally.cells["dmy"] or tally.cells["mdy"]:
+            return "dmy" if tally.cells["dmy"] >= tally.cells["mdy"] else "mdy"
+        if bool(self.cells["dmy"]) != bool(self.cells["mdy"]):
+            return "dmy" if self.cells["dmy"] else "mdy"
+        return None
+
+
+def name_words(name: str) -> str:
+    """`customerID` as `customer id`."""
+    return " ".join(re.findall(r"[^\W_]+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def guess_kind(name: str, tally: Tally) -> Kind:
+    """Numbers with stray words are numbers, so that converting them points to the words."""
+    cells = tally.cells
+    if cells["level"] or cells["nested"]:
+        return "category"
+    if cells["date"] >= 0.8 * cells["all"] > 0:
+        return "date"
+    unit = shared_unit(tally)
+    many = len(tally.numbers) > FEW_LEVELS
+    if unit.isalpha() and not many:  # 3G, 4G, 5G
+        return "category"
+    odd_units = tally.units.total() - tally.units[unit]
+    words = cells["all"] - cells["number"] + odd_units
+    if not words:
+        whole = cells["all"] and not (cells["fraction"] or unit)
+        is_code = whole and (cells["padded"] or _CODE_NAME.search(name_words(name)))
+        return "category" if is_code else "number"
+    rare = words <= max(1, cells["all"] // 100) < cells["all"] - words
+    kinds_of_word = len(tally.words) + len(tally.units) - bool(unit)
+    few_kinds = kinds_of_word <= max(3, len(tally.numbers) // 10) and odd_units < cells["all"] / 2
+    return "number" if (rare or (many and few_kinds)) and not cells["padded"] else "category"
+
+
+def shared_unit(tally: Tally) -> str:
+    """A currency, or a unit that nearly all cells have. A lone `5k` is a stray word."""
+    for unit, count in tally.units.most_common(1):
+        if count >= 0.9 * tally.cells["number"] or re.fullmatch(CURRENCY, unit):
+            return unit
+    return ""
+
+
+def describe(name: str, kind: Kind, tally: Tally, declared: bool = False) -> Column:
+    """A column with the rules for its levels. The user has `declared` that it holds levels."""
+    if kind != "category":
+        return Column(name=name, kind=kind)
+    cells = tally.cells
+    if cells["all"] == cells["number"] > 0 and not tally.units and not _has_versions(tally):
+        same_width = cells["padded"] and len(tally.widths) == 1
+        return Column(
+            name=name, kind=kind, codes=True, digits=max(tally.widths) if same_width else 0
+        )
+    keeps = list(TEXT_GAPS) if declared else []
+    if not declared:
+        codes = [word for word in tally.words if re.fullmatch("[A-Z]{2,5}", word)]
+        answers = tally.words <= {"YES", "NO", "TRUE", "FALSE"}
+        keeps += ["NA"] * (2 * len(codes) > len(tally.words) and not answers)
+        keeps += ["-", "--"] * ("+" in tally.words)
+    return Column(name=name, kind=kind, keeps=keeps)
+
+
+def stored_form(column: Column, tally: Tally) -> Column:
+    """Without what this file's cells didn't show, so that it can't mislead about another's."""
+    if column.decimal is None:
+        return column
+    grouped = bool(tally.cells[f"has {other_mark(column.decimal)}"])
+    return column.model_copy(update={"grouped": grouped})
+
+
+def plain_decimal(column: Column, tally: Tally) -> Decimal | None:
+    """The decimal mark, if pyarrow may be left to parse the column."""
+    return column.decimal if column.kind == "number" and not tally.cells["dressed"] else None
+
+
+def _has_versions(tally: Tally) -> bool:
+    """Whether 1.1 and 1.10 both occur, and so must mean different things."""
+    decimals = [text for text in tally.numbers if re.fullmatch(r"\d+\.\d*[1-9]0*", text)]
+    return len(set(map(float, decimals))) < len(decimals)

@@ -1,0 +1,43 @@
+"""What the readers of all formats give: a file's columns, and its rows in batches."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from logitlab.tables.arrays import to_arrow
+from logitlab.tables.numerals import Decimal
+
+
+@dataclass(frozen=True)
+class Batch:
+    cells: Mapping[str, pa.Array]  # text as it was written, or values of the file's own types
+    place: Callable[[int], str]  # names a row in a message
+
+    def only(self, kept: NDArray[np.bool_]) -> "Batch":
+        if kept.all():
+            return self
+        indices, mask = np.flatnonzero(kept), to_arrow(kept)
+        cells = {name: column.filter(mask) for name, column in self.cells.items()}
+        return Batch(cells, lambda index: self.place(int(indices[index])))
+
+
+Loader = Callable[[], Batch]
+
+
+class Part(Protocol):
+    title: str
+    header: list[str]  # as written
+    names: list[str]
+    separator: str | None
+    notes: list[str]
+
+    def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
+        """Batches with at least the wanted columns, to be loaded on any thread.
+
+        The columns in `plain` are expected to hold plain numbers, and may come back as such.
+        Where batches end depends on the file alone, so results never depend on the machine.
+        """

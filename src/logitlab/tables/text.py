@@ -1,0 +1,179 @@
+"""Delimited text files, plain or gzipped."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from charset_normalizer import from_bytes
+from numpy.typing import NDArray
+
+from logitlab.base import limits
+from logitlab.base.errors import LogitlabError, quoted
+from logitlab.base.settings import ReadSettings
+from logitlab.numerics.blocks import in_threads
+from logitlab.tables.arrays import text_array
+from logitlab.tables.chunks import Chunk, cut_chunks, last_row_start
+from logitlab.tables.layout import find_layout, split_rows
+from logitlab.tables.names import name_columns
+from logitlab.tables.numerals import Decimal, plain_numbers, read_numbers, split_units
+from logitlab.tables.parts import Batch, Loader
+
+CHUNK_BYTES = 4_000_000
+_HEAD_BYTES = 4_000_000
+_HEAD_LINES = 100
+# What spreadsheets save. Among all that Python knows, a few accents fit dozens equally well.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"]
+_TOTAL = re.compile(
+    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|итого|合计|总计|合計)\W*",
+    re.IGNORECASE,
+)
+
+Pieces = Callable[[int], Iterator[bytes]]
+
+
+class TextPart:
+    """A table in UTF-8 text. `pieces(size)` gives the text, its first piece with all the head."""
+
+    def __init__(
+        self, pieces: Pieces, title: str, line: str, expected: Sequence[str], read: ReadSettings
+    ) -> None:
+        self.title, self._where, self._pieces, self._read = title, f"{title}, {line}", pieces, read
+        head = next(pieces(_HEAD_BYTES), b"")
+        lines = head.splitlines(keepends=True)
+        whole = len(lines) if len(head) < _HEAD_BYTES else max(len(lines) - 1, 1)
+        lines = lines[: min(whole, _HEAD_LINES + (read.header or 0))]
+        with _decoding(title):
+            self._layout = find_layout([line.decode() for line in lines], expected, read, title)
+        self._head_bytes = sum(map(len, lines[: self._layout.skipped_lines])) + 1
+        self.header, self.notes = self._layout.header, list(self._layout.notes)
+        self.separator: str | None = self._layout.separator
+        self.names = name_columns(self.header, title)
+        self._has_totals: bool | None = None
+
+    def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
+        numbers = {index: plain[name] for index, name in enumerate(self.names) if name in plain}
+        for chunk, is_last in self._chunks():
+            yield partial(self._load, self._without_totals(chunk) if is_last else chunk, numbers)
+
+    def _chunks(self) -> Iterator[tuple[Chunk, bool]]:
+        # Each column of a batch has a fixed cost, so wide tables get larger chunks.
+        size = CHUNK_BYTES * min(1 + len(self.names) // 500, 8)
+        return cut_chunks(self._pieces(max(size, 4 * self._head_bytes)), self._layout, self._where)
+
+    def _load(self, chunk: Chunk, numbers: Mapping[int, Decimal]) -> Batch:
+        with _decoding(self.title):
+            columns = chunk.parse(numbers, self._read.missing)
+        return Batch(dict(zip(self.names, columns, strict=True)), chunk.place)
+
+    def _without_totals(self, chunk: Chunk) -> Chunk:
+        above, cells = self._split_last_row(chunk)
+        if self._has_totals is None:
+            self._has_totals = any(map(_TOTAL.fullmatch, cells)) and self._adds_up(cells)
+            if self._has_totals:
+                self.notes.append("the last row holds totals, and is skipped")
+        return above if self._has_totals else chunk
+
+    def _split_last_row(self, chunk: Chunk) -> tuple[Chunk, list[str]]:
+        separator = self._layout.separator
+        start = last_row_start(chunk.data, max(len(chunk.data) - 1, 0), separator.encode())
+        with _decoding(self.title):
+            rows = list(split_rows([chunk.data[start:].decode().replace("\r", "")], separator))
+        above = replace(chunk, data=chunk.data[:start], lines=chunk.lines - 1)
+        return above, rows[0].cells if rows else []
+
+    def _adds_up(self, cells: list[str]) -> bool:
+        """Whether half of a row's numbers are the sums above them. `Total` may be just a name."""
+        stated = _both_ways(text_array(cells[: len(self.names)]))
+        indices = np.flatnonzero(np.nan_to_num(stated).any(axis=0))[:6]
+
+        def sums(item: tuple[Chunk, bool]) -> NDArray[np.float64]:
+            batch = self._load(self._split_last_row(item[0])[0] if item[1] else item[0], {})
+            columns = (batch.cells[self.names[index]] for index in indices)
+            return np.array([np.nansum(_both_ways(column), axis=1) for column in columns])
+
+        if not len(indices):
+            return False
+        found = sum(in_threads(sums, self._chunks()), np.zeros((len(indices), 2)))
+        agree = np.isclose(stated.T[indices], found, rtol=1e-3, atol=0).any(axis=1)
+        return bool(2 * agree.sum() >= len(indices))
+
+
+def open_text(path: Path, title: str, expected: Sequence[str], read: ReadSettings) -> TextPart:
+    encoding = read.encoding or _find_encoding(path, title)
+    try:
+        "".encode(encoding)
+        encoding = codecs.lookup(encoding).name
+    except LookupError:
+        raise LogitlabError(
+            f"data.read.encoding is {quoted(encoding)}, but should be a name such as cp1252."
+        ) from None
+
+    def pieces(size: int) -> Iterator[bytes]:
+        stream = _unpacked(path, title, size)
+        if encoding != "utf-8":
+            stream = (text.encode() for text in codecs.iterdecode(stream, encoding))
+        with _decoding(title):
+            yield next(stream, b"").removeprefix(codecs.BOM_UTF8)
+            yield from stream
+
+    part = TextPart(pieces, title, "line", expected, read)
+    if read.encoding is None and not encoding.startswith("utf"):
+        part.notes.append(f"read as {encoding}; if letters look wrong, set data.read.encoding")
+    return part
+
+
+def _find_encoding(path: Path, title: str) -> str:
+    head = next(_unpacked(path, title, _HEAD_BYTES), b"")
+    if len(head) == _HEAD_BYTES:  # end on a whole character, in UTF-16 too
+        end = max(head.rfind(b"\n"), head.rfind(b"\r"), 0)
+        head = head[: end + end % 2]
+    with _decoding(title):
+        best = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1).best()
+        if best is None:
+            raise UnicodeError
+    return best.encoding
+
+
+def _unpacked(path: Path, title: str, size: int) -> Iterator[bytes]:
+    most = max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * path.stat().st_size)
+    file: BufferedIOBase = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
+    with file:
+        try:
+            for piece in iter(partial(file.read, size), b""):
+                if (most := most - len(piece)) < 0:
+                    raise LogitlabError(
+                        f"{title} unpacks to over {limits.UNPACKED_RATIO} times its size, which "
+                        "is the limit. If that is right, unpack it first."
+                    )
+                yield piece
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise LogitlabError(f"{title} is cut off or damaged ({error}). Get it again.") from None
+
+
+@contextmanager
+def _decoding(title: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        tried = getattr(error, "encoding", "a usual encoding")
+        raise LogitlabError(
+            f"{title} is not text in {tried}. Save it as UTF-8, or set data.read.encoding, "
+            "such as cp1252."
+        ) from None
+
+
+def _both_ways(text: pa.Array) -> NDArray[np.float64]:
+    """Cells as numbers, with a decimal point and with a decimal comma."""
+    if (plain := plain_numbers(text, ".")) is not None and len(text) > 1000:
+        return np.array([plain, plain])
+    bare, _ = split_units(pa.compute.utf8_trim_whitespace(text))
+    return np.array([read_numbers(bare, "."), read_numbers(bare, ",")])
