@@ -130,18 +130,19 @@ class _Allowance:
 
 class _Kept:
     def __init__(self, load: Callable[[], Any], allowance: _Allowance) -> None:
-        self._load = load
+        self._load: Callable[[], Any] | None = load
         self._allowance = allowance
+        self._block: Any = None
 
     def __call__(self) -> Any:
-        block = self._load()
-        if self._load_is_costly and self._allowance.claim(block.nbytes):
+        if (load := self._load) is None:
+            return self._block
+        block = load()
+        if self._allowance.claim(block.nbytes):
             weakref.finalize(self, self._allowance.give_back, block.nbytes)
             # Letting go of the loader frees the blocks that this one was derived from.
-            self._load, self._load_is_costly = partial(_itself, block), False
+            self._block, self._load = block, None
         return block
-
-    _load_is_costly = True
 
 
 _allowance = cache(_Allowance)

@@ -1,0 +1,93 @@
+"""Simulated problems for the solver: the seven large kinds, and small ones."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+
+def draw_labels(logits, random):
+    if logits.shape[1] == 1:
+        logits = np.column_stack([np.zeros(len(logits)), logits])
+    return (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def correlated_columns(rows, columns, random):
+    """A few shared factors over a chain of neighbours, as in measurements of one object."""
+    steps = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
+    loadings = random.standard_normal((columns, 4))
+    covariance = 0.9**steps + loadings @ loadings.T / 2
+    sizes = np.sqrt(covariance.diagonal())
+    root = np.linalg.cholesky(covariance / sizes / sizes[:, None])
+    return random.standard_normal((rows, columns)) @ root.T
+
+
+def dense(rows, columns, random, classes=2, correlated=False):
+    shape = (rows, columns)
+    matrix = correlated_columns(*shape, random) if correlated else random.standard_normal(shape)
+    slopes = random.standard_normal((columns, 1 if classes == 2 else classes))
+    logits = matrix @ slopes
+    return matrix, draw_labels(1.5 * logits / logits.std(), random)
+
+
+def awkward(rows, columns, random):
+    """Sorted by label, with a rare class, rare columns and heavy tails."""
+    matrix = random.standard_t(3, (rows, columns))
+    matrix[:, : columns // 6] = random.random((rows, columns // 6)) < 3e-4
+    slopes = random.standard_normal((columns, 1)) / np.sqrt(columns)
+    slopes[: columns // 6] *= 10
+    labels = draw_labels(matrix @ slopes - 5.5, random)
+    order = np.argsort(labels, kind="stable")
+    return matrix[order], labels[order]
+
+
+def one_hot(rows, random, levels=(5, 15, 30, 50, 200, 500, 1500, 3000)):
+    shares = [1 / np.arange(1, count + 1) for count in levels]
+    codes = np.column_stack([random.choice(len(s), rows, p=s / s.sum()) for s in shares])
+    codes = (codes + np.cumsum([0, *levels[:-1]])).astype(np.int32)
+    starts = np.arange(0, codes.size + 1, len(levels), dtype=np.int32)
+    matrix = sparse.csr_matrix((np.ones(codes.size), codes.ravel(), starts), (rows, sum(levels)))
+    return matrix, draw_labels(matrix @ random.normal(0, 0.5, (sum(levels), 1)), random)
+
+
+def unscaled(make, random):
+    """The same problem with each column in its own units, away from zero where it is dense."""
+    matrix, labels = make(random)
+    units = 10 ** random.uniform(-1, 2, matrix.shape[1])
+    if sparse.issparse(matrix):
+        return sparse.csr_matrix(matrix.multiply(np.sqrt(units))), labels
+    matrix += random.uniform(0, 3, matrix.shape[1])
+    matrix *= units
+    return matrix, labels
+
+
+def converted(make, convert, random):
+    matrix, labels = make(random)
+    return convert(matrix), labels
+
+
+SCALED: dict[str, Callable] = {
+    "800k × 80, independent": partial(dense, 800_000, 80),
+    "800k × 80, correlated": partial(dense, 800_000, 80, correlated=True),
+    "2.5M × 16": partial(dense, 2_500_000, 16),
+    "80k × 450": partial(dense, 80_000, 450),
+    "600k × 60, awkward": partial(awkward, 600_000, 60),
+    "200k × 40, 7 classes": partial(dense, 200_000, 40, classes=7),
+    "400k × 5,300 one-hot": partial(one_hot, 400_000),
+}
+LARGE = SCALED | {f"{name}, unscaled": partial(unscaled, make) for name, make in SCALED.items()}
+SMALL = {
+    "100 × 4": partial(dense, 100, 4),
+    "500 × 10, correlated": partial(dense, 500, 10, correlated=True),
+    "1,000 × 8, 3 classes": partial(dense, 1000, 8, classes=3),
+    "3,000 × 25": partial(dense, 3000, 25),
+    "5,000 × 50, correlated": partial(dense, 5000, 50, correlated=True),
+}
+_MEDIUM = partial(dense, 500_000, 50, correlated=True)
+OTHER = {
+    "1M × 100, correlated": partial(dense, 1_000_000, 100, correlated=True),
+    "500k × 50, column-major": partial(converted, _MEDIUM, np.asfortranarray),
+    "500k × 50, float32": partial(converted, _MEDIUM, lambda matrix: matrix.astype(np.float32)),
+    "50k × 30, 30 classes": partial(dense, 50_000, 30, classes=30),
+}

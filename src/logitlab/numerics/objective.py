@@ -1,0 +1,143 @@
+"""The objective of every trainer:
+
+    Σ weightᵢ · cross-entropyᵢ  +  ½ Σ l2ⱼ · βⱼ²  +  Σ l1ⱼ · |βⱼ|
+
+The intercept's l2 and l1 are zero. Everything is computed from logits, in float64.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from logitlab.numerics.arrays import Floats, Integers
+from logitlab.numerics.design import Design, Problem
+
+_LARGEST_EXPONENT = 700.0
+
+
+@dataclass(frozen=True, slots=True)
+class Penalty:
+    l2: Floats  # for each term
+    l1: Floats | None  # for each term; None when the objective is smooth
+
+    @classmethod
+    def of(cls, l2: float, l1: float, scales: Floats) -> "Penalty":
+        """The penalty on coefficients times `scales`: the same as dividing the columns by them."""
+        scales = np.concatenate([[0.0], scales])
+        return cls(l2 * scales**2, l1 * scales if l1 else None)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.l1 is None and not self.l2.any()
+
+    def __call__(self, coefficients: Floats) -> float:
+        ridge = np.vdot(coefficients * self.l2, coefficients) / 2
+        return float(ridge if self.l1 is None else ridge + (np.abs(coefficients) @ self.l1).sum())
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """Summed cross-entropy and its gradient, without the penalty."""
+
+    value: float
+    gradient: Floats
+
+    def __add__(self, other: "Loss") -> "Loss":
+        return Loss(self.value + other.value, self.gradient + other.gradient)
+
+
+def total_loss(problem: Problem, coefficients: Floats) -> Loss:
+    return problem.blocks.sum(partial(block_loss, coefficients))
+
+
+def block_loss(coefficients: Floats, block: Design) -> Loss:
+    value, gradient = 0.0, 0.0
+    with np.errstate(all="ignore"):  # a wild trial step gives an infinite loss, which callers test
+        for chunk in block.chunks(len(coefficients)):
+            losses, residuals = cross_entropy(chunk.logits(coefficients), chunk.labels)
+            value += chunk.weighted(losses).sum()
+            gradient = gradient + chunk.project(chunk.weighted(residuals))
+    return Loss(float(value), np.asarray(gradient))
+
+
+def cross_entropy(logits: Floats, labels: Integers) -> tuple[Floats, Floats]:
+    """Each row's loss, and its derivative ŷ − y. Overwrites the logits.
+
+    Both keep their relative precision when they are tiny, which near-separable data depend on.
+    """
+    if len(logits) == 1:
+        sign = (1 - 2 * labels).astype(np.float64)
+        wrong = np.multiply(logits[0], sign, out=logits[0])  # log-odds of the wrong class
+        excess = None
+        if wrong.max(initial=0) > _LARGEST_EXPONENT:
+            excess = np.maximum(wrong - _LARGEST_EXPONENT, 0)
+            np.minimum(wrong, _LARGEST_EXPONENT, out=wrong)
+        odds = np.exp(wrong, out=wrong)
+        losses = np.log1p(odds)
+        sign *= odds
+        odds += 1
+        sign /= odds
+        return losses if excess is None else losses + excess, sign[None]
+
+    logits = np.ascontiguousarray(logits)
+    flat, rows = logits.reshape(-1), len(labels)
+    actual = labels.astype(np.intp) * rows + np.arange(rows)
+    logits -= logits.max(axis=0)
+    own_logit = flat[actual]
+    np.exp(logits, out=logits)
+    own = np.exp(own_logit)
+    flat[actual] = 0
+    others = logits.sum(axis=0)
+    flat[actual] = -others
+    logits /= others + own
+    return np.log1p(others + (own - 1)) - own_logit, logits
+
+
+def log_probabilities(logits: Floats) -> Floats:
+    """Of shape (classes, rows)."""
+    if len(logits) == 1:
+        shared = np.log1p(np.exp(-np.abs(logits)))
+        return np.minimum(np.concatenate([-logits, logits]), 0) - shared
+    shifted = logits - logits.max(axis=0)
+    return shifted - np.log(np.exp(shifted).sum(axis=0))
+
+
+def probabilities(logits: Floats) -> Floats:
+    """Of shape (classes, rows)."""
+    both = np.concatenate([np.zeros_like(logits), logits]) if len(logits) == 1 else logits
+    result = np.exp(both - both.max(axis=0))
+    result /= result.sum(axis=0)
+    return result
+
+
+def pair_grams(chunk: Design, chances: Floats) -> Floats:
+    """Xᵀ·diag(weight·pₖ·pₗ)·X for each pair of classes k < l: the parts of the Hessian."""
+    pairs = combinations(chances, 2)
+    return np.array([chunk.gram(chunk.weighted(p * q), chunk.terms) for p, q in pairs])
+
+
+def assemble_hessian(grams: Floats, classes: int) -> Floats:
+    """Σ (eₖ − eₗ)(eₖ − eₗ)ᵀ ⊗ gramₖₗ, over the flattened coefficients."""
+    if classes == 2:
+        return grams[0]
+    terms = grams.shape[-1]
+    hessian = np.zeros((classes, terms, classes, terms))
+    for (one, other), gram in zip(combinations(range(classes), 2), grams, strict=True):
+        hessian[one, :, one] += gram
+        hessian[other, :, other] += gram
+        hessian[one, :, other] = hessian[other, :, one] = -gram
+    return hessian.reshape(classes * terms, -1)
+
+
+def exact_hessian(problem: Problem, coefficients: Floats) -> Floats:
+    """Of the summed cross-entropy, over all rows."""
+    grams = problem.blocks.sum(partial(_block_grams, coefficients))
+    return assemble_hessian(grams, problem.classes)
+
+
+def _block_grams(coefficients: Floats, block: Design) -> Floats:
+    chunks = block.chunks(len(coefficients))
+    grams = (pair_grams(chunk, probabilities(chunk.logits(coefficients))) for chunk in chunks)
+    return np.asarray(sum(grams))

@@ -1,0 +1,131 @@
+"""Seeded hard problems, and their optimum by plain dense methods that share no code with ours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from logitlab.numerics.design import Design, Problem
+from logitlab.numerics.objective import Penalty
+
+
+@dataclass
+class Case:
+    dense: np.ndarray
+    indicators: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    classes: int
+    l2: float
+    l1: float
+
+    @property
+    def matrix(self):
+        return np.column_stack([np.ones(len(self.labels)), self.dense, self.indicators])
+
+    @property
+    def problem(self):
+        stored = sparse.csr_array(self.indicators) if self.indicators.size else None
+        return Problem.in_memory(Design(self.dense, stored, self.labels, self.weights), self.classes)
+
+    @property
+    def penalty(self):
+        return Penalty.of(self.l2, self.l1, np.ones(self.matrix.shape[1] - 1))
+
+    def smooth_part(self, coefficients, matrix):
+        logits = matrix @ coefficients.T
+        if self.classes == 2:
+            logits = np.column_stack([np.zeros(len(logits)), logits])
+        rows = np.arange(len(logits))
+        value = self.weights @ logsumexp(logits - logits[rows, self.labels][:, None], axis=1)
+        chances = softmax(logits, axis=1)[:, -len(coefficients) :]
+        actual = np.eye(self.classes)[self.labels][:, -len(coefficients) :]
+        gradient = ((chances - actual).T * self.weights) @ matrix
+        gradient[:, 1:] += self.l2 * coefficients[:, 1:]
+        return value + self.l2 / 2 * (coefficients[:, 1:] ** 2).sum(), gradient, chances
+
+    def objective(self, coefficients):
+        value = self.smooth_part(coefficients, self.matrix)[0]
+        return value + self.l1 * np.abs(coefficients[:, 1:]).sum()
+
+    def gap(self, coefficients):
+        """How much further the objective falls from here, relatively."""
+        polish = self._bounded_search if self.l1 else self._newton
+        ours = self.objective(coefficients)
+        return (ours - self.objective(polish(coefficients))) / ours
+
+    def _newton(self, point):
+        matrix = self.matrix
+        for _ in range(30):
+            value, gradient, chances = self.smooth_part(point, matrix)
+            hessian = np.block(
+                [
+                    [
+                        (matrix.T * (self.weights * p * ((k == m) - q))) @ matrix
+                        for m, q in enumerate(chances.T)
+                    ]
+                    for k, p in enumerate(chances.T)
+                ]
+            )
+            hessian += np.diag(np.tile(self.l2 * (np.arange(point.shape[1]) > 0), len(point)))
+            scale = np.sqrt(hessian.diagonal()) + 1e-150
+            unit = hessian / scale / scale[:, None] + 1e-13 * np.eye(len(scale))
+            step = (np.linalg.solve(unit, gradient.ravel() / scale) / scale).reshape(point.shape)
+            if np.vdot(step, gradient) < 1e-12 * value:
+                break
+            while self.smooth_part(point - step, matrix)[0] > value:
+                step /= 2
+            point = point - step
+        return point
+
+    def _bounded_search(self, point):
+        matrix = self.matrix
+        scale = np.sqrt(self.weights @ matrix**2) + 1e-3
+        l1 = self.l1 * (np.arange(point.shape[1]) > 0)
+
+        def objective(halves):
+            up, down = halves.reshape(2, *point.shape) / scale
+            value, gradient, _ = self.smooth_part(up - down, matrix)
+            slopes = np.array([l1 + gradient, l1 - gradient]) / scale
+            return value + ((up + down) * l1).sum(), slopes.ravel()
+
+        start = (np.maximum([point, -point], 0) * scale).ravel()
+        options = {"ftol": 0, "gtol": 0, "maxiter": 200}
+        found = minimize(objective, start, jac=True, bounds=[(0, None)] * len(start), options=options)
+        return np.subtract(*found.x.reshape(2, *point.shape)) / scale
+
+
+def hard_case(seed, most_rows=30_000, l1=False):
+    """Draws from what slows solvers down: correlation, scales, heavy tails, rarity and order."""
+    random = np.random.default_rng(seed)
+
+    def maybe(chance=0.35):
+        return random.random() < chance
+
+    rows = int(np.exp(random.uniform(np.log(30), np.log(most_rows))))
+    columns, classes = random.choice([1, 3, 8, 25, 60]), random.choice([2, 2, 2, 3, 6])
+    dense = random.standard_t(2 if maybe() else 30, (rows, columns))
+    if maybe(0.5):
+        dense += random.choice([1, 10, 300]) * random.standard_normal((rows, 1))
+    if maybe():
+        dense[:, : 1 + columns // 3] = random.random((rows, 1 + columns // 3)) < 8 / rows
+    indicators = np.zeros((rows, 0))
+    for levels in random.choice([3, 12, 80], random.choice([0, 0, 1, 3])):
+        indicators = np.hstack([indicators, np.eye(levels)[random.zipf(1.4, rows) % levels]])
+    terms = np.hstack([dense / (dense.std(axis=0) + 0.1), indicators])
+    strength = random.choice([0.3, 2, 10]) / np.sqrt(columns)
+    logits = terms @ random.standard_normal((terms.shape[1], classes)) * strength
+    logits[:, 0] -= 6 * maybe()
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    labels[:classes] = np.arange(classes)
+    if maybe():
+        dense *= 10.0 ** random.uniform(-3, 4, columns)
+    if maybe():
+        dense += dense.std(axis=0) * 10.0 ** random.uniform(0, 3, columns)
+    weights = random.lognormal(size=rows) if maybe() else np.ones(rows)
+    order = np.argsort(labels) if maybe() else np.arange(rows)
+    l2 = random.choice([1e-3, 1, 1, 50, 0 if l1 else 1e-6])
+    lasso = random.choice([0.05, 1, 10]) if l1 else 0
+    return Case(dense[order], indicators[order], labels[order], weights, int(classes), l2, lasso)
