@@ -46,7 +46,9 @@ def compare_polynomials(before: Polynomial | None, after: Polynomial | None) -> 
     )
     if unpaired.reason or not (before and before.held_out and after and after.held_out):
         return unpaired
-    change, margin = _paired_change(before.held_out, after.held_out)
+    same_x = (before.x, before.x_range) == (after.x, after.x_range)
+    unshared = abs(after.degree - before.degree) if same_x else after.degree + before.degree
+    change, margin = _paired_change(before.held_out, after.held_out, unshared)
     rounding = _ROUNDING * max(map(abs, before.curve.coefficients + after.curve.coefficients))
     margin = max(margin, rounding) if change else margin
     verdict = (
@@ -74,14 +76,20 @@ def _obstacle(before: Polynomial | None, after: Polynomial | None) -> str | None
     return f"the values of {quoted(after.y)}, their order or the rows with gaps differ"
 
 
-def _paired_change(before: HeldOutErrors, after: HeldOutErrors) -> tuple[float, float]:
+def _paired_change(
+    before: HeldOutErrors, after: HeldOutErrors, unshared_terms: int
+) -> tuple[float, float]:
     """The change in RMSE, and the half-width of its t interval over the groups of rows."""
     from scipy.special import stdtrit
 
     rows, old, new = np.array(before.rows), np.array(before.squares), np.array(after.squares)
     # a − b = (a² − b²)/(a + b) turns a change in mean squared error into one in its root.
     both_rmse = math.sqrt(old.sum() / rows.sum()) + math.sqrt(new.sum() / rows.sum())
-    shares = (new - old) / (rows.sum() * both_rmse or 1.0)
+    unit = rows.sum() * both_rmse or 1.0
+    shares = (new - old) / unit
     change, groups = float(shares.sum()), len(rows)
     spread = math.hypot(*(shares - change * rows / rows.sum())) * math.sqrt(groups / (groups - 1))
-    return change, float(stdtrit(groups - 1, 0.975)) * spread
+    # The folds train on each other's rows, which the spread between groups misses: each term that
+    # only one curve has adds σ²·χ² of chance, with variance 2σ⁴, to the summed squared error.
+    refitting = math.sqrt(2 * unshared_terms) * min(old.sum(), new.sum()) / rows.sum() / unit
+    return change, float(stdtrit(groups - 1, 0.975)) * math.hypot(spread, refitting)

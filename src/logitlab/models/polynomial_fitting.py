@@ -70,7 +70,10 @@ def _analyse(
     held_out = _held_out_errors(table, folds, fold_degrees)
     rmse, r2 = _scores(folds, held_out)
     sample = shuffled_sample(blocks, PLOTTED_POINTS)
-    influential = influential_points(blocks, fit, _NAMED_ROWS)
+    # One wild row can make a flat curve win the choice, and only shows once there is a slope.
+    flat_by_choice = set_degree is None and degree == 0 and folds.basis.degree > 0
+    examined = fit_curve(blocks, 1) if flat_by_choice else fit
+    influential = influential_points(blocks, examined, _NAMED_ROWS)
     fields = {"rmse": rmse, "r2": r2, "line": _straight_line(table, folds), **_inference(fit)}
     model = Polynomial(
         x=table.x,
@@ -84,7 +87,7 @@ def _analyse(
         degree=degree,
         auto_degree=set_degree is None,
         undefined=_reasons(fields),
-        influential=_named_rows(fit, influential),
+        influential=_named_rows(examined, influential),
         degree_curve=_degree_curve(folds, _last_scored(degree)),
         learning_curve=_learning_curve(folds, sample, degree),
         curve=StoredCurve(

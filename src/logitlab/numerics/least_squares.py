@@ -174,8 +174,9 @@ def _refine(
         low = low + step
         total = high + low
         high, low = total, low - (total - high)
-        # The step itself is wrong by about condition·ε of its size.
-        if condition * _EPSILON * np.abs(step).max() <= _REFINED:
+        # The step is wrong by condition·ε of its size, and the residuals' own rounding moves the
+        # solution by √condition times as much as itself. Past that, another pass gains nothing.
+        if math.sqrt(condition) * _EPSILON * np.abs(step).max() <= _REFINED:
             break
     return high * y_unit, low * y_unit, (math.fsum(squares) - whitened @ whitened) * y_unit**2
 
