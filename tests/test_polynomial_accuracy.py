@@ -108,6 +108,12 @@ def test_a_sextic_in_calendar_years():
     np.testing.assert_allclose(model.predict(between), sextic(between), rtol=0, atol=1e-14)
 
 
+@pytest.mark.parametrize("x", [np.logspace(-90, 90, 12), np.append(np.arange(30.0), 1e30)])
+def test_x_over_many_orders_of_magnitude_is_interpolated(x):
+    y = np.cos(np.arange(len(x)))
+    np.testing.assert_allclose(PolynomialRegressor(len(x) - 1).fit(x, y).predict(x), y, atol=1e-13)
+
+
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-60, 1e60), (1e60, 1e-60)])
 def test_units_never_change_predictions(x_unit, y_unit):
     x, y = SPREADS["uniform"], np.cos(9 * SPREADS["uniform"])

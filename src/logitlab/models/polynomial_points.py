@@ -10,7 +10,9 @@ from tempfile import SpooledTemporaryFile
 from threading import Lock
 
 import numpy as np
+import pyarrow as pa
 
+from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ReadSettings
 from logitlab.numerics.blocks import Blocks, LocalBlocks, memory_budget
 from logitlab.numerics.least_squares import BLOCK_ROWS, Points
@@ -37,10 +39,9 @@ def open_curve_table(path: Path, x: str, y: str, read: ReadSettings) -> Iterator
 
     Blocks have a fixed size, so results don't depend on how the reader cuts the table.
     """
-    columns = [Column(name=name, kind="number") for name in (x, y)]
     digest, lock, seen, kept = hashlib.sha256(), Lock(), 0, 0
     with SpooledTemporaryFile(max(memory_budget() // 4, 1)) as store:
-        for table in read_columns(path, columns, read):
+        for table in _read_numbers(path, (x, y), read):
             rows = np.arange(seen, seen + table.num_rows)
             points = np.column_stack([*(column.to_numpy() for column in table.columns), rows])
             points = points[~np.isnan(points).any(axis=1)]
@@ -57,3 +58,12 @@ def open_curve_table(path: Path, x: str, y: str, read: ReadSettings) -> Iterator
 
         blocks = LocalBlocks([partial(load, start) for start in range(0, kept or 1, BLOCK_ROWS)])
         yield CurveTable(x, y, path.name, read, blocks, seen - kept, digest.hexdigest()[:32])
+
+
+def _read_numbers(path: Path, names: tuple[str, str], read: ReadSettings) -> Iterator[pa.Table]:
+    columns = [Column(name=name, kind="number") for name in names]
+    try:
+        yield from read_columns(path, columns, read, "polyfit.read")
+    except LogitlabError as error:
+        chosen_by = "polyfit.path, polyfit.x and polyfit.y in params.yaml choose the curve's data."
+        raise LogitlabError(f"{error} {chosen_by}") from None

@@ -18,6 +18,7 @@ from logitlab.numerics.newton_basis import Basis
 FOLDS = 10
 GROUPS = FOLDS * 10
 _UNDETERMINED = 1e10  # condition number from which a fit has too few digits left
+_NEGLIGIBLE_PIVOT = 1e-100  # columns peak near 1, and dividing by less could overflow
 _ROUNDING = 2.0**-48  # errors below this share of y are rounding, and tell no degree from another
 
 
@@ -154,7 +155,8 @@ def _solve_each_degree(triangles: Floats) -> Floats:
     norms = np.linalg.norm(factors, axis=1)
     terms = np.arange(factors.shape[-1])
     pivots = factors[:, terms, terms]
-    singular = np.logical_or.accumulate(np.abs(pivots) * _UNDETERMINED <= norms, axis=1)
+    vanishing = np.abs(pivots) <= np.maximum(norms / _UNDETERMINED, _NEGLIGIBLE_PIVOT)
+    singular = np.logical_or.accumulate(vanishing, axis=1)
     factors /= np.where(singular, 1, norms)[:, None, :]
     factors = np.where(singular[:, None, :], np.eye(len(terms)), factors)
     inverses = np.linalg.inv(factors)

@@ -8,6 +8,7 @@ from logitlab.numerics.arrays import Floats, scramble
 from logitlab.numerics.blocks import Blocks
 from logitlab.numerics.least_squares import Fit, Points, leverages
 
+_ALONE = 0.99  # above this leverage, one row all but decides the curve at its x
 _PINNED = 1e-8  # with a leverage this close to 1, the curve follows the row wherever it lies
 _ROUNDING = 2.0**-44
 _SAMPLE_SEED = 1
@@ -17,7 +18,8 @@ def influential_points(blocks: Blocks[Points], fit: Fit, most: int) -> Points:
     """The points whose removal moves the curve by more than its standard error, strongest first.
 
     That is a Cook's distance above 1, with the residual variance taken from the other rows, so
-    that a wild value cannot hide behind the variance that it adds.
+    that a wild value cannot hide behind the variance that it adds. Points that decide their part
+    of the curve alone count too, since the other rows can neither confirm nor contradict them.
     """
     strongest = partial(_strongest, fit, most)
     return reduce(lambda kept, new: strongest(kept + new), blocks.map(strongest))
@@ -48,8 +50,9 @@ def _strongest(fit: Fit, most: int, points: Points) -> Points:
     exact = fit.squared_error <= (_ROUNDING * fit.extent.y_size) ** 2 * fit.extent.count
     if exact or fit.freedom < 2:
         return points[:0]
-    _, saved, shift = _deletion_effects(fit, points)
-    found = np.flatnonzero(shift > (fit.squared_error - saved) / (fit.freedom - 1))
+    leverage, saved, shift = _deletion_effects(fit, points)
+    others_variance = (fit.squared_error - saved) / (fit.freedom - 1)
+    found = np.flatnonzero((shift > others_variance) | (leverage > _ALONE))
     return points[found[np.argsort(-shift[found], kind="stable")[:most]]]
 
 

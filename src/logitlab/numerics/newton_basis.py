@@ -15,6 +15,8 @@ import numpy as np
 
 from logitlab.numerics.arrays import Floats
 
+_SAME_VALUE = 1e-200  # share of the range within which telling two x apart would overflow
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -52,11 +54,17 @@ class Basis:
         return matrix
 
     def evaluate(self, coefficients: Floats, x: Floats) -> Floats:
-        """Horner's rule. Fewer coefficients than columns give a polynomial of lower degree."""
-        values = np.where(np.isnan(x), np.nan, coefficients[-1])
-        for k in reversed(range(len(coefficients) - 1)):
-            values *= (x - self.nodes[k]) * self.scales[k]
-            values += coefficients[k]
+        """Fewer coefficients than columns give a polynomial of lower degree.
+
+        Summed from the first column on, since Horner's rule can overflow at a remote node.
+        """
+        column = np.where(np.isnan(x), np.nan, 1.0)
+        values = column * coefficients[0]
+        for coefficient, node, scale in zip(
+            coefficients[1:], self.nodes, self.scales, strict=False
+        ):
+            column *= (x - node) * scale
+            values += coefficient * column
         return values
 
     def powers_matrix(self) -> Floats:
@@ -89,11 +97,11 @@ class Basis:
 def leja_points(x: Floats, most: int) -> tuple[Floats, list[float]]:
     """Distinct values of x in Leja's order, and the ratio of each column's peak to the last."""
     points, growth = [x.min()], []
-    column = np.ones(len(x))
+    column, closest = np.ones(len(x)), _SAME_VALUE * (x.max() - points[0])
     while len(points) < most:
         column *= np.abs(x - points[-1])
         peak = column.argmax()
-        if column[peak] == 0:
+        if column[peak] <= closest:
             break
         points.append(x[peak])
         growth.append(float(column[peak]))
