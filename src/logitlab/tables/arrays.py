@@ -4,6 +4,7 @@ pyarrow's own conversions import pandas, which takes longer than reading a small
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,12 @@ def to_floats(numbers: pa.Array) -> NDArray[np.float64]:
     """Nulls become NaN."""
     if numbers.null_count:
         numbers = pc.fill_null(numbers, to_arrow(np.array([np.nan]))[0])
-    return np.from_dlpack(numbers) if len(numbers) else np.empty(0)
+    return to_numpy(numbers).astype(np.float64, copy=False)
+
+
+def to_numpy(numbers: pa.Array) -> NDArray[Any]:
+    """A view of numbers that have no nulls."""
+    return np.from_dlpack(numbers) if len(numbers) else np.empty(0, int)
 
 
 def to_flags(flags: pa.Array) -> NDArray[np.bool_]:
@@ -42,3 +48,24 @@ def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     return column.combine_chunks() if len(column) else pa.nulls(0, column.type)
+
+
+def decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_time(kind))
+
+
+def is_flat(kind: pa.DataType) -> bool:
+    """Whether a cell is one value that has a spelling, unlike a list or raw bytes."""
+    if pa.types.is_dictionary(kind):
+        return is_flat(kind.value_type)
+    text = kind in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null())
+    return bool(text or is_number(kind) or pa.types.is_temporal(kind))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from statistics import mode
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +49,7 @@ class Chunk:
         return self._parse(mended.getvalue().encode(), {}, missing)[: len(self.layout.header)]
 
     def place(self, index: int) -> str:
-        return self._at(next(islice(self.rows(), index, None)))
+        return self._at(list(islice(self.rows(), index + 1))[-1])
 
     def rows(self) -> Iterator[Row]:
         """The slow way, which knows its line numbers and can tell untidy rows from broken ones."""
@@ -71,8 +72,7 @@ class Chunk:
     def _parse(
         self, data: bytes, plain: Mapping[int, Decimal], missing: Sequence[str]
     ) -> list[pa.Array]:
-        marks = list(plain.values())
-        decimal = max(".,", key=marks.count)
+        decimal = mode(plain.values()) if plain else "."
         types = {
             str(index): pa.float64() if plain.get(index) == decimal else pa.string()
             for index in range(self.layout.width)

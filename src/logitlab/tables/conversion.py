@@ -10,7 +10,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from logitlab.base.errors import LogitlabError, quoted
-from logitlab.tables.arrays import text_array, to_arrow, to_flags, to_floats
+from logitlab.tables.arrays import (
+    decoded,
+    is_flat,
+    is_moment,
+    is_number,
+    text_array,
+    to_arrow,
+    to_flags,
+    to_floats,
+)
 from logitlab.tables.dates import native_days, read_dates
 from logitlab.tables.numerals import (
     NUMBER_GAPS,
@@ -69,9 +78,10 @@ class Converter:
         column = self.column
         coded = pc.dictionary_encode(cells.cast(pa.string()))
         usual = NUMBER_GAPS if column.codes else TEXT_GAPS
-        text = without_gaps(coded.dictionary, [mark for mark in usual if mark not in column.keeps])
-        text = without_gaps(text, self.missing)
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+        marks = [*(mark for mark in usual if mark not in column.keeps), *self.missing]
+        text = without_gaps(coded.dictionary, marks)
+        if column.decimal != ",":
+            text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
         if column.codes:
             text = self._respell_codes(text)
         levels = pc.dictionary_encode(without_gaps(text, self.missing))
@@ -81,7 +91,9 @@ class Converter:
         """One spelling for each number. Plain digits stay: they may be long, or start with 0."""
         digits = matches(text, r"^\d+$")
         if not digits.all():
-            values = read_numbers(text, self.column.decimal or ".")
+            decimal = self.column.decimal or "."
+            values = read_numbers(text, decimal)
+            values = np.where(np.isnan(values), read_numbers(text, other_mark(decimal)), values)
             chosen = ~digits & (np.abs(values) < 1e15)
             spelled = [repr(value + 0).removesuffix(".0") for value in values[chosen].tolist()]
             text = pc.replace_with_mask(text, to_arrow(chosen), text_array(spelled))
@@ -134,27 +146,9 @@ def refuse_cells(batch: Batch, name: str, faulty: NDArray[np.bool_], cause: str)
         index = int(faulty.argmax())
         cell = batch.cells[name][index].as_py()
         shown = "" if cell is None else str(cell).strip()[:60]
+        shown = shown.removesuffix(".0") if isinstance(cell, float) else shown
         message = f"{batch.place(index)}: {quoted(shown)} in column {quoted(name)} {cause}"
         raise MisfitError(message, name)
-
-
-def decoded(cells: pa.Array) -> pa.Array:
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-
-
-def is_number(kind: pa.DataType) -> bool:
-    types = pa.types
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
-
-
-def is_moment(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_temporal(kind) and not pa.types.is_time(kind))
-
-
-def is_flat(kind: pa.DataType) -> bool:
-    """Whether a cell is one value that has a spelling, unlike a list or raw bytes."""
-    text = kind in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null())
-    return bool(text or is_number(kind) or pa.types.is_temporal(kind))
 
 
 def _numbers_among(marks: Sequence[str]) -> list[float]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitlab.tables.arrays import to_floats
+from logitlab.tables.arrays import to_floats, to_numpy
 from logitlab.tables.numerals import matches
 
 DateOrder = Literal["dmy", "mdy"]
@@ -68,7 +68,7 @@ def read_dates(text: pa.Array, order: DateOrder) -> NDArray[np.float64]:
     if len(candidates):
         spelled = coded.dictionary.to_pylist()
         days[candidates] = [read_date(spelled[index], order) for index in candidates]
-    return days[np.from_dlpack(coded.indices)]
+    return days[to_numpy(coded.indices)]
 
 
 def read_date(text: str, order: DateOrder) -> float:

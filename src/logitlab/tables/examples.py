@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from logitlab.base.errors import LogitlabError, listed
 from logitlab.base.settings import GenerateSettings

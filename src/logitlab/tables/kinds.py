@@ -77,7 +77,7 @@ def name_words(name: str) -> str:
 def guess_kind(name: str, tally: Tally) -> Kind:
     """Numbers with stray words are numbers, so that converting them points to the words."""
     cells = tally.cells
-    if cells["level"] or cells["nested"]:
+    if cells["level"]:
         return "category"
     if cells["date"] >= 0.8 * cells["all"] > 0:
         return "date"
@@ -100,7 +100,7 @@ def guess_kind(name: str, tally: Tally) -> Kind:
 def shared_unit(tally: Tally) -> str:
     """A currency, or a unit that nearly all cells have. A lone `5k` is a stray word."""
     for unit, count in tally.units.most_common(1):
-        if count >= 0.9 * tally.cells["number"] or re.fullmatch(CURRENCY, unit):
+        if count >= max(2, 0.9 * tally.cells["number"]) or re.fullmatch(CURRENCY, unit):
             return unit
     return ""
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from logitlab.base import limits
 from logitlab.base.errors import LogitlabError, listed, quoted, suggestion
-from logitlab.tables.arrays import text_array
+from logitlab.tables.arrays import text_array, to_numpy
 from logitlab.tables.names import Lookup, natural_key
 from logitlab.tables.schema import match_key
 
@@ -30,7 +30,7 @@ class Labels:
     def unify(self, labels: pa.DictionaryArray) -> pa.DictionaryArray:
         """The labels, each class in the spelling that was most common when it first appeared."""
         written = labels.dictionary.to_pylist()
-        counts = np.bincount(np.from_dlpack(labels.indices), minlength=len(written))
+        counts = np.bincount(to_numpy(labels.indices), minlength=len(written))
         for index in np.argsort(-counts, kind="stable"):
             self._spellings.setdefault(match_key(written[index]), written[index])
         spelled = [self._spellings[match_key(label)] for label in written]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from logitlab.base import limits
@@ -76,16 +77,24 @@ def find_layout(lines: list[str], expected: Sequence[str], read: ReadSettings, n
     top = 0 if read.header is not None else _first_full_row(rows) if named is None else named
     notes = [f"the table starts on line {rows[top].start + 1}"] if top else []
     head, *body = rows[top:]
-    if read.header == 0 or (read.header is None and named is None and not _is_header(head, body)):
-        width = _usual_width(rows[top:])
-        notes.append("no header, so the columns are called column_1, column_2 and so on")
-        return Layout(separator, [""] * width, width, head.start, notes)
+    by_position = all(re.fullmatch(r"column_\d+", key) for key in keys)
+    unsure = read.header is None and named is None
+    if read.header == 0 or (unsure and not _is_header(head, body, by_default=not by_position)):
+        return _without_header(rows, separator)
     end = head.end
     if len(body) > 1 and _is_units(body[0], body[1:]):
         notes.append(f"line {body[0].start + 1} holds units, and is skipped")
         end = body.pop(0).end
     header, width = _align(head.cells, body, separator)
     return Layout(separator, header, width, end, notes)
+
+
+def _without_header(rows: list[Row], separator: str) -> Layout:
+    """Only comments and lone titles are skipped: any other line may be data."""
+    width = _usual_width(rows)
+    data = (row for row in rows if len(row.cells) >= min(width, 2) and row.cells[0][:2] != "# ")
+    note = "no header, so the columns are called column_1, column_2 and so on"
+    return Layout(separator, [""] * width, width, next(data, rows[0]).start, [note])
 
 
 def _given_separator(read: ReadSettings) -> str | None:
@@ -110,9 +119,23 @@ def _fit(rows: list[Row], keys: set[str]) -> tuple[bool, bool, float]:
 
 def _named_row(rows: list[Row], keys: set[str]) -> int | None:
     hits = [len(keys.intersection(map(match_key, row.cells))) for row in rows]
-    best = [index for index, count in enumerate(hits) if count == max(hits) > 0]
-    full = _first_full_row(rows)  # a title may name the target too
+    most, full = max(hits), _first_full_row(rows)
+    best = [
+        index
+        for index, row in enumerate(rows)
+        if hits[index] == most > 0
+        # A cell of data may spell a name too, and so may a title.
+        and (_may_be_names(row) if index <= full else _is_header(row, rows[index + 1 :], True))
+    ]
     return next((index for index in best if index >= full), best[0] if best else None)
+
+
+def _may_be_names(row: Row) -> bool:
+    """Numbers alone are names only if they count up, as positions and years do."""
+    cells = list(filter(None, row.cells))
+    if not all(map(_is_numeric, cells)):
+        return True
+    return all(map(str.isdecimal, cells)) and all(int(a) < int(b) for a, b in pairwise(cells))
 
 
 def _first_full_row(rows: list[Row]) -> int:
@@ -145,14 +168,15 @@ def _is_word(cell: str) -> bool:
     return bool(cell) and cell not in NUMBER_GAPS and not _is_numeric(cell)
 
 
-def _is_header(row: Row, body: list[Row]) -> bool:
+def _is_header(row: Row, body: list[Row], by_default: bool) -> bool:
     """Words stand over numbers or, in a table of text, nothing in the row comes again."""
     columns = list(_columns_below(row, body))
     if any(_is_word(cell) and cell in below for cell, below, _ in columns):
         return False
     words = sum(numeric and _is_word(cell) for cell, _, numeric in columns)
     numbers = sum(map(_is_numeric, row.cells))
-    return words >= numbers
+    # Headers may hold numbers, such as years, and a row of data may hold a stray word.
+    return words > numbers or (by_default and (words > 0 or numbers == 0))
 
 
 def _is_units(row: Row, body: list[Row]) -> bool:

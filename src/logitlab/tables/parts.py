@@ -32,6 +32,7 @@ class Part(Protocol):
     title: str
     header: list[str]  # as written
     names: list[str]
+    opaque: list[str]  # columns of lists, records or raw bytes
     separator: str | None
     notes: list[str]
 

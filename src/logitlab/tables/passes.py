@@ -35,18 +35,21 @@ def convert_table(source: Source, roles: Roles, read: ReadSettings, path: Path) 
     if sample is None:
         raise LogitlabError(f"{source.title} has a header but no rows.")
     first = Pass(source, roles, read, _tally(sample, roles, read))
+    misfit = None
     try:
         first.write(path)
         if first.held():
             return first
-    except MisfitError:
-        pass
+    except MisfitError as error:
+        misfit = error
     tallies = source.map(lambda batch: _tally(batch, roles, read), roles.wanted, first.plain)
     survey = reduce(add_tallies, progress(tallies, f"Surveying {source.title}"))
     for name, tally in survey.items():  # columns that came as numbers didn't show their spelling
         tally.keep_spelling(first.tallies[name])
     second = Pass(source, roles, read, survey)
     try:
+        if misfit and second.columns[misfit.column] == first.columns[misfit.column]:
+            raise misfit
         second.write(path)
     except MisfitError as error:
         if error.column in roles.special:

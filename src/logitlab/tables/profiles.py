@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitlab.tables.arrays import to_floats
+from logitlab.tables.arrays import to_floats, to_numpy
 from logitlab.tables.kinds import FEW_LEVELS, name_words
 from logitlab.tables.schema import Column, match_key
 
@@ -16,6 +16,9 @@ _COMMON_LEVEL_ROWS = 10
 _COUNTER_NAME = re.compile(
     r"index|idx|row|row ?(names?|number|num|no)|(sr |sl |s |serial )?no|#|unnamed \d+|"
     r"index level \d+|序号|编号"
+)
+_QUANTITY_NAME = re.compile(
+    r"\b(age|dose|time|(second|minute|hour|day|week|month|year)s?|rank|size|count|score|[tx])\b"
 )
 _ID_NAME = re.compile(
     r"(.* )?(no|nr|num|number|key|seqn|serial|uid)|id .*|"
@@ -68,7 +71,8 @@ class Profile:
         if len(values) < 20 or alone:
             return None
         steps = np.diff(values)
-        if from_one and (steps > 0).all() and (steps == 1).mean() >= 0.9:
+        counts_up = from_one and (steps > 0).all() and (steps == 1).mean() >= 0.9
+        if counts_up and not _QUANTITY_NAME.search(name):
             return "a row counter"
         return "an id" if _ID_NAME.fullmatch(name) and len(distinct) >= 0.9 * len(values) else None
 
@@ -89,7 +93,7 @@ class Profile:
             self._values |= set(map(match_key, cells.dictionary[:100].to_pylist()))
             self._values |= {None} if cells.null_count else set()
         if self._room > 0 and len(cells.dictionary):
-            codes = np.from_dlpack(cells.indices.drop_null())
+            codes = to_numpy(cells.indices.drop_null())
             self._room -= cells.dictionary.nbytes + 8 * len(cells.dictionary)
             self._levels.append(cells.dictionary)
             self._level_rows.append(np.bincount(codes, minlength=len(cells.dictionary)))
@@ -97,7 +101,7 @@ class Profile:
     def _text_identity(self) -> str | None:
         """Most values are new, and hardly any come often enough to learn from."""
         merged = pc.dictionary_encode(pa.concat_arrays(self._levels))
-        rows = np.bincount(np.from_dlpack(merged.indices), np.concatenate(self._level_rows))
+        rows = np.bincount(to_numpy(merged.indices), np.concatenate(self._level_rows))
         total = rows.sum()
         all_differ = len(rows) == total >= 6
         most_differ = len(rows) > max(20, total / 2)

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ReadSettings
-from logitlab.tables.conversion import Converter, is_moment, is_number
+from logitlab.tables.arrays import is_moment, is_number
+from logitlab.tables.conversion import Converter
 from logitlab.tables.kinds import Dialect, plain_decimal
 from logitlab.tables.numerals import TEXT_GAPS, Decimal
 from logitlab.tables.parts import Batch

@@ -59,6 +59,8 @@ class Roles:
                 left_out[name] = "in data.drop"
             elif data.features is not None and name not in kept:
                 left_out[name] = "not in data.features"
+            elif name in source.first.opaque and name not in kept:
+                left_out[name] = "lists, records or raw bytes"
         candidates = features or [name for name in source.names if name not in special.values()]
         return cls(
             target,

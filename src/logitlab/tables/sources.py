@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from logitlab.base.errors import LogitlabError, listed, quoted, suggestion
 from logitlab.base.settings import ReadSettings
 from logitlab.numerics.blocks import in_threads
-from logitlab.tables.arrays import in_one_piece, text_array
+from logitlab.tables.arrays import in_one_piece, is_flat, text_array
 from logitlab.tables.names import Lookup, name_columns, natural_key
 from logitlab.tables.numerals import Decimal
 from logitlab.tables.parts import Batch, Loader, Part
@@ -36,10 +36,13 @@ class TypedPart:
         self.notes: list[str] = []
         if isinstance(content, Path):
             with self._parquet() as file:
-                self.header: list[str] = file.schema_arrow.names
+                schema = file.schema_arrow
         else:
-            self.header = content.column_names
+            schema = content.schema
+        self.header: list[str] = schema.names
         self.names = name_columns(self.header, title)
+        types = zip(self.names, schema.types, strict=True)
+        self.opaque = [name for name, kind in types if not is_flat(kind)]
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
         if not isinstance(self._content, Path):
@@ -54,6 +57,9 @@ class TypedPart:
                 start += len(batch)
 
     def _loader(self, cells: dict[str, pa.Array], start: int) -> Loader:
+        for name, column in cells.items():
+            if column.type == pa.string_view():  # few of Arrow's functions take views
+                cells[name] = column.cast(pa.string())
         return partial(Batch, cells, lambda index: f"{self.title}, row {start + index + 1}")
 
     @contextmanager
@@ -79,7 +85,8 @@ class Source:
         self._constants = constants or [{}] * len(parts)
         own = [[*part.names, *extra] for part, extra in zip(parts, self._constants, strict=True)]
         self.names = list(dict.fromkeys(own[0]))
-        named = zip(self.first.names, self.first.header, strict=True)
+        named = list(zip(self.first.names, self.first.header, strict=True))
+        self._as_written = {cell: name for name, cell in reversed(named)}
         self.unnamed = {name for name, cell in named if not cell.strip()}
         self._lookup = Lookup(self.names)
         self._spellings = [self._match(*pair) for pair in zip(parts, own, strict=True)]
@@ -90,7 +97,7 @@ class Source:
 
     def find(self, name: str, way_out: str) -> str:
         """The table's spelling of a column's name."""
-        if found := self._lookup(name):
+        if found := self._as_written.get(name) or self._lookup(name):
             return found
         hint = suggestion(name, self.names)
         if not any(self.first.header):

@@ -8,8 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from logitlab.tables.arrays import to_arrow, to_flags, to_floats
-from logitlab.tables.conversion import decoded, is_flat, is_moment, is_number
+from logitlab.tables.arrays import (
+    decoded,
+    is_flat,
+    is_moment,
+    is_number,
+    to_arrow,
+    to_flags,
+    to_floats,
+)
 from logitlab.tables.dates import read_dates
 from logitlab.tables.numerals import (
     NUMBER_GAPS,
@@ -35,7 +42,7 @@ class Tally:
     padded             digits after a leading zero
     "has .", "has ,"   numbers with that mark in them
     dressed            cells that pyarrow can't read as numbers by itself
-    level, nested      of such a type in the file
+    level              categorical by their type in the file
     """
 
     cells: Counter[str] = field(default_factory=Counter)
@@ -71,7 +78,7 @@ def tally(cells: pa.Array, missing: Sequence[str]) -> Tally:
     declared = pa.types.is_dictionary(cells.type)
     cells = decoded(cells).drop_null()
     if not is_flat(cells.type):
-        return Tally(Counter(all=len(cells), nested=len(cells)))
+        return Tally(Counter(all=len(cells), level=len(cells)))
     if is_moment(cells.type):
         kind = "number" if pa.types.is_duration(cells.type) else "date"
         return Tally(Counter({"all": len(cells), kind: len(cells)}))

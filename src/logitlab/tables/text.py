@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from io import BufferedIOBase
+from math import inf
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
@@ -50,13 +51,15 @@ class TextPart:
         head = next(pieces(_HEAD_BYTES), b"")
         lines = head.splitlines(keepends=True)
         whole = len(lines) if len(head) < _HEAD_BYTES else max(len(lines) - 1, 1)
-        lines = lines[: min(whole, _HEAD_LINES + (read.header or 0))]
+        enough = min(_HEAD_LINES, max(10, 200_000 * len(lines) // (len(head) + 1)))  # if wide, few
+        lines = lines[: min(whole, enough + (read.header or 0))]
         with _decoding(title):
             self._layout = find_layout([line.decode() for line in lines], expected, read, title)
         self._head_bytes = sum(map(len, lines[: self._layout.skipped_lines])) + 1
         self.header, self.notes = self._layout.header, list(self._layout.notes)
         self.separator: str | None = self._layout.separator
         self.names = name_columns(self.header, title)
+        self.opaque: list[str] = []
         self._has_totals: bool | None = None
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
@@ -136,17 +139,14 @@ def _find_encoding(path: Path, title: str) -> str:
     if len(head) == _HEAD_BYTES:  # end on a whole character, in UTF-16 too
         end = max(head.rfind(b"\n"), head.rfind(b"\r"), 0)
         head = head[: end + end % 2]
-    with _decoding(title):
-        best = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1).best()
-        if best is None:
-            raise UnicodeError
-    return best.encoding
+    # The library ranks by likeness to prose, which tables lack. Valid UTF-8 is never by chance.
+    fits = from_bytes(head, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    return min((fit.encoding for fit in fits), key=lambda name: name != "utf_8", default="utf_8")
 
 
 def _unpacked(path: Path, title: str, size: int) -> Iterator[bytes]:
     most = max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * path.stat().st_size)
-    file: BufferedIOBase = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
-    with file:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         try:
             for piece in iter(partial(file.read, size), b""):
                 if (most := most - len(piece)) < 0:
@@ -173,7 +173,7 @@ def _decoding(title: str) -> Iterator[None]:
 
 def _both_ways(text: pa.Array) -> NDArray[np.float64]:
     """Cells as numbers, with a decimal point and with a decimal comma."""
-    if (plain := plain_numbers(text, ".")) is not None and len(text) > 1000:
+    if len(text) > 1000 and (plain := plain_numbers(text, ".")) is not None:  # spares the regexes
         return np.array([plain, plain])
-    bare, _ = split_units(pa.compute.utf8_trim_whitespace(text))
+    bare, _ = split_units(pc.utf8_trim_whitespace(text))
     return np.array([read_numbers(bare, "."), read_numbers(bare, ",")])

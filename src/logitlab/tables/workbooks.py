@@ -24,7 +24,8 @@ def open_workbook(path: Path, title: str, expected: Sequence[str], read: ReadSet
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             first = None
             for sheet in _sheets(book, title, read):
-                rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
+                rows = cells.to_python(skip_empty_area=False)
                 if not rows:
                     continue
                 part = _as_text(rows, f"{title}, sheet {quoted(sheet)}", expected, read)
