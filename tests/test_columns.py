@@ -85,6 +85,8 @@ def outcome(schema, name):
         ("visits", sorted(RANDOM.integers(0, 60, ROWS)), "number"),
         ("amount_paid", RANDOM.permutation(ROWS) * 977, "number"),
         ("index", cycle(0, 1, 2, 3), "number"),
+        ("d", cycle(*(f"{day:02}" for day in range(1, 32))), "number"),
+        ("zip5", cycle(*(f"{code:05}" for code in range(9990, 10_010))), "category"),
         ("store_id", cycle(4, 17, 23), "category"),
         ("children", cycle(0, 1, 2, "3+"), "category"),
         ("network", cycle("3G", "4G", "5G"), "category"),
@@ -114,6 +116,12 @@ def test_kinds(build, name, cells, expected):
 def test_levels_survive(build, cells, expected):
     _, table = build(with_columns(c=cycle(*cells)))
     assert table["c"].to_pylist() == cycle(*expected)
+
+
+def test_numbers_with_many_different_remarks_never_become_levels(build):
+    cells = [row % 40 if row % 11 else f"see note {row}" for row in range(ROWS)]
+    with pytest.raises(LogitlabError, match=r'line 2: "see note 0".*data.categorical'):
+        build(with_columns(c=cells))
 
 
 def test_a_lone_counting_column_is_a_feature(build):

@@ -62,6 +62,7 @@ SAVED = {
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "units": CLEAN.replace("x\n", "x\n,kg\n"),
     "totals": CLEAN + "Total,-1994.75\n",
+    "totals and footnotes": CLEAN + "Total,-1994.75\n\nSource: our shops\nAll in kg\n",
     "blank lines": CLEAN.replace("\n", "\n\n  \n"),
     "bare separators below": CLEAN + ",\n,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import mode
 
@@ -47,6 +47,9 @@ class Chunk:
         mended = io.StringIO()
         csv.writer(mended, delimiter=separator).writerows(row.cells for row in self.rows())
         return self._parse(mended.getvalue().encode(), {}, missing)[: len(self.layout.header)]
+
+    def until(self, end: int) -> "Chunk":
+        return replace(self, data=self.data[:end], lines=self.lines - count_lines(self.data[end:]))
 
     def place(self, index: int) -> str:
         return self._at(list(islice(self.rows(), index + 1))[-1])

@@ -81,7 +81,7 @@ def read_date(text: str, order: DateOrder) -> float:
         parts.update(zip(roles, (parts["first"], parts["next"]), strict=True))
     year, hour = int(parts["year"]), int(parts["hour"])
     if len(parts["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # the POSIX rule
+        year += 2000 if year < 40 else 1900  # tables hold more birthdays than far futures
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"] == "pm")
     try:

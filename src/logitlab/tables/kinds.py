@@ -87,14 +87,16 @@ def guess_kind(name: str, tally: Tally) -> Kind:
         return "category"
     odd_units = tally.units.total() - tally.units[unit]
     words = cells["all"] - cells["number"] + odd_units
+    # 01234 is a code, but 05 among many numbers is a day or an age.
+    padded = cells["padded"] and (not many or min(tally.widths) > 2)
     if not words:
-        whole = cells["all"] and not (cells["fraction"] or unit)
-        is_code = whole and (cells["padded"] or _CODE_NAME.search(name_words(name)))
+        whole = cells["all"] and not cells["fraction"]
+        is_code = whole and (padded or _CODE_NAME.search(name_words(name)))
         return "category" if is_code else "number"
-    rare = words <= max(1, cells["all"] // 100) < cells["all"] - words
+    rare = words <= max(1, cells["all"] // (10 if many else 100)) < cells["all"] - words
     kinds_of_word = len(tally.words) + len(tally.units) - bool(unit)
     few_kinds = kinds_of_word <= max(3, len(tally.numbers) // 10) and odd_units < cells["all"] / 2
-    return "number" if (rare or (many and few_kinds)) and not cells["padded"] else "category"
+    return "number" if (rare or (many and few_kinds)) and not padded else "category"
 
 
 def shared_unit(tally: Tally) -> str:

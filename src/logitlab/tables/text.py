@@ -6,7 +6,6 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -70,12 +69,24 @@ class TextPart:
     def _chunks(self) -> Iterator[tuple[Chunk, bool]]:
         # Each column of a batch has a fixed cost, so wide tables get larger chunks.
         size = CHUNK_BYTES * min(1 + len(self.names) // 500, 8)
-        return cut_chunks(self._pieces(max(size, 4 * self._head_bytes)), self._layout, self._where)
+        pieces = self._pieces(max(size, 4 * self._head_bytes))
+        for chunk, is_last in cut_chunks(pieces, self._layout, self._where):
+            yield self._without_footnotes(chunk) if is_last else chunk, is_last
 
     def _load(self, chunk: Chunk, numbers: Mapping[int, Decimal]) -> Batch:
         with _decoding(self.title):
             columns = chunk.parse(numbers, self._read.missing)
         return Batch(dict(zip(self.names, columns, strict=True)), chunk.place)
+
+    def _without_footnotes(self, chunk: Chunk) -> Chunk:
+        """Sentences after a blank line. Without that line they could be a row that was cut off."""
+        separator = re.escape(self._layout.separator.encode())
+        pattern = re.compile(rb'(?<=\n)\r?\n[^"%s]*\Z' % separator)
+        found = pattern.search(chunk.data, max(len(chunk.data) - 2000, 0))
+        if found is None or len(self.names) == 1 or len(found[0].split()) < 2:
+            return chunk
+        self.notes.append("the text below the table is skipped")
+        return chunk.until(found.start())
 
     def _without_totals(self, chunk: Chunk) -> Chunk:
         above, cells = self._split_last_row(chunk)
@@ -90,8 +101,7 @@ class TextPart:
         start = last_row_start(chunk.data, max(len(chunk.data) - 1, 0), separator.encode())
         with _decoding(self.title):
             rows = list(split_rows([chunk.data[start:].decode().replace("\r", "")], separator))
-        above = replace(chunk, data=chunk.data[:start], lines=chunk.lines - 1)
-        return above, rows[0].cells if rows else []
+        return chunk.until(start), rows[0].cells if rows else []
 
     def _adds_up(self, cells: list[str]) -> bool:
         """Whether half of a row's numbers are the sums above them. `Total` may be just a name."""
