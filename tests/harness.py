@@ -96,4 +96,4 @@ class Project:
         return json.loads((self.root / name).read_text(encoding="utf-8"))
 
     def csv(self, name):
-        return pd.read_csv(self.root / name, float_precision="round_trip")
+        return pd.read_csv(self.root / name)

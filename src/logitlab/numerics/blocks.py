@@ -6,6 +6,7 @@ Whatever touches all rows is a function of one block plus a merge. Here threads 
 
 import os
 import re
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -39,7 +40,7 @@ class Blocks(ABC, Generic[Block]):
 
     @abstractmethod
     def kept(self) -> "Blocks[Block]":
-        """The same blocks, held in memory between passes as far as their `nbytes` fit."""
+        """The same blocks, held in memory between passes as far as they fit."""
 
     def sum(self, function: Callable[[Block], Result]) -> Result:
         """The results added in order, so that the sum never depends on which thread was first."""
@@ -138,8 +139,8 @@ class _Kept:
         if (load := self._load) is None:
             return self._block
         block = load()
-        if self._allowance.claim(block.nbytes):
-            weakref.finalize(self, self._allowance.give_back, block.nbytes)
+        if self._allowance.claim(size := sys.getsizeof(block)):
+            weakref.finalize(self, self._allowance.give_back, size)
             # Letting go of the loader frees the blocks that this one was derived from.
             self._block, self._load = block, None
         return block

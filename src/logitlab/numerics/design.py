@@ -6,12 +6,14 @@ each term, the intercept first. Two classes have one logit; more have one each.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from logitlab.numerics.arrays import Floats, Integers
+from logitlab.numerics.arrays import Floats, Integers, Mask
 from logitlab.numerics.blocks import Blocks, LocalBlocks
 
 _CHUNK_CELLS = 2**19  # 4 MB, so that the gradient finds in cache what the logits have just read
@@ -40,8 +42,8 @@ class Design:
     def cells(self) -> int:
         return len(self) + self.dense.size + (0 if self.sparse is None else self.sparse.nnz)
 
-    @property
-    def nbytes(self) -> int:
+    def __sizeof__(self) -> int:
+        """By this, both our memory budget and Dask's know what keeping the block costs."""
         stored = 0 if self.sparse is None else 12 * self.sparse.nnz
         return self.dense.nbytes + stored + 16 * len(self)
 
@@ -68,6 +70,12 @@ class Design:
         for piece in self.pieces(-(-cells // size)):
             is_wide = piece.dense.dtype == np.float64
             yield piece if is_wide else replace(piece, dense=piece.dense.astype(np.float64))
+
+    def select(self, terms: Mask) -> "Design":
+        """Only these terms, which must include the intercept."""
+        split = self.dense_terms
+        sparse = self.sparse[:, terms[split:]] if terms[split:].any() else None
+        return replace(self, dense=self.dense[:, terms[1:split]], sparse=sparse)
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -167,9 +175,30 @@ class Problem:
         count = max(min(work // (_CHUNK_CELLS // 2), 8), -(-design.cells // _BLOCK_CELLS))
         return cls.of(design.pieces(min(count + count % 2 * (count > 1), len(design))), classes)
 
+    def select(self, terms: Mask) -> "Problem":
+        if terms.all():
+            return self
+        dense = int(terms[: self.dense_terms].sum())
+        return replace(
+            self,
+            blocks=self.blocks.derive(methodcaller("select", terms)).kept(),
+            terms=int(terms.sum()),
+            dense_terms=dense,
+            cells=self.cells - self.rows * (self.dense_terms - dense),
+        )
+
+    def reweighted(self, class_factors: Floats | None) -> "Problem":
+        if class_factors is None:
+            return self
+        return replace(self, blocks=self.blocks.derive(partial(_by_class, class_factors)))
+
     @property
     def logits(self) -> int:
         return 1 if self.classes == 2 else self.classes
 
     def zeros(self) -> Floats:
         return np.zeros((self.logits, self.terms))
+
+
+def _by_class(factors: Floats, block: Design) -> Design:
+    return block.reweighted(factors[block.labels])

@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from logitlab.numerics.arrays import Floats, Integers
+from logitlab.numerics.arrays import Floats, Integers, Mask
 from logitlab.numerics.design import Design, Problem
 
 _LARGEST_EXPONENT = 700.0
@@ -27,6 +27,9 @@ class Penalty:
         """The penalty on coefficients times `scales`: the same as dividing the columns by them."""
         scales = np.concatenate([[0.0], scales])
         return cls(l2 * scales**2, l1 * scales if l1 else None)
+
+    def select(self, terms: Mask) -> "Penalty":
+        return Penalty(self.l2[terms], None if self.l1 is None else self.l1[terms])
 
     @property
     def is_zero(self) -> bool:

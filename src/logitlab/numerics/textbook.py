@@ -46,7 +46,7 @@ def descend(problem: Problem, penalty: Penalty, settings: SolverSettings) -> Sol
         for _ in progress(range(settings.max_iter), f"fitting by {method}"):
             loss = total_loss(problem, point)
             objectives.append(loss.value + penalty(point))
-            if _is_lost(objectives, method):
+            if _is_lost(objectives, settings):
                 raise _divergence(problem, penalty, settings, rate)
             before = point
             if method == "gd":
@@ -62,8 +62,8 @@ def descend(problem: Problem, penalty: Penalty, settings: SolverSettings) -> Sol
             if settled := np.linalg.norm(point - before) <= tolerance * np.linalg.norm(point):
                 break
         ending = [*objectives, total_loss(problem, point).value + penalty(point)]
-    unstable = _rises(ending[-min(_WINDOW, len(ending) // 2 + 1) :]) and method == "gd"
-    if (unstable and not settled) or not ending[-1] <= ending[0] * (1 if method == "gd" else 1.5):
+    swings = method == "gd" and _rises(ending[-min(_WINDOW, len(ending) // 2 + 1) :])
+    if (swings and not settled) or _is_lost(ending, settings):
         raise _divergence(problem, penalty, settings, rate)
     return Solution(point, objectives, bool(settled))
 
@@ -136,16 +136,16 @@ def _share(seed: int, turn: int, rounds: int, block: Design) -> Design:
     return block.take(np.random.default_rng(seed).permutation(len(block))[turn::rounds])
 
 
-def _is_lost(objectives: list[float], method: str) -> bool:
+def _is_lost(objectives: list[float], settings: SolverSettings) -> bool:
     """Whether going on is pointless: the loss has overflowed, or swings without improving."""
     if not np.isfinite(objectives[-1]):
         return True
+    if settings.method != "gd":  # noise always makes some passes worse, but not by this much
+        return settings.learning_rate is not None and objectives[-1] > 2 * objectives[0]
     if len(objectives) % _WINDOW or len(objectives) < 2 * _WINDOW:
         return False
     recent, earlier = objectives[-_WINDOW:], objectives[-2 * _WINDOW : -_WINDOW]
-    if method == "gd":
-        return _rises(recent) and min(recent) >= min(earlier)
-    return min(recent) > 1.5 * objectives[0]
+    return _rises(recent) and min(recent) >= min(earlier)
 
 
 def _rises(objectives: list[float]) -> bool:

@@ -1,0 +1,108 @@
+"""Scoring one block of rows, into sums that add up over blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from logitlab.evaluation.ranking import Ranking, class_scores
+from logitlab.models.classifier import Classifier
+from logitlab.numerics.arrays import Floats, Integers, Mask
+from logitlab.tables.rows import Rows
+
+SLIDER_STEPS = 100
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's answers for some rows."""
+
+    labels: Integers
+    weights: Floats
+    log_chances: Floats  # of shape (classes, rows)
+    decisions: Integers
+
+    @classmethod
+    def of(cls, model: Classifier, rows: Rows, log_chances: Floats | None = None) -> Self:
+        log_chances = model.log_probabilities(rows) if log_chances is None else log_chances
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        return cls(rows.labels.astype(np.intp), weights, log_chances, model.decide(log_chances))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.hstack([getattr(p, field.name) for p in parts]) for field in fields(cls)))
+
+    def where(self, kept: Mask) -> Self:
+        return type(self)(*(getattr(self, field.name)[..., kept] for field in fields(self)))
+
+    @property
+    def judged(self) -> range:
+        """The classes that metrics are averaged over: of two, only the positive one."""
+        return judged_classes(len(self.log_chances))
+
+    @property
+    def log_losses(self) -> Floats:
+        return -self.log_chances[self.labels, np.arange(len(self.labels))]
+
+    def ranking(self, label: int) -> Ranking:
+        return Ranking.of(class_scores(self.log_chances, label), self.labels == label, self.weights)
+
+
+def judged_classes(classes: int) -> range:
+    return range(1 if classes == 2 else 0, classes)
+
+
+@dataclass(frozen=True)
+class Totals:
+    confusion: Floats  # weight by actual and predicted class
+    squared_weights: Floats  # the same of squared weights, which gives the effective row counts
+    log_loss: Floats  # see _loss_sums
+    brier: Floats
+    calibration: Floats  # for each bin: weight, squared weight, predicted and observed
+    histogram: Floats  # weight by actual class and by the last class's probability
+
+    @classmethod
+    def of(cls, scored: Predictions) -> Self:
+        labels, weights, classes = scored.labels, scored.weights, len(scored.log_chances)
+        chances = np.exp(scored.log_chances)
+        cells = labels * classes + scored.decisions
+        # Each row's Brier score, were it of each class. Two classes count only the positive one.
+        briers = ((chances**2).sum(axis=0) + 1 - 2 * chances) / (2 if classes == 2 else 1)
+
+        # Of several classes, the confidence in the predicted one is what gets calibrated.
+        claimed, came_true = chances[1], labels == 1
+        if classes > 2:
+            claimed, came_true = chances.max(axis=0), labels == scored.decisions
+        bins = _bins(claimed, CALIBRATION_BINS)
+        parts = (weights, weights**2, weights * claimed, weights * came_true)
+        steps = labels * SLIDER_STEPS + _bins(chances[-1], SLIDER_STEPS)
+        return cls(
+            _crosstab(cells, weights, classes, classes),
+            _crosstab(cells, weights**2, classes, classes),
+            _loss_sums(-scored.log_chances, chances, scored),
+            _loss_sums(np.maximum(briers, 0), chances, scored),
+            np.array([np.bincount(bins, part, CALIBRATION_BINS) for part in parts]),
+            _crosstab(steps, weights, classes, SLIDER_STEPS),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+
+
+def _crosstab(cells: Integers, weights: Floats, rows: int, columns: int) -> Floats:
+    return np.bincount(cells, weights, rows * columns).astype(np.float64).reshape(rows, columns)
+
+
+def _bins(chances: Floats, count: int) -> Integers:
+    return np.minimum((chances * count).astype(np.intp), count - 1)
+
+
+def _loss_sums(by_class: Floats, chances: Floats, scored: Predictions) -> Floats:
+    """Σ loss and Σ loss² as they came out, then as the model itself expects them."""
+    losses = by_class[scored.labels, np.arange(len(scored.labels))]
+    expected = chances * by_class
+    terms = (losses, losses**2, expected.sum(axis=0), (expected * by_class).sum(axis=0))
+    return np.array([scored.weights @ term for term in terms])

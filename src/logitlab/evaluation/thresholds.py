@@ -1,0 +1,62 @@
+"""Choosing the threshold on out-of-fold predictions, so that no test row has a say."""
+
+from functools import partial
+
+import numpy as np
+
+from logitlab.base.errors import LogitlabError
+from logitlab.base.settings import SolverSettings
+from logitlab.evaluation.scoring import Predictions
+from logitlab.models.classifier import Classifier
+from logitlab.numerics.arrays import Floats
+from logitlab.numerics.blocks import single_threaded_blas
+from logitlab.numerics.objective import probabilities
+from logitlab.tables.dataset import Dataset
+from logitlab.tables.sampling import class_sample
+
+_MOST_ROWS = 2_000_000
+
+
+def choose_threshold(setting: float | str, dataset: Dataset, model: Classifier) -> float:
+    if len(model.classes) > 2 and setting != 0.5:
+        raise LogitlabError(
+            f"evaluate.threshold is for two classes, and there are {len(model.classes)}: the "
+            "likeliest is predicted. Set it to 0.5."
+        )
+    if not isinstance(setting, str):
+        return setting
+    ranking = _out_of_fold(dataset, model).ranking(1)
+    if not ranking.has_both:
+        raise _too_few_rows()
+    merit: Floats = ranking.recall - ranking.false_alarm_rate
+    if setting == "f1":
+        merit = 2 * ranking.hits / (ranking.hits + ranking.alarms + ranking.hits[-1])
+    at = int(merit.round(12).argmax())
+    # Halfway to the next lower score, so that rounding moves no row across it.
+    chances = np.append(probabilities(ranking.cuts[None])[1], 0)
+    return float(f"{chances[at : at + 2].mean():.6g}")
+
+
+def _out_of_fold(dataset: Dataset, model: Classifier) -> Predictions:
+    # Imported here, because a fixed threshold needs no solver.
+    from logitlab.models.training import encoded_folds
+
+    settings, parts = model.fit.settings, []
+    share, sizes = _MOST_ROWS / dataset.split.train, np.array(model.fit.class_weights)
+    with single_threaded_blas():
+        for encoded, held_out in encoded_folds(dataset, settings):
+            coefficients = encoded.fit(settings, SolverSettings()).coefficients.tolist()
+            fold = model.model_copy(
+                update={"encoder": encoded.encoder, "coefficients": coefficients}
+            )
+            parts += class_sample(held_out, share, sizes).map(partial(Predictions.of, fold))
+    if not parts:
+        raise _too_few_rows()
+    return Predictions.join(parts)
+
+
+def _too_few_rows() -> LogitlabError:
+    return LogitlabError(
+        "there are too few training rows of each class to choose a threshold by cross-validation. "
+        "Set evaluate.threshold to a number."
+    )

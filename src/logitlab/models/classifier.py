@@ -1,0 +1,138 @@
+"""A fitted classifier, as stored in models/gd.json, sklearn.json and classifier.json."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from logitlab.base.errors import listed
+from logitlab.base.records import Record
+from logitlab.base.settings import ModelSettings, ReadSettings
+from logitlab.numerics.arrays import Floats, Integers
+from logitlab.numerics.design import Design
+from logitlab.numerics.objective import log_probabilities
+from logitlab.tables.encoder import Encoder
+from logitlab.tables.fingerprint import Fingerprint
+from logitlab.tables.rows import Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Separation(Record):
+    complete: bool
+    terms: list[str]
+
+    def describe(self) -> str:
+        kind, rows = ("complete", "every row") if self.complete else ("quasi-complete", "some rows")
+        return f"{kind} separation: the class of {rows} follows exactly from {listed(self.terms)}"
+
+
+class PenaltyScore(Record):
+    l2: float
+    l1: float
+    log_loss: float  # held out, by cross-validation
+
+
+class Inference(Record):
+    """What the coefficient table needs beyond the estimates."""
+
+    method: Literal["wald", "firth", "posterior", "none"]
+    note: str  # what the standard errors are, or why there are none
+    std_errors: list[list[float]] | None = None  # shaped like `Classifier.estimates`
+
+
+class Fit(Record):
+    """How a model came about."""
+
+    solver: str
+    rows: int
+    sampled: bool = False  # the rows are a sample of the training rows
+    iterations: int
+    converged: bool
+    ending: str | None = None  # why it did not converge
+    settings: ModelSettings  # with `auto` penalties replaced by those chosen
+    penalty_scores: list[PenaltyScore] = Field(default_factory=list)
+    class_weights: list[float]  # the summed row weights of each class
+    deviance: float  # on the training rows, by their own weights
+    dependent: dict[str, list[str]] | None = None  # term -> its parts; None if not looked for
+    dropped: list[int] = Field(default_factory=list)  # terms held at zero for that reason
+    separation: Separation | None = None
+    inference: Inference | None = None
+
+    @property
+    def log_loss(self) -> float:
+        return self.deviance / 2 / sum(self.class_weights)
+
+    def describe(self) -> str:
+        rows = f"{'a sample of ' if self.sampled else ''}{self.rows:,} rows"
+        if self.penalty_scores:
+            rows += f" with l2 {self.settings.l2} and l1 {self.settings.l1}, by cross-validation"
+        if not self.converged:
+            return f"{self.solver} on {rows}: NOT CONVERGED, because {self.ending}"
+        plural = "s" * (self.iterations != 1)
+        return f"{self.solver} on {rows}: converged in {self.iterations:,} iteration{plural}"
+
+
+class Classifier(Record):
+    target: str
+    classes: list[str] = Field(min_length=2)  # of two, the second is the positive one
+    reference: str | None = None  # the class that the others' estimates are relative to
+    family: Literal["logistic", "gda", "naive_bayes"] = "logistic"
+    threshold: float = Field(default=0.5, ge=0, le=1)  # for two classes
+    read: ReadSettings
+    encoder: Encoder
+    coefficients: list[list[float]]  # of the encoder's terms: one row, or one for each class
+    squares: list[list[float]] | None = None  # naive Bayes: those of the squared terms
+    fit: Fit
+    trained_on: Fingerprint | None = None
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        shape = [len(self.encoder.terms)] * (1 if len(self.classes) == 2 else len(self.classes))
+        for matrix in (self.coefficients, self.squares):
+            if matrix is not None and list(map(len, matrix)) != shape:
+                raise ValueError("its coefficients do not match its terms and classes")
+        return self
+
+    def predict(self, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
+        """`prediction` and `probability_<class>` for each row of a file or a DataFrame."""
+        from logitlab.models.prediction import predict_frame
+
+        return predict_frame(self, table)
+
+    def log_probabilities(self, rows: Rows) -> Floats:
+        """Of shape (classes, rows)."""
+        return log_probabilities(self.logits(self.encoder.encode(rows)))
+
+    def logits(self, design: Design) -> Floats:
+        logits = design.logits(np.array(self.coefficients))
+        if self.squares is not None:
+            logits += design.squared().logits(np.array(self.squares))
+        return logits
+
+    def decide(self, log_chances: Floats) -> Integers:
+        """Each row's class: the likeliest or, of two, the positive one from the threshold up."""
+        if len(self.classes) > 2:
+            return log_chances.argmax(axis=0)
+        with np.errstate(divide="ignore"):
+            cut = np.log(self.threshold) - np.log1p(-self.threshold)
+        return (log_chances[1] - log_chances[0] >= cut).astype(np.intp)
+
+    def contrasts(self) -> tuple[list[str], Floats]:
+        """The classes that get estimates, and the matrix that makes them from the logits."""
+        if len(self.classes) == 2:
+            if self.reference == self.classes[1]:
+                return self.classes[:1], -np.ones((1, 1))
+            return self.classes[1:], np.ones((1, 1))
+        identity = np.eye(len(self.classes))
+        if self.reference is None:
+            # Centring the slopes would hide the zeros of an L1 penalty.
+            return self.classes, identity
+        others = np.array(self.classes) != self.reference
+        return np.array(self.classes)[others].tolist(), identity[others] - identity[~others]
+
+    def estimates(self) -> Floats:
+        """In the table's own units: one row for each class of `contrasts`, one column a term."""
+        return self.encoder.in_table_units(self.contrasts()[1] @ np.array(self.coefficients))

@@ -1,0 +1,76 @@
+"""Standard errors in the table's own units, labelled for what they are."""
+
+import numpy as np
+
+from logitlab.models.classifier import Classifier, Inference
+from logitlab.numerics.arrays import Floats, Mask
+from logitlab.numerics.centring import Centring
+from logitlab.numerics.cholesky import Cholesky
+from logitlab.numerics.design import Problem
+from logitlab.numerics.information import MOST_COEFFICIENTS, Information
+from logitlab.numerics.objective import Penalty, exact_hessian
+
+_MOST_WORK = 2e11  # multiplications, for figures that are only approximate anyway
+
+_NOTES = {
+    "wald": "maximum likelihood, with Wald standard errors, intervals and p-values",
+    "firth": "Firth's estimate, with Wald standard errors, intervals and p-values",
+    "posterior": (
+        "penalised estimates. Standard errors and intervals are approximate Bayesian ones, under "
+        "the normal prior that the penalty stands for. There are no p-values"
+    ),
+}
+
+
+def infer(model: Classifier, problem: Problem, penalty: Penalty, kept: Mask) -> Inference:
+    if obstacle := _obstacle(model, problem, penalty):
+        return Inference(method="none", note=f"no standard errors, because {obstacle}")
+    problem = problem.select(kept)
+    centring = Centring.of(problem)
+    point = centring.apply(np.array(model.coefficients)[:, kept])
+    problem = centring.problem(problem)
+    if penalty.is_zero:
+        method = "firth" if model.fit.settings.firth else "wald"
+        covariance = Information.at(problem, point).covariance()
+    else:
+        method = "posterior"
+        hessian = exact_hessian(problem, point) + np.diag(np.tile(penalty.l2, len(point)))
+        if len(point) > 1:
+            hessian[0, 0] *= 2  # pins the intercepts' common level, which no contrast depends on
+        covariance = Cholesky(hessian).inverse()
+
+    contrasts = model.contrasts()[1]
+    if len(point) > 1:
+        contrasts = contrasts - contrasts.mean(axis=1, keepdims=True)
+    blocks = covariance.reshape(*point.shape, *point.shape)
+
+    def in_table_units(values: Floats) -> Floats:
+        full = np.zeros((len(values), len(kept)))
+        full[:, kept] = centring.undo(values)
+        return model.encoder.in_table_units(full)
+
+    errors = []
+    for contrast in contrasts:
+        own = np.tensordot(np.tensordot(contrast, blocks, (0, 0)), contrast, (1, 0))
+        variances = in_table_units(in_table_units(own).T).diagonal()
+        errors.append(np.sqrt(np.maximum(variances, 0)).tolist())
+    return Inference.model_validate(
+        {"method": method, "note": _NOTES[method], "std_errors": errors}
+    )
+
+
+def _obstacle(model: Classifier, problem: Problem, penalty: Penalty) -> str | None:
+    fit = model.fit
+    if not fit.converged:
+        return f"the fit did not converge: {fit.ending}"
+    if fit.settings.class_weight:
+        return "the classes were reweighted"
+    if penalty.l1 is not None:
+        return "the L1 penalty selects terms, which they would not allow for"
+    pairs = problem.classes * (problem.classes - 1) / 2
+    work = pairs * problem.cells**2 / problem.rows
+    if not penalty.is_zero and (
+        work > _MOST_WORK or len(model.coefficients) * problem.terms > MOST_COEFFICIENTS / 2
+    ):
+        return "the model is penalised and large"
+    return None

@@ -1,0 +1,111 @@
+"""Choosing the penalties by cross-validated log-loss, along warm-started paths."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from logitlab.base.errors import LogitlabError
+from logitlab.base.progress import progress
+from logitlab.models.classifier import PenaltyScore
+from logitlab.numerics.arrays import Floats
+from logitlab.numerics.blocks import Blocks
+from logitlab.numerics.design import Design, Problem
+from logitlab.numerics.objective import Penalty, cross_entropy, total_loss
+from logitlab.numerics.preconditioned import Solver
+
+_RIDGE_GRID = np.logspace(4, -4, 17)
+_LASSO_SHARES = np.logspace(0, -4, 17)  # of the least l1 that makes every slope zero
+
+
+@dataclass(frozen=True)
+class Fold:
+    problem: Problem
+    scales: Floats  # by which the penalty weighs each term
+    held_out: Blocks[Design]
+
+
+def candidates(
+    l2: float | Literal["auto"],
+    l1: float | Literal["auto"],
+    problem: Problem,
+    scales: Floats,
+    grid: Sequence[float] | None = None,
+) -> list[tuple[float, float]]:
+    """Pairs (l2, l1), the strongest first and each next to the one before it."""
+    given = None if grid is None else np.sort(grid)[::-1]
+    coarseness = 2 if l2 == l1 else 1
+    ridges = (
+        np.array([l2]) if l2 != "auto" else _RIDGE_GRID[::coarseness] if given is None else given
+    )
+    if l1 != "auto":
+        lassos = np.array([l1])
+    elif given is None:
+        lassos = _strongest_lasso(problem, scales) * _LASSO_SHARES[::coarseness]
+    else:
+        lassos = given
+    # Rounded, so that the grid is the same on every machine and can be typed into params.yaml.
+    return [
+        (ridge, lasso) if grid is not None else (_rounded(ridge, l2), _rounded(lasso, l1))
+        for turn, ridge in enumerate(ridges.tolist())
+        for lasso in lassos.tolist()[:: -1 if turn % 2 else 1]
+    ]
+
+
+def score_penalties(
+    folds: Iterable[Fold], pairs: Sequence[tuple[float, float]], seed: int
+) -> list[PenaltyScore]:
+    totals = np.zeros(len(pairs) + 1)
+    for fold in folds:
+        solver = Solver(fold.problem, seed=seed)
+        path = [
+            solver.solve(Penalty.of(l2, l1, fold.scales)).coefficients
+            for l2, l1 in progress(pairs, "cross-validating")
+        ]
+        totals += fold.held_out.sum(partial(_held_out_losses, np.array(path)))
+    if not totals[-1]:
+        raise LogitlabError(
+            "there are too few training rows to cross-validate: every fold lacks a class. "
+            "Give l2 and l1 as numbers."
+        )
+    return [
+        PenaltyScore(l2=l2, l1=l1, log_loss=loss)
+        for (l2, l1), loss in zip(pairs, totals[:-1] / totals[-1], strict=True)
+    ]
+
+
+def best(scores: Sequence[PenaltyScore]) -> PenaltyScore:
+    """The strongest penalty among those that tie, to within the solver's tolerance."""
+    lowest = min(score.log_loss for score in scores)
+    ties = (score for score in scores if score.log_loss <= lowest * (1 + 1e-7))
+    return max(ties, key=lambda score: (score.l2, score.l1))
+
+
+def _rounded(value: float, setting: float | str) -> float:
+    return float(f"{value:.3g}") if setting == "auto" else value
+
+
+def _strongest_lasso(problem: Problem, scales: Floats) -> float:
+    """The largest gradient of the model that has only intercepts."""
+    totals = problem.blocks.sum(partial(_class_totals, problem.classes))
+    intercepts = problem.zeros()
+    intercepts[:, 0] = np.log(totals / totals[0])[-problem.logits :]
+    slopes = np.abs(total_loss(problem, intercepts).gradient[:, 1:]) / scales
+    return 1.01 * float(slopes.max(initial=0)) or 1.0
+
+
+def _class_totals(classes: int, block: Design) -> Floats:
+    return np.bincount(block.labels, block.weights, classes).astype(np.float64)
+
+
+def _held_out_losses(path: Floats, block: Design) -> Floats:
+    """The summed loss of each point of the path, followed by the summed weight."""
+    totals = np.zeros(len(path) + 1)
+    stacked = path.reshape(-1, path.shape[-1])
+    for chunk in block.chunks(len(stacked)):
+        logits = chunk.logits(stacked).reshape(*path.shape[:2], len(chunk))
+        losses = [*(cross_entropy(each, chunk.labels)[0] for each in logits), np.ones(len(chunk))]
+        totals += [chunk.weighted(each).sum() for each in losses]
+    return totals

@@ -1,0 +1,174 @@
+"""From the training rows to our classifier: encode, choose the penalty, fit, diagnose."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from logitlab.base.errors import LogitlabError, quoted
+from logitlab.base.settings import ModelSettings, SolverSettings
+from logitlab.models import selection
+from logitlab.models.classifier import Classifier, Fit, PenaltyScore
+from logitlab.models.inference import infer
+from logitlab.models.logistic import LogisticFit, fit_logistic, require_optimum
+from logitlab.numerics.arrays import Floats
+from logitlab.numerics.blocks import Blocks, single_threaded_blas
+from logitlab.numerics.centring import Centring
+from logitlab.numerics.dependence import dependent_terms, gram_matrix
+from logitlab.numerics.design import Design, Problem
+from logitlab.numerics.objective import Penalty, total_loss
+from logitlab.tables.dataset import Dataset
+from logitlab.tables.encoder import Encoder
+from logitlab.tables.encoding import learn_encoder, summarise
+from logitlab.tables.rows import Rows
+from logitlab.tables.schema import Schema
+from logitlab.tables.statistics import Summary
+
+_MOST_CHECKED_TERMS = 2000  # for dependence, when a penalty makes it harmless
+
+
+@dataclass(frozen=True)
+class Encoded:
+    encoder: Encoder
+    rows: Problem  # by their own weights
+    class_weights: Floats
+    settings: ModelSettings
+
+    @classmethod
+    def learn(
+        cls, blocks: Blocks[Rows], summary: Summary, schema: Schema, settings: ModelSettings
+    ) -> "Encoded":
+        encoder = learn_encoder(blocks, summary, schema.features, settings, schema.reference)
+        cells = summary.rows * (encoder.dense_terms + len(encoder.categories))
+        sizes = (len(schema.classes), summary.rows, len(encoder.terms), encoder.dense_terms, cells)
+        problem = Problem(blocks.derive(encoder.encode).kept(), *sizes)
+        return cls(encoder, problem, summary.class_weights, settings)
+
+    @property
+    def class_factors(self) -> Floats | None:
+        return balancing(self.class_weights) if self.settings.class_weight else None
+
+    @property
+    def problem(self) -> Problem:
+        return self.rows.reweighted(self.class_factors)
+
+    @property
+    def scales(self) -> Floats:
+        """Ones, because the encoder has scaled what should be scaled."""
+        return np.ones(self.rows.terms - 1)
+
+    def fit(self, settings: ModelSettings, solver: SolverSettings) -> LogisticFit:
+        penalty = penalty_of(settings, self.scales)
+        return fit_logistic(self.problem, penalty, settings.firth, solver, self.encoder.terms)
+
+
+def balancing(class_weights: Floats) -> Floats:
+    return class_weights.mean() / class_weights
+
+
+def penalty_of(settings: ModelSettings, scales: Floats) -> Penalty:
+    """For settings whose penalties have been chosen."""
+    return Penalty.of(
+        *((0, 0) if settings.firth else (float(settings.l2), float(settings.l1))), scales
+    )
+
+
+def train_classifier(
+    dataset: Dataset, settings: ModelSettings, solver: SolverSettings
+) -> tuple[Classifier, list[float]]:
+    """The model, and the objective for each unit of weight before each iteration."""
+    schema = dataset.schema
+    with single_threaded_blas():
+        summary = summarise(dataset.training, schema.features, len(schema.classes))
+        if not summary.class_weights.all():
+            name = schema.classes[int(summary.class_weights.argmin())]
+            raise LogitlabError(
+                f"every training row of the class {quoted(name)} has weight 0. Check data.weight."
+            )
+        encoded = Encoded.learn(dataset.training, summary, schema, settings)
+        scores = _penalty_scores(dataset, encoded, solver.seed)
+        if scores:
+            settings = settings.model_copy(
+                update=selection.best(scores).model_dump(include={"l2", "l1"})
+            )
+        fitted = encoded.fit(settings, solver)
+        if solver.method == "preconditioned":
+            require_optimum(fitted, "model.", "train_gd.")
+
+        terms = encoded.encoder.terms
+        dependent = _harmless_dependence(encoded) if settings.penalised else fitted.dependent
+        fit = Fit(
+            solver="firth" if settings.firth else solver.method,
+            rows=summary.rows,
+            iterations=len(fitted.objectives),
+            converged=fitted.ending is None,
+            ending=fitted.ending,
+            settings=settings,
+            penalty_scores=scores,
+            class_weights=summary.class_weights.tolist(),
+            deviance=2 * total_loss(encoded.rows, fitted.coefficients).value,
+            dependent=dependent
+            and {terms[at]: [terms[k] for k in dependent[at]] for at in dependent},
+            dropped=list(fitted.dependent),
+            separation=fitted.separation,
+        )
+        default_reference = None if settings.penalised else schema.classes[0]
+        model = Classifier(
+            target=schema.target,
+            classes=schema.classes,
+            reference=schema.reference.get(schema.target, default_reference),
+            read=schema.read,
+            encoder=encoded.encoder,
+            coefficients=fitted.coefficients.tolist(),
+            fit=fit,
+        )
+        inference = infer(model, encoded.problem, penalty_of(settings, encoded.scales), fitted.kept)
+    model = model.model_copy(update={"fit": fit.model_copy(update={"inference": inference})})
+    return model, (np.array(fitted.objectives) / summary.class_weights.sum()).tolist()
+
+
+def encoded_folds(
+    dataset: Dataset, settings: ModelSettings
+) -> Iterator[tuple[Encoded, Blocks[Rows]]]:
+    """For each fold that has every class: its own encoding, and the rows that it left out."""
+    schema = dataset.schema
+    for learning, held_out in dataset.cross_validation():
+        summary = summarise(learning, schema.features, len(schema.classes))
+        if summary.class_weights.all():
+            yield Encoded.learn(learning, summary, schema, settings), held_out
+
+
+def _penalty_scores(dataset: Dataset, encoded: Encoded, seed: int) -> list[PenaltyScore]:
+    settings = encoded.settings
+    if "auto" not in (settings.l2, settings.l1):
+        return []
+    folds = (
+        selection.Fold(
+            fold.problem,
+            fold.scales,
+            held_out.derive(partial(_encode_weighted, fold.encoder, fold.class_factors)),
+        )
+        for fold, held_out in encoded_folds(dataset, settings)
+    )
+    pairs = selection.candidates(settings.l2, settings.l1, encoded.problem, encoded.scales)
+    return selection.score_penalties(folds, pairs, seed)
+
+
+def _encode_weighted(encoder: Encoder, class_factors: Floats | None, rows: Rows) -> Design:
+    design = encoder.encode(rows)
+    return design if class_factors is None else design.reweighted(class_factors[rows.labels])
+
+
+def _harmless_dependence(encoded: Encoded) -> dict[int, list[int]] | None:
+    """Apart from each column's levels adding up to the intercept, which is by design."""
+    problem, encoder = encoded.rows, encoded.encoder
+    if problem.terms > min(_MOST_CHECKED_TERMS, problem.rows):
+        return None
+    checked, start = np.ones(problem.terms, bool), encoder.dense_terms
+    for category in encoder.categories:
+        checked[start] = category.reference is not None
+        start += len(category.levels)
+    at = np.flatnonzero(checked)
+    gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
+    return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}
