@@ -1,0 +1,95 @@
+"""The `logitlab` command. Each subcommand is imported only when it runs, so help comes at once."""
+
+import os
+from argparse import ArgumentParser
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from logitlab.base.errors import LogitlabError, run
+
+
+def main() -> None:
+    arguments = vars(_parser().parse_args())
+    run(lambda: _dispatch(arguments.pop("command"), arguments))
+
+
+def _dispatch(command: str, arguments: dict[str, Any]) -> int | None:
+    """Call `logitlab.commands.NAME.NAME`, from the project's root if it works on a project."""
+    here = Path.cwd()
+    root = next((folder for folder in (here, *here.parents) if _is_project(folder)), None)
+    if root is None and command not in ("init", "predict"):
+        raise LogitlabError(
+            f"{here} is not in a logitlab project. Change to one, or make one with "
+            "`logitlab init DIR`."
+        )
+    if root and root != here and command != "init":
+        arguments = {
+            name: here / value if isinstance(value, Path) else value
+            for name, value in arguments.items()
+        }
+        os.chdir(root)
+    return getattr(import_module(f"logitlab.commands.{command}"), command)(**arguments)
+
+
+def _is_project(folder: Path) -> bool:
+    return (folder / "dvc.yaml").is_file() and (folder / "src" / "train_gd.py").is_file()
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="logitlab",
+        description="Logistic and polynomial regression as a reproducible DVC pipeline.",
+        epilog="DVC does the rest: dvc repro, dvc exp run, dvc exp show, dvc plots diff.",
+    )
+    parser.add_argument("--version", action="version", version=f"logitlab {version('logitlab')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str) -> ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+
+    init = command("init", "make a new project")
+    init.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+    init.add_argument("--data", metavar="FILE", type=Path, help="your table (default: an example)")
+
+    use = command("use", "make a table the project's data")
+    use.add_argument("file", metavar="FILE", type=Path, help="a table, or a folder of its parts")
+
+    for each in (init, use):
+        add = each.add_argument
+        add("--target", metavar="COLUMN", required=each is use, help="the column to predict")
+        add("--positive", metavar="CLASS", help="of two classes (default: 1, yes, or the rarer)")
+        add("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+
+    add = command("predict", "score the rows of a table").add_argument
+    add("file", metavar="FILE", type=Path, help="a table with the model's columns")
+    add("-o", "--output", metavar="OUT", type=Path, help="default: CSV on standard output")
+    add("--model", metavar="PATH", type=Path, help="default: the project's models/classifier.json")
+
+    compare = command("compare", "say whether a change is real or noise")
+    compare.add_argument(
+        "revisions",
+        metavar="REV",
+        nargs="*",
+        help="up to two commits, branches or experiments (default: HEAD, then the workspace)",
+    )
+    compare.add_argument("--fail-if-worse", action="store_true", help="exit with 1 on `worse`")
+    add = compare.add_mutually_exclusive_group().add_argument
+    add("--md", dest="style", action="store_const", const="md", help="print Markdown")
+    add("--json", dest="style", action="store_const", const="json", help="print JSON")
+    compare.set_defaults(style="text")
+
+    add = command("sweep", "run a grid of experiments and rank them").add_argument
+    add(
+        "-S",
+        "--set-param",
+        dest="overrides",
+        metavar="KEY=A,B",
+        action="append",
+        required=True,
+        help="values to try, as for `dvc exp run --queue`; repeat it for a grid",
+    )
+    add("-n", "--name", help="call the experiments NAME-1, NAME-2 and so on")
+    add("-j", "--jobs", metavar="N", type=int, help="experiments at once (default: one per core)")
+    return parser
