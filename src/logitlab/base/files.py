@@ -1,22 +1,23 @@
 """Writing files so that nobody ever sees half of one."""
 
 import csv
+import glob
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_FORMULA_START = re.compile(r"[=+\-@\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+FORMULA = r"^[=+\-@\t\r]"  # what a spreadsheet would run, unless it is a NUMBER
+NUMBER = r"^[+-]?[\d., ]*(?:[eE][+-]?\d+|%)?$"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = _scratch_path(path)
     try:
         yield scratch
         scratch.replace(path)
@@ -26,6 +27,31 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """An empty folder on the same disk as `beside`, which lasts as long as the block."""
+    scratch = _scratch_path(beside).absolute()
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _scratch_path(path: Path) -> Path:
+    """Named after this process, so that the next one can clear what a killed one left."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for left in path.parent.glob(f".*{glob.escape(path.name)}.*.partial"):
+        from psutil import pid_exists
+
+        owner = left.suffixes[-2][1:]
+        if owner.isdecimal() and not pid_exists(int(owner)):
+            shutil.rmtree(left, ignore_errors=True)
+            with suppress(OSError):
+                left.unlink()
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
 def write_text(text: str, path: Path) -> None:
@@ -39,7 +65,7 @@ def write_json(content: object, path: Path) -> None:
 
 def spreadsheet_text(text: str) -> str:
     """Text that a spreadsheet shows as it is, instead of running it as a formula."""
-    return f"'{text}" if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if re.match(FORMULA, text) and not re.match(NUMBER, text) else text
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]], path: Path) -> None:

@@ -1,0 +1,85 @@
+"""`logitlab sweep`: run a grid of DVC experiments on all cores, and rank them."""
+
+import shutil
+import sys
+from concurrent.futures import BrokenExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from dvc.repo.experiments.refs import ExpRefInfo
+from dvc.repo.experiments.utils import check_ref_format, get_random_exp_name
+from dvc.utils.cli_parse import to_path_overrides
+from dvc.utils.hydra import apply_overrides, get_hydra_sweeps
+from hydra.errors import HydraException
+
+from logitlab.base.errors import LogitlabError, quoted
+from logitlab.base.files import scratch_folder
+from logitlab.base.progress import progress
+from logitlab.numerics.blocks import thread_count
+from logitlab.project.snapshots import Snapshot
+from logitlab.project.tools import dvc_repository, git, git_identity
+from logitlab.project.workers import Overrides, run_experiment, workers
+
+
+def sweep(overrides: list[str], name: str | None = None, jobs: int | None = None) -> int:
+    if jobs is not None and jobs < 1:
+        raise LogitlabError(f"--jobs is {jobs}, but should be at least 1.")
+    runs: dict[int, tuple[str, str, str]] = {}
+    with dvc_repository() as repository, scratch_folder(Path(".dvc/tmp/sweep")) as scratch:
+        scm = repository.experiments.scm
+        head, identity = scm.get_rev(), git_identity()
+        grid = _expand(overrides, scratch)
+        names = _numbered(name, len(grid), scm, head) if name else []
+        snapshot = Snapshot.take(repository, scratch)
+        with workers(min(jobs or thread_count(), len(grid)), scratch) as pool:
+            pending = {
+                pool.submit(run_experiment, snapshot, point, scratch): number
+                for number, point in enumerate(grid)
+            }
+            for future in progress(as_completed(pending), "experiments", len(grid)):
+                number = pending[future]
+                label = " ".join(line for lines in grid[number].values() for line in lines)
+                try:
+                    commit = git(
+                        "commit-tree", future.result(), "-p", head, "-m", label, env=identity
+                    )
+                    called = names[number] if names else get_random_exp_name(scm, head)
+                    git("update-ref", ExpRefInfo(head, called), commit, "")  # "": only if new
+                    runs[number] = (called, commit, label)
+                except (LogitlabError, OSError, BrokenExecutor) as error:
+                    print(f"error: {label} failed: {error}", file=sys.stderr)
+
+    if runs:
+        from logitlab.commands.leaderboard import print_leaderboard
+
+        print_leaderboard([runs[number] for number in sorted(runs)])
+    if failures := len(grid) - len(runs):
+        print(f"{failures} of {len(grid)} experiments failed.", file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _expand(overrides: list[str], scratch: Path) -> list[Overrides]:
+    """The grid, by DVC's own parser. A wrong key would fail every run, so it is refused here."""
+    grid: list[Overrides]
+    try:
+        grid = get_hydra_sweeps(to_path_overrides(overrides))
+    except HydraException as error:
+        raise LogitlabError(
+            f"-S should read KEY=A,B,C, with quotes around odd text: {str(error).splitlines()[0]}."
+        ) from None
+    if not grid:
+        raise LogitlabError("-S names an empty range, so there is nothing to run.")
+    for file, lines in grid[0].items():
+        apply_overrides(shutil.copyfile(file, scratch / Path(file).name), lines)
+    return grid
+
+
+def _numbered(stem: str, count: int, scm: Any, head: str) -> list[str]:
+    names = [f"{stem}-{number + 1}" for number in range(count)]
+    for name in names:
+        check_ref_format(scm, reference := ExpRefInfo(head, name))
+        if scm.get_ref(str(reference)):
+            raise LogitlabError(
+                f"the experiment {quoted(name)} exists. Give another --name, or remove it first."
+            )
+    return names

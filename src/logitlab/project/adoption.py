@@ -1,0 +1,97 @@
+"""Finding the settings under which a new table can take the old one's place."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from logitlab.base.errors import LogitlabError
+from logitlab.base.files import scratch_folder
+from logitlab.base.settings import Params, PolyfitSettings, ReadSettings
+from logitlab.project import paths
+from logitlab.project.params import validate_params
+from logitlab.tables.building import build_table
+from logitlab.tables.examples import build_example, is_example
+from logitlab.tables.names import Lookup
+from logitlab.tables.schema import Schema
+from logitlab.tables.sources import open_source
+
+# Here the way out is an option of the command.
+_OPTIONS = {
+    "data.target in params.yaml": "--target",
+    "data.positive in params.yaml": "--positive",
+    "data.positive": "--positive",
+    "data.read.sheet": "--sheet",
+}
+
+
+def adopt(
+    old: Params, file: Path, target: str, positive: str | None, sheet: str | None
+) -> tuple[Params, Schema]:
+    """Settings with which `generate` has just read the whole file, and what it made of it."""
+
+    def attempt(read: ReadSettings) -> tuple[Params, Schema]:
+        read = read.model_copy(update={"sheet": sheet or read.sheet})
+        params = _carry_over(old, file, target, positive, read)
+        with scratch_folder(paths.TABLE) as folder:
+            schema = build_table(params.data, params.generate, params.split, folder / "table")
+        pinned = old.data.positive if positive is None and target == old.data.target else None
+        if len(schema.classes) == 2 and pinned == schema.classes[0]:
+            schema = schema.model_copy(update={"classes": schema.classes[::-1]})
+        return params, schema
+
+    # data.read describes the old file, unless the user has just set it to get this one read.
+    read, current = old.data.read, Path(old.data.path)
+    if current.resolve() != file.resolve() and not is_example(current):
+        read = read.model_copy(update={"sheet": None})
+        if read != ReadSettings():
+            with suppress(LogitlabError):
+                return attempt(ReadSettings())
+    try:
+        return attempt(read)
+    except LogitlabError as error:
+        message = str(error)
+        for key, option in _OPTIONS.items():
+            message = message.replace(key, option)
+        raise LogitlabError(message) from None
+
+
+def _carry_over(
+    old: Params, file: Path, target: str, positive: str | None, read: ReadSettings
+) -> Params:
+    """A setting stays if its columns are still there: a leak once dropped must stay dropped."""
+    if is_example(file):
+        names = build_example(file, old.generate).table.column_names
+    else:
+        names = open_source(file, [target], read).names
+    find = Lookup(names)
+
+    def remains(name: str) -> bool:
+        return find(name) not in (None, find(target))
+
+    new: dict[str, Any] = old.model_dump()
+    data, split = new["data"], new["split"]
+    data.update(path=str(file), target=target, positive=positive, read=read.model_dump())
+    for key in ("drop", "categorical", "numeric"):
+        data[key] = list(filter(remains, data[key]))
+    data["reference"] = {
+        name: level
+        for name, level in data["reference"].items()
+        if (name == target if name == old.data.target else remains(name))
+    }
+    if not all(map(remains, data["features"] or [])):
+        data["features"] = None
+    if data["weight"] and not remains(data["weight"]):
+        data["weight"] = None
+    if (column := split["group"] or split["time"]) and not remains(column):
+        split.update(method="stratified", group=None, time=None)
+
+    if Path(old.data.path).resolve() != file.resolve():
+        if isinstance(old.train_gd.init, list):
+            new["train_gd"]["init"] = "zeros"
+        if old.polyfit.path == old.data.path:
+            new["polyfit"] = PolyfitSettings(x=None).model_dump()
+        if is_example(Path(old.data.path)) and not is_example(file):
+            new["plot"]["concepts"] = False
+            if Path(old.polyfit.path) == paths.BODY:
+                new["polyfit"]["x"] = None
+    return validate_params(new, "logitlab use")

@@ -1,0 +1,53 @@
+"""Changing params.yaml without losing its comments."""
+
+from collections.abc import Iterator, Mapping
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedBase, CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from logitlab.base.files import write_text
+from logitlab.base.settings import Params
+from logitlab.project import paths
+from logitlab.project.params import load_params
+
+
+def save_params(params: Params) -> dict[str, object]:
+    """Write the settings that differ from the file's, and return them by their dotted keys."""
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 4096
+    content = yaml.load(paths.PARAMS.read_bytes())
+    changes = dict(_differences(load_params().model_dump(), params.model_dump()))
+    for (*sections, key), value in changes.items():
+        section = content
+        for step in sections:
+            section = section.setdefault(step, {})
+        section[key] = _on_one_line(value)
+    yaml.dump(content, text := StringIO())
+    write_text(text.getvalue(), paths.PARAMS)
+    return {".".join(steps): value for steps, value in changes.items()}
+
+
+def _differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], *steps: str
+) -> Iterator[tuple[tuple[str, ...], object]]:
+    for key, value in new.items():
+        if isinstance(value, dict) and value.keys() == old[key].keys():
+            yield from _differences(old[key], value, *steps, key)
+        elif value != old[key]:
+            yield (*steps, key), value
+
+
+def _on_one_line(value: object) -> object:
+    """The comment of a key then stays beside it. Quotes keep `no` a word for every YAML reader."""
+    collection: CommentedBase
+    if isinstance(value, list):
+        collection = CommentedSeq(map(_on_one_line, value))
+    elif isinstance(value, dict):
+        collection = CommentedMap({key: _on_one_line(each) for key, each in value.items()})
+    else:
+        return DoubleQuotedScalarString(value) if isinstance(value, str) else value
+    collection.fa.set_flow_style()
+    return collection
