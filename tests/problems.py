@@ -28,7 +28,9 @@ class Case:
     @property
     def problem(self):
         stored = sparse.csr_array(self.indicators) if self.indicators.size else None
-        return Problem.in_memory(Design(self.dense, stored, self.labels, self.weights), self.classes)
+        return Problem.in_memory(
+            Design(self.dense, stored, self.labels, self.weights), self.classes
+        )
 
     @property
     def penalty(self):
@@ -93,19 +95,22 @@ class Case:
 
         start = (np.maximum([point, -point], 0) * scale).ravel()
         options = {"ftol": 0, "gtol": 0, "maxiter": 200}
-        found = minimize(objective, start, jac=True, bounds=[(0, None)] * len(start), options=options)
+        found = minimize(
+            objective, start, jac=True, bounds=[(0, None)] * len(start), options=options
+        )
         return np.subtract(*found.x.reshape(2, *point.shape)) / scale
 
 
-def hard_case(seed, most_rows=30_000, l1=False):
+def hard_case(seed, least_rows=30, most_rows=30_000, most_columns=60, l1=False):
     """Draws from what slows solvers down: correlation, scales, heavy tails, rarity and order."""
     random = np.random.default_rng(seed)
 
     def maybe(chance=0.35):
         return random.random() < chance
 
-    rows = int(np.exp(random.uniform(np.log(30), np.log(most_rows))))
+    rows = int(np.exp(random.uniform(np.log(least_rows), np.log(most_rows))))
     columns, classes = random.choice([1, 3, 8, 25, 60]), random.choice([2, 2, 2, 3, 6])
+    columns = min(columns, most_columns)
     dense = random.standard_t(2 if maybe() else 30, (rows, columns))
     if maybe(0.5):
         dense += random.choice([1, 10, 300]) * random.standard_normal((rows, 1))

@@ -242,7 +242,7 @@ def test_settings_override_the_layout(file):
 def test_messages_name_the_callers_setting(file):
     file.write_text("x;y\n1.234;5\n")
     with pytest.raises(LogitlabError, match=r"polyfit\.read\.decimal"):
-        list(read_columns(file, [X], ReadSettings(), "polyfit.read"))
+        list(read_columns(file, [X], ReadSettings(), "polyfit.read."))
 
 
 def test_a_folder_is_its_parts_in_natural_order(tmp_path):

@@ -9,6 +9,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -30,7 +31,14 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class ReadSettings(Record):
+class Section(Record):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: object) -> object:
+        return _spell_booleans(value)
+
+
+class ReadSettings(Section):
     sheet: Name | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -40,7 +48,7 @@ class ReadSettings(Record):
     missing: Names = Field(default_factory=list)
 
 
-class DataSettings(Record):
+class DataSettings(Section):
     path: str
     target: Name
     positive: Name | None = None
@@ -53,7 +61,7 @@ class DataSettings(Record):
     read: ReadSettings = Field(default_factory=ReadSettings)
 
 
-class ClassificationSettings(Record):
+class ClassificationSettings(Section):
     """The arguments of scikit-learn's make_classification."""
 
     n_samples: PositiveInt = 100
@@ -68,17 +76,17 @@ class ClassificationSettings(Record):
     random_state: Seed = 8
 
 
-class BodySettings(Record):
+class BodySettings(Section):
     n_samples: PositiveInt = 200
     seed: Seed = 0
 
 
-class GenerateSettings(Record):
+class GenerateSettings(Section):
     classification: ClassificationSettings = Field(default_factory=ClassificationSettings)
     body: BodySettings = Field(default_factory=BodySettings)
 
 
-class SplitSettings(Record):
+class SplitSettings(Section):
     method: Literal["stratified", "shuffle", "group", "time"] = "stratified"
     test_size: Annotated[float, Field(ge=0, lt=1)] = 0.3
     seed: Seed = 0
@@ -96,7 +104,7 @@ class SplitSettings(Record):
         return self
 
 
-class ModelSettings(Record):
+class ModelSettings(Section):
     l2: NonNegativeFloat | Literal["auto"] = 1.0
     l1: NonNegativeFloat | Literal["auto"] = 0.0
     firth: bool = False
@@ -116,7 +124,7 @@ class ModelSettings(Record):
         return not self.firth and (self.l2 != 0 or self.l1 != 0)
 
 
-class SolverSettings(Record):
+class SolverSettings(Section):
     solver: Literal["auto", "preconditioned", "gd", "sgd", "momentum", "adam"] = "auto"
     learning_rate: PositiveFloat | None = None
     max_iter: PositiveInt = 10_000
@@ -146,7 +154,7 @@ class SolverSettings(Record):
         return self
 
 
-class SklearnSettings(Record):
+class SklearnSettings(Section):
     model: Literal["logistic", "gda", "naive_bayes"] = "logistic"
     solver: Literal["auto", "lbfgs", "newton-cholesky", "newton-cg", "liblinear", "sag", "saga"] = (
         "auto"
@@ -161,7 +169,7 @@ class SklearnSettings(Record):
         return self
 
 
-class PolyfitSettings(Record):
+class PolyfitSettings(Section):
     path: str = "data/data.txt"
     x: Name | None = "height"
     y: Name | None = "weight"
@@ -169,15 +177,15 @@ class PolyfitSettings(Record):
     read: ReadSettings = Field(default_factory=ReadSettings)
 
 
-class EvaluateSettings(Record):
+class EvaluateSettings(Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "youden"] = 0.5
 
 
-class PlotSettings(Record):
+class PlotSettings(Section):
     concepts: bool = True
 
 
-class Params(Record):
+class Params(Section):
     data: DataSettings
     generate: GenerateSettings = Field(default_factory=GenerateSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)

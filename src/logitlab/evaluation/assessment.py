@@ -135,7 +135,8 @@ def assess(
         notes=_notes(dataset, theirs, curve, share, scored.unseen),
     )
 
-    totals, curves = ({name: each[name] for name in models} for each in (scored.totals, rankings))
+    totals = {name: scored.totals[name] for name in models}
+    curves = {name: rankings[name] for name in models}
     terms = [row for pair in models.items() for row in coefficients.coefficient_rows(*pair)]
     return Assessment(
         ours.model_copy(update={"trained_on": _fingerprint(dataset, ours)}),

@@ -56,7 +56,7 @@ def agreement(ours: Classifier, theirs: Classifier, largest: float, typical: flo
         # A fit to m rows is off by about √(coefficients/m) in its logits.
         noise = (len(ours.coefficients) * len(ours.encoder.terms) / theirs.fit.rows) ** 0.5
         detail = (
-            f"scikit-learn fitted a sample of {theirs.fit.rows:,} rows, so the probabilities differ "
+            f"scikit-learn fitted a sample of {theirs.fit.rows:,} rows, so probabilities differ "
             f"by {typical:.1g} on average; sampling explains up to {noise:.1g}"
         )
         return _judge("agreement", typical > noise, detail, advice)

@@ -1,4 +1,4 @@
-"""Two ways in which a table flatters a model: a column that gives the class away, and copied rows."""
+"""How a table can flatter a model: by a column that gives the class away, or by copied rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

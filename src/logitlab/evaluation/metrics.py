@@ -89,7 +89,7 @@ def _class_metrics(
     for metric, (above, below) in RATIOS.items():
         interval = intervals.f1_score if metric == "f1" else intervals.proportion
         if total := cells @ below:
-            metrics[metric] = interval(cells @ above / total, rows(below))
+            metrics[metric] = interval(float(cells @ above / total), rows(below))
         else:
             metrics[metric] = Estimate(reason=_EMPTY[metric].format(name))
     return metrics | {"average_precision": average_precision}

@@ -1,15 +1,13 @@
 """Whether a change moved the polynomial's held-out error, from the two model files alone."""
 
 import math
-from typing import Literal
 
 import numpy as np
 
 from logitlab.base.errors import quoted
 from logitlab.base.records import Record
+from logitlab.evaluation.paired import Verdict
 from logitlab.models.polynomial import HeldOutErrors, Polynomial
-
-Verdict = Literal["better", "worse", "no detectable change", "not comparable", "no baseline"]
 
 _ROUNDING = 2.0**-46  # a change in error below this share of the curve's size is rounding
 
@@ -26,7 +24,9 @@ class PolynomialChange(Record):
 
     def describe(self) -> str:
         if self.change is None or self.interval is None:
-            return f"{self.verdict}: {self.reason}"
+            return f"{self.verdict}, because {self.reason}"
+        if not any(self.interval):
+            return f"unchanged, with a held-out RMSE of {self.rmse_after:.4g}"
         low, high = self.interval
         return (
             f"{self.verdict}: held-out RMSE {self.rmse_before:.4g} → {self.rmse_after:.4g}, "
@@ -34,8 +34,10 @@ class PolynomialChange(Record):
         )
 
 
-def compare_polynomials(before: Polynomial | None, after: Polynomial | None) -> PolynomialChange:
-    """None stands for a run without a curve."""
+def compare_polynomials(
+    before: Polynomial | None, after: Polynomial | None, tests: int = 1
+) -> PolynomialChange:
+    """None stands for a run without a curve. All `tests` intervals hold together at 95%."""
     unpaired = PolynomialChange(
         verdict="no baseline" if before is None else "not comparable",
         reason=_obstacle(before, after),
@@ -48,7 +50,7 @@ def compare_polynomials(before: Polynomial | None, after: Polynomial | None) -> 
         return unpaired
     same_x = (before.x, before.x_range) == (after.x, after.x_range)
     unshared = abs(after.degree - before.degree) if same_x else after.degree + before.degree
-    change, margin = _paired_change(before.held_out, after.held_out, unshared)
+    change, margin = _paired_change(before.held_out, after.held_out, unshared, tests)
     rounding = _ROUNDING * max(map(abs, before.curve.coefficients + after.curve.coefficients))
     margin = max(margin, rounding) if change else margin
     verdict = (
@@ -77,9 +79,11 @@ def _obstacle(before: Polynomial | None, after: Polynomial | None) -> str | None
 
 
 def _paired_change(
-    before: HeldOutErrors, after: HeldOutErrors, unshared_terms: int
+    before: HeldOutErrors, after: HeldOutErrors, unshared_terms: int, tests: int
 ) -> tuple[float, float]:
     """The change in RMSE, and the half-width of its t interval over the groups of rows."""
+    if before == after:
+        return 0.0, 0.0
     from scipy.special import stdtrit
 
     rows, old, new = np.array(before.rows), np.array(before.squares), np.array(after.squares)
@@ -92,4 +96,4 @@ def _paired_change(
     # The folds train on each other's rows, which the spread between groups misses: each term that
     # only one curve has adds σ²·χ² of chance, with variance 2σ⁴, to the summed squared error.
     refitting = math.sqrt(2 * unshared_terms) * min(old.sum(), new.sum()) / rows.sum() / unit
-    return change, float(stdtrit(groups - 1, 0.975)) * math.hypot(spread, refitting)
+    return change, float(stdtrit(groups - 1, 1 - 0.025 / tests)) * math.hypot(spread, refitting)

@@ -41,7 +41,8 @@ def _out_of_fold(dataset: Dataset, model: Classifier) -> Predictions:
     # Imported here, because a fixed threshold needs no solver.
     from logitlab.models.training import encoded_folds
 
-    settings, parts = model.fit.settings, []
+    settings = model.fit.settings
+    parts: list[Predictions] = []
     share, sizes = _MOST_ROWS / dataset.split.train, np.array(model.fit.class_weights)
     with single_threaded_blas():
         for encoded, held_out in encoded_folds(dataset, settings):

@@ -97,7 +97,7 @@ class Classifier(Record):
         return self
 
     def predict(self, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
-        """`prediction` and `probability_<class>` for each row of a file or a DataFrame."""
+        """A file's or a DataFrame's rows, with `prediction` and `probability_<class>` added."""
         from logitlab.models.prediction import predict_frame
 
         return predict_frame(self, table)

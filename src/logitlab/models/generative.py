@@ -1,4 +1,4 @@
-"""scikit-learn's Gaussian classifiers, written as logits so that they are stored like the others."""
+"""scikit-learn's Gaussian classifiers, as logits, so that they are stored like the others."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _MOST_CELLS = 100_000_000  # both need a dense matrix
 
 
 def fit_gda(design: Design, classes: int) -> Floats:
-    """Gaussian discriminant analysis. The classes share one covariance, so the logits are linear."""
+    """Gaussian discriminant analysis. With one shared covariance, the logits are linear."""
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
     totals = np.bincount(design.labels, design.weights, classes)

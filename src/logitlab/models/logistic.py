@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.settings import SolverSettings
+from logitlab.base.settings import ModelSettings, SolverSettings
 from logitlab.models.classifier import Separation
 from logitlab.numerics.arrays import Floats, Mask
 from logitlab.numerics.centring import Centring
@@ -32,6 +32,16 @@ class LogisticFit:
     kept: Mask  # the terms that were not dropped as dependent
     dependent: dict[int, list[int]]
     separation: Separation | None
+
+
+def balancing(class_weights: Floats) -> Floats:
+    """The factor for each class that makes all weigh the same."""
+    return class_weights.mean() / class_weights
+
+
+def penalty_of(settings: ModelSettings, scales: Floats) -> Penalty:
+    """For settings whose `auto` penalties have been chosen."""
+    return Penalty.of(0 if settings.firth else float(settings.l2), float(settings.l1), scales)
 
 
 def fit_logistic(
@@ -82,7 +92,7 @@ def require_optimum(fit: LogisticFit, prefix: str, solver_prefix: str) -> None:
     if fit.separation:
         raise LogitlabError(
             f"{fit.separation.describe()}, so without a penalty there is no finite "
-            f"estimate. Set {prefix}l2 above 0 or {prefix}firth to true, or leave those columns out."
+            f"estimate. Set {prefix}l2 above 0 or {prefix}firth to true, or drop those columns."
         )
     if fit.ending:
         raise LogitlabError(
@@ -131,4 +141,6 @@ def _separation(problem: Problem, solution: Solution, terms: np.ndarray) -> Sepa
     if solution.converged and has_finite_optimum(problem, near, Information.at(problem, near)):
         return None
     found = find_separation(problem)
-    return found and Separation(complete=found.complete, terms=terms[found.terms].tolist())
+    if found is None:
+        return None
+    return Separation(complete=found.complete, terms=terms[found.terms].tolist())

@@ -63,7 +63,7 @@ def open_curve_table(path: Path, x: str, y: str, read: ReadSettings) -> Iterator
 def _read_numbers(path: Path, names: tuple[str, str], read: ReadSettings) -> Iterator[pa.Table]:
     columns = [Column(name=name, kind="number") for name in names]
     try:
-        yield from read_columns(path, columns, read, "polyfit.read")
+        yield from read_columns(path, columns, read, "polyfit.read.")
     except LogitlabError as error:
         chosen_by = "polyfit.path, polyfit.x and polyfit.y in params.yaml choose the curve's data."
         raise LogitlabError(f"{error} {chosen_by}") from None

@@ -1,14 +1,14 @@
 """Choosing the penalties by cross-validated log-loss, along warm-started paths."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import progress
+from logitlab.base.settings import ModelSettings
 from logitlab.models.classifier import PenaltyScore
 from logitlab.numerics.arrays import Floats
 from logitlab.numerics.blocks import Blocks
@@ -28,29 +28,26 @@ class Fold:
 
 
 def candidates(
-    l2: float | Literal["auto"],
-    l1: float | Literal["auto"],
-    problem: Problem,
-    scales: Floats,
-    grid: Sequence[float] | None = None,
+    settings: ModelSettings, problem: Problem, scales: Floats, grid: Sequence[float] | None = None
 ) -> list[tuple[float, float]]:
     """Pairs (l2, l1), the strongest first and each next to the one before it."""
-    given = None if grid is None else np.sort(grid)[::-1]
-    coarseness = 2 if l2 == l1 else 1
-    ridges = (
-        np.array([l2]) if l2 != "auto" else _RIDGE_GRID[::coarseness] if given is None else given
-    )
-    if l1 != "auto":
-        lassos = np.array([l1])
-    elif given is None:
-        lassos = _strongest_lasso(problem, scales) * _LASSO_SHARES[::coarseness]
-    else:
-        lassos = given
-    # Rounded, so that the grid is the same on every machine and can be typed into params.yaml.
+
+    def values(setting: float | str, usual: Callable[[], Floats]) -> list[float]:
+        if not isinstance(setting, str):
+            return [setting]
+        if grid is not None:
+            return sorted(map(float, grid), reverse=True)
+        # Rounded, so that the grid is the same on every machine and can be typed into params.yaml.
+        return [
+            float(f"{value:.3g}") for value in usual()[:: 2 if settings.l2 == settings.l1 else 1]
+        ]
+
+    ridges = values(settings.l2, lambda: _RIDGE_GRID)
+    lassos = values(settings.l1, lambda: _strongest_lasso(problem, scales) * _LASSO_SHARES)
     return [
-        (ridge, lasso) if grid is not None else (_rounded(ridge, l2), _rounded(lasso, l1))
-        for turn, ridge in enumerate(ridges.tolist())
-        for lasso in lassos.tolist()[:: -1 if turn % 2 else 1]
+        (ridge, lasso)
+        for turn, ridge in enumerate(ridges)
+        for lasso in lassos[:: -1 if turn % 2 else 1]
     ]
 
 
@@ -76,15 +73,11 @@ def score_penalties(
     ]
 
 
-def best(scores: Sequence[PenaltyScore]) -> PenaltyScore:
+def with_best(settings: ModelSettings, scores: Sequence[PenaltyScore]) -> ModelSettings:
     """The strongest penalty among those that tie, to within the solver's tolerance."""
     lowest = min(score.log_loss for score in scores)
-    ties = (score for score in scores if score.log_loss <= lowest * (1 + 1e-7))
-    return max(ties, key=lambda score: (score.l2, score.l1))
-
-
-def _rounded(value: float, setting: float | str) -> float:
-    return float(f"{value:.3g}") if setting == "auto" else value
+    l2, l1 = max((each.l2, each.l1) for each in scores if each.log_loss <= lowest * (1 + 1e-7))
+    return settings.model_copy(update={"l2": l2, "l1": l1})
 
 
 def _strongest_lasso(problem: Problem, scales: Floats) -> float:

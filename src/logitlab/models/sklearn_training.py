@@ -13,8 +13,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings, SklearnSettings
 from logitlab.models.classifier import Classifier, Fit
 from logitlab.models.generative import fit_gda, fit_naive_bayes
-from logitlab.models.logistic import LOOSE_GAP, describe_excess, excess
-from logitlab.models.training import balancing, penalty_of
+from logitlab.models.logistic import LOOSE_GAP, balancing, describe_excess, excess, penalty_of
 from logitlab.numerics.arrays import Floats
 from logitlab.numerics.blocks import single_threaded_blas
 from logitlab.numerics.centring import Centring
@@ -139,8 +138,8 @@ def _attempts(
 
     # Centring changes only the intercept, and scaling only the units, as long as the penalty on
     # the column is nil or stays negligible. The caller checks the result on the true objective.
-    centring = Centring(design.dense.mean(axis=0))
-    dense = design.dense - centring.offsets
+    means = design.dense.mean(axis=0)
+    dense = design.dense - means
     spreads = np.sqrt(np.einsum("ij,ij->j", dense, dense) / len(dense))
     scales = np.ones(design.terms)
     scales[1 : design.dense_terms] = (
@@ -151,7 +150,7 @@ def _attempts(
     del dense
     for tuning in _tunings(problem, bool(l2), bool(l1)):
         outcome = _run(matrix, design, options | tuning)
-        yield replace(outcome, coefficients=centring.undo(outcome.coefficients / scales))
+        yield replace(outcome, coefficients=Centring(means).undo(outcome.coefficients / scales))
 
 
 def _tunings(problem: Problem, has_l2: bool, has_l1: bool) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """From the training rows to our classifier: encode, choose the penalty, fit, diagnose."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,18 +11,24 @@ from logitlab.base.settings import ModelSettings, SolverSettings
 from logitlab.models import selection
 from logitlab.models.classifier import Classifier, Fit, PenaltyScore
 from logitlab.models.inference import infer
-from logitlab.models.logistic import LogisticFit, fit_logistic, require_optimum
+from logitlab.models.logistic import (
+    LogisticFit,
+    balancing,
+    fit_logistic,
+    penalty_of,
+    require_optimum,
+)
 from logitlab.numerics.arrays import Floats
 from logitlab.numerics.blocks import Blocks, single_threaded_blas
 from logitlab.numerics.centring import Centring
 from logitlab.numerics.dependence import dependent_terms, gram_matrix
 from logitlab.numerics.design import Design, Problem
-from logitlab.numerics.objective import Penalty, total_loss
+from logitlab.numerics.objective import total_loss
 from logitlab.tables.dataset import Dataset
 from logitlab.tables.encoder import Encoder
 from logitlab.tables.encoding import learn_encoder, summarise
 from logitlab.tables.rows import Rows
-from logitlab.tables.schema import Schema
+from logitlab.tables.schema import Column
 from logitlab.tables.statistics import Summary
 
 _MOST_CHECKED_TERMS = 2000  # for dependence, when a penalty makes it harmless
@@ -37,12 +43,22 @@ class Encoded:
 
     @classmethod
     def learn(
-        cls, blocks: Blocks[Rows], summary: Summary, schema: Schema, settings: ModelSettings
+        cls,
+        blocks: Blocks[Rows],
+        summary: Summary,
+        columns: Sequence[Column],
+        settings: ModelSettings,
+        reference: Mapping[str, str],
     ) -> "Encoded":
-        encoder = learn_encoder(blocks, summary, schema.features, settings, schema.reference)
-        cells = summary.rows * (encoder.dense_terms + len(encoder.categories))
-        sizes = (len(schema.classes), summary.rows, len(encoder.terms), encoder.dense_terms, cells)
-        problem = Problem(blocks.derive(encoder.encode).kept(), *sizes)
+        encoder = learn_encoder(blocks, summary, columns, settings, reference)
+        problem = Problem(
+            blocks.derive(encoder.encode).kept(),
+            classes=len(summary.class_weights),
+            rows=summary.rows,
+            terms=len(encoder.terms),
+            dense_terms=encoder.dense_terms,
+            cells=summary.rows * (encoder.dense_terms + len(encoder.categories)),
+        )
         return cls(encoder, problem, summary.class_weights, settings)
 
     @property
@@ -63,17 +79,6 @@ class Encoded:
         return fit_logistic(self.problem, penalty, settings.firth, solver, self.encoder.terms)
 
 
-def balancing(class_weights: Floats) -> Floats:
-    return class_weights.mean() / class_weights
-
-
-def penalty_of(settings: ModelSettings, scales: Floats) -> Penalty:
-    """For settings whose penalties have been chosen."""
-    return Penalty.of(
-        *((0, 0) if settings.firth else (float(settings.l2), float(settings.l1))), scales
-    )
-
-
 def train_classifier(
     dataset: Dataset, settings: ModelSettings, solver: SolverSettings
 ) -> tuple[Classifier, list[float]]:
@@ -86,12 +91,11 @@ def train_classifier(
             raise LogitlabError(
                 f"every training row of the class {quoted(name)} has weight 0. Check data.weight."
             )
-        encoded = Encoded.learn(dataset.training, summary, schema, settings)
+        encoded = Encoded.learn(
+            dataset.training, summary, schema.features, settings, schema.reference
+        )
         scores = _penalty_scores(dataset, encoded, solver.seed)
-        if scores:
-            settings = settings.model_copy(
-                update=selection.best(scores).model_dump(include={"l2", "l1"})
-            )
+        settings = selection.with_best(settings, scores) if scores else settings
         fitted = encoded.fit(settings, solver)
         if solver.method == "preconditioned":
             require_optimum(fitted, "model.", "train_gd.")
@@ -108,8 +112,7 @@ def train_classifier(
             penalty_scores=scores,
             class_weights=summary.class_weights.tolist(),
             deviance=2 * total_loss(encoded.rows, fitted.coefficients).value,
-            dependent=dependent
-            and {terms[at]: [terms[k] for k in dependent[at]] for at in dependent},
+            dependent=None if dependent is None else _named(dependent, terms),
             dropped=list(fitted.dependent),
             separation=fitted.separation,
         )
@@ -136,7 +139,10 @@ def encoded_folds(
     for learning, held_out in dataset.cross_validation():
         summary = summarise(learning, schema.features, len(schema.classes))
         if summary.class_weights.all():
-            yield Encoded.learn(learning, summary, schema, settings), held_out
+            yield (
+                Encoded.learn(learning, summary, schema.features, settings, schema.reference),
+                held_out,
+            )
 
 
 def _penalty_scores(dataset: Dataset, encoded: Encoded, seed: int) -> list[PenaltyScore]:
@@ -151,7 +157,7 @@ def _penalty_scores(dataset: Dataset, encoded: Encoded, seed: int) -> list[Penal
         )
         for fold, held_out in encoded_folds(dataset, settings)
     )
-    pairs = selection.candidates(settings.l2, settings.l1, encoded.problem, encoded.scales)
+    pairs = selection.candidates(settings, encoded.problem, encoded.scales)
     return selection.score_penalties(folds, pairs, seed)
 
 
@@ -172,3 +178,7 @@ def _harmless_dependence(encoded: Encoded) -> dict[int, list[int]] | None:
     at = np.flatnonzero(checked)
     gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
     return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}
+
+
+def _named(dependent: dict[int, list[int]], terms: list[str]) -> dict[str, list[str]]:
+    return {terms[term]: [terms[part] for part in parts] for term, parts in dependent.items()}

@@ -124,7 +124,7 @@ class _Arrow:
 
         # The indicators of one column add up to the intercept, so only the ridge resists raising
         # them all against it. A diagonal can't see that; such runs get their own correction.
-        self._runs = np.zeros(0, np.intp)
+        self._runs: Integers = np.zeros(0, np.intp)
         if penalty.l1 is None and penalty.l2[size:].all():
             self._runs = _indicator_runs(head[0, 0], self._edge[0], diagonal[size:])
         self._run_ridge = np.add.reduceat(penalty.l2[size:], self._runs)

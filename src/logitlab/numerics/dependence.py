@@ -1,7 +1,5 @@
 """Finding the terms that are linear combinations of earlier ones."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.linalg import solve_triangular
 
@@ -18,8 +16,10 @@ def gram_matrix(problem: Problem) -> Floats:
 
 
 def _block_gram(block: Design) -> Floats:
-    counted = replace(block, weights=block.weighted(np.ones(len(block))) > 0)
-    parts = (chunk.gram(chunk.weighted(np.ones(len(chunk))), chunk.terms) for chunk in counted.chunks())
+    parts = (
+        chunk.gram(np.sign(chunk.weighted(np.ones(len(chunk)))), chunk.terms)
+        for chunk in block.chunks()
+    )
     return np.asarray(sum(parts))
 
 

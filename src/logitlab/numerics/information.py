@@ -40,4 +40,5 @@ class Information:
 
     @property
     def is_well_conditioned(self) -> bool:
-        return self.factor.jitter == 0 and (self.factor.pivots > 1e-9 * self.matrix.diagonal()).all()
+        sound = self.factor.pivots > 1e-9 * self.matrix.diagonal()
+        return self.factor.jitter == 0 and bool(sound.all())

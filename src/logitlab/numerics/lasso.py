@@ -26,7 +26,7 @@ def clamp(point: Floats, signs: Floats, l1: Floats) -> Floats:
 
 
 def minimise_quadratic(hessian: Floats, gradient: Floats, start: Floats, l1: Floats) -> Floats:
-    """The x that minimises gᵀd + ½·dᵀHd + Σ l1·|x|, where d = x − start, by an active-set method."""
+    """The x that minimises gᵀd + ½·dᵀHd + Σ l1·|x|, where d = x − start, by active sets."""
     point, settled, gained = start, False, 0.0
     sizes = np.sqrt(np.maximum(hessian.diagonal(), 1e-200))
     for _ in range(_MOST_ROUNDS):
@@ -40,7 +40,7 @@ def minimise_quadratic(hessian: Floats, gradient: Floats, start: Floats, l1: Flo
 
         for trial, is_optimal in _trials(hessian, slope, point, signs, l1):
             change = hessian @ (trial - point)
-            if (gain := (point - trial) @ (slope + change / 2)) > 0:
+            if (gain := float((point - trial) @ (slope + change / 2))) > 0:
                 point, gradient, settled = trial, gradient + change, is_optimal
                 break
         gained += max(gain, 0)

@@ -56,13 +56,13 @@ def total_loss(problem: Problem, coefficients: Floats) -> Loss:
 
 
 def block_loss(coefficients: Floats, block: Design) -> Loss:
-    value, gradient = 0.0, 0.0
+    value, gradient = 0.0, np.zeros(coefficients.shape)
     with np.errstate(all="ignore"):  # a wild trial step gives an infinite loss, which callers test
         for chunk in block.chunks(len(coefficients)):
             losses, residuals = cross_entropy(chunk.logits(coefficients), chunk.labels)
             value += chunk.weighted(losses).sum()
-            gradient = gradient + chunk.project(chunk.weighted(residuals))
-    return Loss(float(value), np.asarray(gradient))
+            gradient += chunk.project(chunk.weighted(residuals))
+    return Loss(float(value), gradient)
 
 
 def cross_entropy(logits: Floats, labels: Integers) -> tuple[Floats, Floats]:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from logitlab.base.errors import LogitlabError, suggestion
 from logitlab.base.settings import Params

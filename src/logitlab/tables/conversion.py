@@ -66,9 +66,11 @@ class Converter:
             values = to_floats(cells.cast(pa.float64(), safe=False))
             if self.column.kind == "date":
                 refuse(~np.isnan(values), f"is not a date. {_MEND}")
+        elif self.column.kind == "date":
+            values = self._dates(self._present(cells), refuse)
         else:
-            text = without_gaps(cells.cast(pa.string()), [*NUMBER_GAPS, *self.missing])
-            values = (self._dates if self.column.kind == "date" else self._numbers)(text, refuse)
+            plain = plain_numbers(cells.cast(pa.string()), self.column.decimal or ".")
+            values = self._numbers(self._present(cells), refuse) if plain is None else plain
         if self.missing:  # -999 also stands for -999.0
             values = np.where(np.isin(values, _numbers_among(self.missing)), np.nan, values)
         refuse(np.isinf(values), f"is not a finite number. {_MEND}")
@@ -86,6 +88,9 @@ class Converter:
             text = self._respell_codes(text)
         levels = pc.dictionary_encode(without_gaps(text, self.missing))
         return pa.DictionaryArray.from_arrays(levels.indices.take(coded.indices), levels.dictionary)
+
+    def _present(self, cells: pa.Array) -> pa.Array:
+        return without_gaps(cells.cast(pa.string()), [*NUMBER_GAPS, *self.missing])
 
     def _respell_codes(self, text: pa.Array) -> pa.Array:
         """One spelling for each number. Plain digits stay: they may be long, or start with 0."""

@@ -117,7 +117,8 @@ def _read_rows(
 
 
 def _with_folds(load: Callable[[], Rows], split: Path, group: int) -> Rows:
-    return replace(load(), folds=np.from_dlpack(in_one_piece(_read_group(split, group)["fold"])))
+    folds = np.from_dlpack(in_one_piece(_read_group(split, group)["fold"]))
+    return replace(load(), folds=folds.astype(np.int8))
 
 
 def _in_folds(folds: list[int], rows: Rows) -> Rows:

@@ -30,6 +30,7 @@ class Scaled(Record):
 class Number(Scaled):
     column: Column
     fill: float  # stands in for a gap
+    spread: float  # the standard deviation, whether or not it is the scale
     flags_gaps: bool = False  # has a second term, which is 1 at a gap
 
 
@@ -137,8 +138,9 @@ class Encoder(Record):
         result[..., 0] -= result[..., 1:end] @ [each.centre for each in scaled]
 
         # Π((x − c)/s)ⁿ spreads over every lower power, by the binomial theorem.
-        places = {(): 0} | {(at,): 1 + at for at in range(len(self.numbers))}
-        places |= {tuple(p.factors): at for at, p in enumerate(self.products, len(places))}
+        monomials: list[tuple[int, ...]] = [(), *((at,) for at in range(len(self.numbers)))]
+        monomials += [tuple(each.factors) for each in self.products]
+        places = {monomial: at for at, monomial in enumerate(monomials)}
         for each in self.products:
             own = result[..., places[tuple(each.factors)]].copy()
             result[..., places[tuple(each.factors)]] = 0

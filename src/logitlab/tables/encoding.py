@@ -49,6 +49,7 @@ def learn_encoder(
             flags_gaps=moments.gaps >= flagged_gaps,
             **_scaling(moments, total, settings, column.name),
             fill=moments.mean,
+            spread=math.sqrt(moments.squares / total),
         )
         for column, moments in varying
     ]

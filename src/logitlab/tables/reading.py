@@ -1,7 +1,9 @@
 """Reading columns whose kinds are known, as a model stores them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -16,13 +18,27 @@ from logitlab.tables.schema import Column
 from logitlab.tables.sources import SUFFIXES, Source, TypedPart, open_source
 from logitlab.tables.tallies import Tally, tally_batch
 
-__all__ = ["SUFFIXES", "conform", "infer_columns", "read_columns"]
+__all__ = ["SUFFIXES", "conform", "infer_columns", "map_rows", "read_columns"]
+
+Result = TypeVar("Result")
 
 
 def read_columns(
-    path: Path, columns: Sequence[Column], read: ReadSettings, setting: str = "data.read"
+    path: Path, columns: Sequence[Column], read: ReadSettings, setting: str = "data.read."
 ) -> Iterator[pa.Table]:
-    """Every row of a file or a folder, in batches. Messages call `read` by the name `setting`."""
+    """Every row of a file or a folder, in batches. `setting` leads `read`'s keys in messages."""
+    return map_rows(lambda _, typed: typed, path, columns, read, setting, keep_cells=False)
+
+
+def map_rows(
+    function: Callable[[Mapping[str, pa.Array], pa.Table], Result],
+    path: Path,
+    columns: Sequence[Column],
+    read: ReadSettings,
+    setting: str,
+    keep_cells: bool = True,
+) -> Iterator[Result]:
+    """The function of each batch's cells, as they were written, and its typed columns."""
     try:
         source = open_source(path, [column.name for column in columns], read)
         names = _locate(source, columns)
@@ -30,12 +46,18 @@ def read_columns(
         surveyed = source.names if source.first.separator else names
         batches = (load() for load in source.loaders(surveyed, {}))
         sample = next((batch for batch in batches if len(batch.cells[names[0]])), None)
-        if sample is not None:
-            tallies = tally_batch(sample, surveyed, read.missing)
-            convert, plain = _converter(source, names, columns, tallies, read)
-            yield from filter(len, source.map(convert, names, plain))
+        if sample is None:
+            return
+        tallies = tally_batch(sample, surveyed, read.missing)
+        convert, plain = _converter(source, names, columns, tallies, read)
+
+        def work(batch: Batch) -> list[Result]:
+            return [function(batch.cells, convert(batch))] if len(batch.cells[names[0]]) else []
+
+        wanted, plain = (source.names, {}) if keep_cells else (names, plain)
+        yield from chain.from_iterable(source.map(work, wanted, plain))
     except LogitlabError as error:
-        raise LogitlabError(str(error).replace("data.read.", f"{setting}.")) from None
+        raise LogitlabError(str(error).replace("data.read.", setting)) from None
 
 
 def conform(table: pa.Table, columns: Sequence[Column], read: ReadSettings) -> pa.Table:

@@ -25,9 +25,9 @@ class Levels:
         if column.null_count or not len(column):
             codes = to_floats(column.indices.cast(pa.float64()))
             return cls(np.nan_to_num(codes, nan=len(names) - 1).astype(np.int32), names)
-        return cls(np.from_dlpack(column.indices), names)
+        return cls(np.from_dlpack(column.indices).astype(np.int32, copy=False), names)
 
-    def __getitem__(self, rows: Integers) -> "Levels":
+    def __getitem__(self, rows: Integers | slice) -> "Levels":
         return Levels(self.codes[rows], self.names)
 
     def recoded(self, new_codes: Mapping[str, int], otherwise: int) -> Integers:
@@ -64,11 +64,11 @@ class Rows:
         return len(self) * (8 * len(self.numbers) + 4 * len(self.levels) + 12)
 
     def where(self, kept: Mask) -> "Rows":
-        if kept.all():
-            return self
-        rows = np.flatnonzero(kept)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    def take(self, rows: Integers | slice) -> "Rows":
         return Rows(
-            {name: column.take(rows) for name, column in self.numbers.items()},
+            {name: column[rows] for name, column in self.numbers.items()},
             {name: column[rows] for name, column in self.levels.items()},
             self.positions[rows],
             self.labels[rows],

@@ -11,7 +11,7 @@ from logitlab.tables.rows import Rows
 
 
 def class_sample(blocks: Blocks[Rows], share: float, class_sizes: Floats) -> Blocks[Rows]:
-    """About this share of the rows, weighted to stand for all. A rare class gives a larger share."""
+    """About this share of the rows, and more of a rare class, weighted to stand for them all."""
     if share >= 1:
         return blocks
     floor = class_sizes.mean() / (10 * class_sizes)

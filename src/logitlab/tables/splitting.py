@@ -101,7 +101,7 @@ def _by_group(blocks: Iterable[Rows], column: str, settings: SplitSettings) -> I
 
 
 def _by_time(times: np.ndarray, test_size: float) -> Integers:
-    """The latest rows are the test set; the rest form FOLDS + 1 periods. Equal times stay together."""
+    """The latest rows are held out, and the rest form FOLDS + 1 periods. Ties stay together."""
     ordered = np.sort(times)
     train = len(times) - math.ceil(test_size * len(times))
     folds = np.searchsorted(ordered[np.arange(1, FOLDS + 1) * train // (FOLDS + 1)], times, "right")

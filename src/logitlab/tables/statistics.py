@@ -66,7 +66,7 @@ def count_levels(column: Levels, weights: Floats | None) -> Counter[str]:
     counts = np.bincount(
         column.codes, None if weights is None else np.maximum(weights, 1), len(column.names)
     )
-    return Counter({column.names[code]: int(counts[code]) for code in np.flatnonzero(counts)})
+    return Counter({column.names[code]: int(counts[code]) for code in counts.nonzero()[0].tolist()})
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,27 @@
+"""`logitlab compare`: whether a change is real or noise."""
+
+import json
+from typing import Literal
+
+from logitlab.base.errors import LogitlabError
+from logitlab.project.runs import WORKSPACE, Run, WorkspaceStatus
+
+
+def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_worse: bool) -> int:
+    if len(revisions) > 2:
+        raise LogitlabError(f"compare takes at most two revisions, and got {len(revisions)}.")
+    before = Run.at(revisions[0] if revisions else "HEAD")
+    after = Run.at(revisions[1]) if len(revisions) == 2 else WORKSPACE
+    status = WorkspaceStatus() if after is WORKSPACE else after
+
+    # Imported while `dvc status` runs.
+    from logitlab.evaluation.summary import rounded
+    from logitlab.project.comparing import compare_runs
+    from logitlab.reporting.comparison import as_markdown, as_text
+
+    found = compare_runs(before, after, status.stale_parts)
+    if style == "json":
+        print(json.dumps(rounded(found.model_dump(mode="json")), indent=1))
+    else:
+        print(as_markdown(found) if style == "md" else as_text(found))
+    return int(fail_if_worse and found.verdict == "worse")

@@ -1,0 +1,126 @@
+"""Predictions for new rows, read by the columns that a model has stored."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from logitlab.base.errors import quoted
+from logitlab.base.settings import ReadSettings
+from logitlab.models.classifier import Classifier
+from logitlab.tables.arrays import text_array, to_arrow
+from logitlab.tables.reading import conform, map_rows
+from logitlab.tables.rows import Rows
+from logitlab.tables.schema import Column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from logitlab.models.polynomial import Polynomial
+
+Result = TypeVar("Result")
+
+_DECIMALS = 12  # so that a row's probability reads the same alone and in a batch
+
+
+@dataclass(frozen=True)
+class Answers:
+    columns: dict[str, pa.Array]
+    remarks: Counter[str]  # what was unusual -> in how many rows
+
+
+def predict_file(
+    model: "Classifier | Polynomial",
+    path: Path,
+    present: Callable[[Mapping[str, pa.Array]], Result],
+    read: Mapping[str, object] | None = None,
+) -> Iterator[tuple[Result, Counter[str]]]:
+    """`present` of each batch's own columns followed by the answers, and that batch's remarks."""
+
+    def work(cells: Mapping[str, pa.Array], typed: pa.Table) -> tuple[Result, Counter[str]]:
+        answers = _answer(model, typed)
+        return present({**_renamed(cells, answers.columns), **answers.columns}), answers.remarks
+
+    return map_rows(work, path, _inputs(model), _reading(model, read or {}), "--read ")
+
+
+def predict_frame(model: Classifier, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
+    import pandas as pd
+
+    if isinstance(table, pd.DataFrame):
+        answers = _answer(model, conform(frame_table(table), _inputs(model), _reading(model, {})))
+        added = pa.table(answers.columns).to_pandas().set_axis(table.index)
+        names = _renamed({name: name for name in table.columns}, answers.columns)
+        kept = table.rename(columns={old: new for new, old in names.items()})
+        frame, remarks = pd.concat([kept, added], axis=1), answers.remarks
+    else:
+        parts = list(predict_file(model, Path(table), lambda c: pa.table(c).to_pandas()))
+        frame = pd.concat([part for part, _ in parts] or [pd.DataFrame()], ignore_index=True)
+        remarks = sum((remarks for _, remarks in parts), Counter[str]())
+    for line in describe_remarks(remarks):
+        warnings.warn(line, stacklevel=3)
+    return frame
+
+
+def frame_table(frame: "pd.DataFrame") -> pa.Table:
+    """Columns of Python objects go by their text, since they may mix numbers and words."""
+    columns = [
+        pa.array(column.astype("string") if column.dtype == object else column, from_pandas=True)
+        for _, column in frame.items()
+    ]
+    return pa.Table.from_arrays(columns, names=[str(name) for name in frame.columns])
+
+
+def answer_names(model: "Classifier | Polynomial") -> list[str]:
+    if isinstance(model, Classifier):
+        return ["prediction", *(f"probability_{name}" for name in model.classes)]
+    return list(model.predict_columns(np.zeros(0)))
+
+
+def describe_remarks(remarks: Counter[str]) -> list[str]:
+    return [f"{count:,} row{'s' * (count > 1)} with {what}" for what, count in remarks.items()]
+
+
+def _answer(model: "Classifier | Polynomial", typed: pa.Table) -> Answers:
+    rows = Rows.unlabelled(typed)
+    if not isinstance(model, Classifier):
+        found = model.predict_columns(rows.numbers[model.x])
+        outside = f"{quoted(model.x)} outside the range that the curve was fitted on"
+        remarks = +Counter({outside: int(found["extrapolated"].sum())})
+        return Answers({name: to_arrow(values) for name, values in found.items()}, remarks)
+    log_chances = model.log_probabilities(rows)
+    decided = text_array(model.classes).take(to_arrow(model.decide(log_chances)))
+    columns = [decided, *map(to_arrow, np.exp(log_chances).round(_DECIMALS))]
+    unseen = {
+        f"a level of {quoted(name)} that was unseen or rare in training": count
+        for name, count in model.encoder.count_unseen(rows).items()
+    }
+    return Answers(dict(zip(answer_names(model), columns, strict=True)), Counter(unseen))
+
+
+def _inputs(model: "Classifier | Polynomial") -> list[Column]:
+    if isinstance(model, Classifier):
+        return model.encoder.columns
+    return [Column(name=model.x, kind="number")]
+
+
+def _reading(model: "Classifier | Polynomial", given: Mapping[str, object]) -> ReadSettings:
+    """What the values mean carries over from training; how that file was laid out doesn't."""
+    inherited = model.read.model_dump(include={"missing", "date_order"})
+    return ReadSettings.model_validate({**inherited, **given})
+
+
+def _renamed(columns: Mapping[str, Result], added: Mapping[str, object]) -> dict[str, Result]:
+    """A column of the input that is named like an answer is kept, as `input_<name>`."""
+    result = {}
+    for name, column in columns.items():
+        new_name = name
+        while new_name in added or (new_name != name and new_name in columns):
+            new_name = f"input_{new_name}"
+        result[new_name] = column
+    return result

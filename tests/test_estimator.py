@@ -1,0 +1,109 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_breast_cancer, load_iris, make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from harness import table_b
+from logitlab import LogitClassifier
+
+EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
+
+
+@parametrize_with_checks([LogitClassifier(), LogitClassifier(l1=0.1, standardize=False)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_iris])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_it_matches_scikit_learn_on_standardised_columns(load, class_weight):
+    X, y = load(return_X_y=True)
+    X, y = X[20:], y[20:]
+    ours = LogitClassifier(l2=0.5, class_weight=class_weight).fit(X, y)
+    regression = LogisticRegression(C=2, class_weight=class_weight, **EXACT)
+    theirs = make_pipeline(StandardScaler(), regression).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-4)
+    np.testing.assert_allclose(ours.coef_ * X.std(axis=0), regression.coef_, atol=1e-3)
+
+
+def test_the_elastic_net_matches_saga_in_its_zeros_too():
+    X, y = make_classification(300, 12, n_informative=4, n_classes=3, random_state=0)
+    ours = LogitClassifier(l2=2, l1=6, standardize=False).fit(X, y)
+    options = {"solver": "saga", "tol": 1e-10, "max_iter": 100_000, "random_state": 0}
+    theirs = LogisticRegression(C=1 / 8, l1_ratio=0.75, **options).fit(X, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4)
+    np.testing.assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+
+
+@pytest.mark.parametrize(
+    "convert", [sparse.csr_array, sparse.csc_matrix, np.asfortranarray, np.float32, pd.DataFrame]
+)
+def test_every_layout_gives_the_same_fit(convert):
+    X, y = make_classification(500, 6, random_state=0)
+    expected = LogitClassifier().fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(
+        LogitClassifier().fit(convert(X), y).predict_proba(convert(X)), expected, atol=1e-4
+    )
+
+
+def test_a_frame_with_text_and_gaps_is_encoded_as_the_pipeline_does(project):
+    frame = table_b()
+    frame["colour"] = np.where(frame.b > 0.3, "red", np.where(frame.a > 0, "blue", None))
+    frame.loc[::7, "a"] = np.nan
+    project.use(frame).set({"split.test_size": 0}).run()
+    expected = project.csv("reports/coefficients.csv").query("model == 'gd'")
+    X = frame.drop(columns="label")
+    fitted = pickle.loads(pickle.dumps(LogitClassifier().fit(X, frame.label)))
+    assert fitted.terms_ == list(expected.term[1:])
+    np.testing.assert_allclose(fitted.coef_[0], expected.estimate[1:], atol=1e-6)
+    assert fitted.score(X, frame.label) > 0.7
+
+
+def test_auto_picks_the_penalty_with_the_best_cross_validated_loss():
+    X, y = make_classification(150, 40, n_informative=3, random_state=1)
+    grid, folds = [0.1, 3, 30, 3000], StratifiedKFold(5)
+    ours = LogitClassifier(l2="auto", grid=grid, cv=folds).fit(X, y)
+    models = {
+        l2: make_pipeline(StandardScaler(), LogisticRegression(C=1 / l2, **EXACT)) for l2 in grid
+    }
+    expected = {
+        l2: log_loss(y, cross_val_predict(model, X, y, cv=folds, method="predict_proba"))
+        for l2, model in models.items()
+    }
+    assert {each.l2: each.log_loss for each in ours.penalty_scores_} == pytest.approx(
+        expected, 1e-3
+    )
+    assert ours.l2_ == min(expected, key=expected.get)
+
+
+def test_it_works_in_a_grid_search():
+    X, y = load_iris(return_X_y=True)
+    grid = {"logitclassifier__l2": [1, 1e5]}
+    search = GridSearchCV(make_pipeline(LogitClassifier()), grid, scoring="neg_log_loss").fit(X, y)
+    assert search.best_params_ == {"logitclassifier__l2": 1}
+
+
+def test_separation_is_refused_with_the_column_named():
+    X = pd.DataFrame({"noise": np.tile([0, 1], 4), "dose": np.arange(1, 9)})
+    with pytest.raises(ValueError, match=r'complete separation.*"dose"'):
+        LogitClassifier(l2=0).fit(X, X.dose >= 5)
+    assert np.isfinite(LogitClassifier(firth=True).fit(X, X.dose >= 5).coef_).all()
+
+
+def test_a_large_matrix_is_not_copied():
+    X, y = make_classification(400_000, 40, random_state=0, shuffle=False)
+    tracemalloc.start()
+    LogitClassifier().fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= X.nbytes / 4
