@@ -1,0 +1,108 @@
+"""What a run left behind, gathered for the figures and the page."""
+
+import csv
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from logitlab.base.files import spreadsheet_text
+from logitlab.evaluation.coefficients import Coefficient, coefficient_rows
+from logitlab.evaluation.summary import ModelSummary, Summary
+from logitlab.models.classifier import Classifier
+from logitlab.models.polynomial import Polynomial
+from logitlab.numerics.arrays import Floats
+
+_MOST_COEFFICIENTS = 600
+_FAMILIES = {"logistic": "", "gda": " GDA", "naive_bayes": " naive Bayes"}
+
+
+class Series:
+    """The numbers of a CSV file under reports/, grouped by its `model` and `class` columns."""
+
+    def __init__(self, path: Path) -> None:
+        self._groups: dict[tuple[str, ...], list[list[str]]] = {}
+        with path.open(encoding="utf-8", newline="") as file:
+            header = next(rows := csv.reader(file))
+            keys = len({"model", "class"}.intersection(header))
+            for row in rows:
+                self._groups.setdefault(tuple(row[:keys]), []).append(row[keys:])
+        self._width = len(header) - keys
+
+    def columns(self, *group: str) -> Floats:
+        rows = self._groups.get(tuple(map(spreadsheet_text, group)), [])
+        return np.array(rows, dtype=float).reshape(-1, self._width).T
+
+
+@dataclass(frozen=True)
+class Findings:
+    summary: Summary
+    ours: Classifier  # with the run's threshold
+    theirs: Classifier
+    curve: Polynomial | None
+    curve_points: dict[str, list[float]]
+    loss: Series
+    roc: Series
+    precision_recall: Series
+    calibration: Series
+    thresholds: Series
+
+    @property
+    def scores(self) -> dict[str, ModelSummary]:
+        return {"gd": self.summary.gd, "sklearn": self.summary.sklearn}
+
+    @property
+    def titles(self) -> dict[str, str]:
+        titles = {"gd": "logitlab", "sklearn": f"scikit-learn{_FAMILIES[self.theirs.family]}"}
+        return {
+            model: title + " (not converged)" * (not self.scores[model].converged)
+            for model, title in titles.items()
+        }
+
+    @property
+    def simulated(self) -> str:
+        """A word to put before "rows"."""
+        return "simulated " * self.summary.simulated
+
+    @property
+    def scored_rows(self) -> str:
+        rows = self.summary.rows
+        if rows.test:
+            return f"{rows.test:,} {self.simulated}test rows"
+        return f"{rows.train:,} {self.simulated}training rows (none held out)"
+
+    @property
+    def coefficient_count(self) -> int:
+        return len(self.ours.contrasts()[0]) * len(self.ours.encoder.terms)
+
+    @cached_property
+    def spreads(self) -> dict[str, float]:
+        """The standard deviation of each numeric column, and their product for a product."""
+        encoder = self.ours.encoder
+        spreads = [number.spread or 1.0 for number in encoder.numbers]
+        spreads += [
+            np.prod([spreads[at] for at in each.factors]).item() for each in encoder.products
+        ]
+        return dict(zip(encoder.terms[1:], spreads, strict=False))
+
+    @cached_property
+    def coefficients(self) -> list[Coefficient]:
+        """Ours, in the table's order. Of very many, the clearest."""
+        rows = enumerate(coefficient_rows("gd", self.ours))
+        kept = heapq.nlargest(_MOST_COEFFICIENTS, rows, key=lambda pair: self.clarity(pair[1]))
+        return [row for _, row in sorted(kept)]
+
+    def clarity(self, row: Coefficient) -> float:
+        """Standard errors from zero or, without them, the effect of one standard deviation."""
+        unit = row.std_error or 1 / self.spreads.get(row.term, 1)
+        return abs(row.estimate or 0) / unit
+
+    def names(self) -> Iterator[str]:
+        """All of the users' text that a figure may show."""
+        yield from self.summary.classes
+        yield from (column.name for column in self.ours.encoder.columns)
+        yield from (row.term for row in self.coefficients)
+        yield from (self.curve.x, self.curve.y) if self.curve else ()
