@@ -154,7 +154,6 @@ stages:
       - data/table.parquet
       - data/schema.json
       - data/split.parquet
-      - data/data.txt
       - data/curve_points.json
       - models/classifier.json
       - models/sklearn.json
@@ -162,8 +161,6 @@ stages:
       - reports/loss.csv
       - reports/summary.json
       - reports/calibration.csv
-      - reports/coefficients.csv
-      - reports/confusion.csv
       - reports/precision_recall.csv
       - reports/roc.csv
       - reports/thresholds.csv

@@ -44,7 +44,7 @@ def branch(main_branch, tmp_path):
 def test_dropping_the_best_feature_is_worse_even_in_a_shallow_clone(branch, tmp_path):
     reproduce(branch.set({"data.drop": ["a"]})).commit()
     found = compare(branch, "main")
-    assert (found["verdict"], found["rows"]) == ("worse", 180)
+    assert (found["verdict"], found["rows"]) == ("worse", 179)
     assert found["params"] == {"data.drop": {"before": [], "after": ["a"]}}
     assert (found["coefficients"][0]["term"], found["coefficients"][0]["after"]) == ("a", None)
     assert found["flipped"] == found["now_right"] + found["now_wrong"] > 0
@@ -70,7 +70,7 @@ def test_dropping_the_best_feature_is_worse_even_in_a_shallow_clone(branch, tmp_
 
 def test_another_solver_or_threshold_is_no_detectable_change(branch):
     changes = ("-S", "train_gd.solver=sgd", "-S", "evaluate.threshold=0.8")
-    branch.shell("dvc", "exp", "run", "--temp", "-n", "by-sgd", *changes, "evaluate")
+    branch.shell("dvc", "exp", "run", "-n", "by-sgd", *changes, "evaluate")
     found = compare(branch, "main", "by-sgd", "--fail-if-worse")
     assert found["verdict"] == "no detectable change"
     assert found["flipped"] > 10

@@ -69,7 +69,7 @@ def test_a_column_of_two_values_is_not_squared():
 
 
 def test_too_many_products_are_refused():
-    with pytest.raises(LogitlabError, match="model.degree 9 makes .* terms"):
+    with pytest.raises(LogitlabError, match=r"model.degree 9 makes .* terms"):
         learn(pd.DataFrame(np.eye(40)).rename(columns=str), degree=9)
 
 

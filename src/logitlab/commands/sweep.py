@@ -6,13 +6,17 @@ from concurrent.futures import BrokenExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
+from dvc.exceptions import InvalidArgumentError
+from dvc.fs import localfs
 from dvc.repo.experiments.refs import ExpRefInfo
 from dvc.repo.experiments.utils import check_ref_format, get_random_exp_name
 from dvc.utils.cli_parse import to_path_overrides
+from dvc.utils.flatten import flatten
 from dvc.utils.hydra import apply_overrides, get_hydra_sweeps
+from dvc.utils.serialize import load_path
 from hydra.errors import HydraException
 
-from logitlab.base.errors import LogitlabError, quoted
+from logitlab.base.errors import LogitlabError, quoted, suggestion
 from logitlab.base.files import scratch_folder
 from logitlab.base.progress import progress
 from logitlab.numerics.blocks import thread_count
@@ -70,7 +74,14 @@ def _expand(overrides: list[str], scratch: Path) -> list[Overrides]:
     if not grid:
         raise LogitlabError("-S names an empty range, so there is nothing to run.")
     for file, lines in grid[0].items():
-        apply_overrides(shutil.copyfile(file, scratch / Path(file).name), lines)
+        copy = shutil.copyfile(file, scratch / Path(file).name)
+        for line in lines:
+            try:
+                apply_overrides(copy, [line])
+            except InvalidArgumentError:
+                key, known = line.partition("=")[0], flatten(load_path(copy, localfs))
+                hint = suggestion(key, known)
+                raise LogitlabError(f"-S can't set {quoted(key)} in {file}. {hint}") from None
     return grid
 
 

@@ -76,7 +76,7 @@ def _connect(address: str) -> Any:
         ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError):
         raise LogitlabError(
             f"no Dask scheduler answers at {address}. Start one, or unset {_ADDRESS}."

@@ -24,6 +24,11 @@ def save_params(params: Params) -> dict[str, object]:
         section = content
         for step in sections:
             section = section.setdefault(step, {})
+        if isinstance(old := section.get(key), CommentedBase) and not old.fa.flow_style():
+            # ruamel would print a block's comment between the key and the value in its place.
+            comments = section.ca.items.pop(key, [])
+            if beside := next(filter(None, comments[2:3]), None):
+                section.ca.items[key] = [None, None, beside, None]
         section[key] = _on_one_line(value)
     yaml.dump(content, text := StringIO())
     write_text(text.getvalue(), paths.PARAMS)

@@ -49,12 +49,12 @@ def start_repository() -> None:
 def dvc_repository(**config: Mapping[str, object]) -> Iterator[Any]:
     """DVC's view of the project in the working directory, with sections of its config replaced."""
     from dvc.exceptions import DvcException
+    from dvc.logger import set_loggers_level
     from dvc.repo import Repo
     from dvc.scm import SCMError
 
-    logging.getLogger("dvc").setLevel(logging.WARNING)
     try:
-        with Repo(config=config) as repository:
+        with set_loggers_level(logging.ERROR), Repo(config=config) as repository:
             yield repository
     except SCMError as error:
         raise LogitlabError(f"{_causes(error)}. In a zip download, run `make` first.") from None

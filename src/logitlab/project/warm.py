@@ -33,11 +33,11 @@ def warm_up_dvc() -> None:
     run._run = partial(_run_command, run._run)
 
 
-def _run_command(in_shell: Callable[..., None], shell: str, command: str, **options: Any) -> None:
+def _run_command(cold: Callable[..., None], program: str, command: str, **options: Any) -> None:
     from dvc.stage.exceptions import StageCmdFailedError
 
     if not (match := re.fullmatch(r"python ([\w/]+\.py)", command)):
-        in_shell(shell, command, **options)
+        cold(program, command, **options)
         return
     stage = multiprocessing.get_context("forkserver").Process(
         target=_run_script, args=(match[1], options["cwd"], options["env"])

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
+from typing import Any
 
 import psutil
 from dvc.utils.hydra import apply_overrides
@@ -43,6 +44,7 @@ def run_experiment(snapshot: Snapshot, overrides: Overrides, scratch: Path) -> s
             for file, lines in overrides.items():
                 apply_overrides(file, lines)
             repository.checkout(force=True, allow_missing=True)
+            _require_inputs(repository.index)
             repository.reproduce()
             return copy.record(repository)
     except LogitlabError as error:
@@ -51,6 +53,16 @@ def run_experiment(snapshot: Snapshot, overrides: Overrides, scratch: Path) -> s
         if said.startswith("error: "):
             raise LogitlabError(said.removeprefix("error: ")) from None
         raise LogitlabError(f"{error}. {said}".strip()) from None
+
+
+def _require_inputs(index: Any) -> None:
+    made = [output.fs_path for output in index.outs if not output.stage.is_data_source]
+    for each in index.deps:
+        if not (each.exists or any(map(Path(each.fs_path).is_relative_to, made))):
+            raise LogitlabError(
+                f"{each.def_path} is missing. An experiment sees only what git or DVC tracks: "
+                "check the path, or run `logitlab use` or `dvc pull`"
+            )
 
 
 def _prepare(scratch: Path, memory: int) -> None:

@@ -33,6 +33,7 @@ GUIDE: Style = {"color": "#8b94a3", "linewidth": 1, "linestyle": (0, (1, 2)), "z
 DPI = 160
 _WIDTH, _EDGE, _LINE, _SIZE = 360, 10, 13, 9  # in points
 _MOST_KEYS = 24
+_RULER: Any = RendererAgg(1, 1, DPI)  # type: ignore[no-untyped-call]
 RC: Style = {
     "font.size": _SIZE,
     "text.parse_math": False,
@@ -146,7 +147,11 @@ class Canvas:
             for at, x in line:
                 text, style = keys[at]
                 ends = x + np.linspace(0, marks[at] - 5, 3)
-                placed = {"markevery": [1], "solid_capstyle": "butt", "transform": self._points}
+                placed: Style = {
+                    "markevery": [1],
+                    "solid_capstyle": "butt",
+                    "transform": self._points,
+                }
                 self.figure.add_artist(Line2D(ends, [y + 3] * 3, **(style | placed)))
                 self._text(x + marks[at], y, text)
             y += _LINE + 1
@@ -174,9 +179,9 @@ class Canvas:
 
 @cache
 def _advance(character: str, families: tuple[str, ...]) -> float:
-    font, ruler = FontProperties(list(families), size=_SIZE), RendererAgg(1, 1, DPI)
+    font = FontProperties(list(families), size=_SIZE)
     framed, frame = (
-        ruler.get_text_width_height_descent(text, font, ismath=False)[0]
+        _RULER.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{character}|", "||")
     )
     return (framed - frame) * 72 / DPI

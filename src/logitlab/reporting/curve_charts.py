@@ -30,8 +30,7 @@ def _polynomial(curve: Polynomial, points: dict[str, list[float]], canvas: Canva
     ends = [*curve.x_range, *(_ADULT_HEIGHTS if curve.simulated and curve.x == "height" else ())]
     margin = 0.02 * np.ptp(ends) or 1
     grid = np.linspace(min(ends) - margin, max(ends) + margin, 300)
-    dots = {"marker": "o", "markeredgewidth": 0, "markersize": 3.5 if len(x) < 500 else 2.4}
-    canvas.line(x, y, color=MUTED, alpha=0.6, linestyle="", **dots)
+    axes.plot(x, y, "o", color=MUTED, alpha=0.5, mew=0, markersize=3.5 if len(x) < 500 else 2.4)
     canvas.line(grid, curve.predict(grid), f"degree {curve.degree}", **MODELS["gd"], gid="curve")
     if curve.line:
         canvas.line(grid, curve.line.predict(grid), "scikit-learn's line", **MODELS["sklearn"])
@@ -61,7 +60,9 @@ def _polynomial(curve: Polynomial, points: dict[str, list[float]], canvas: Canva
 
 
 def _degrees(curve: Polynomial, canvas: Canvas) -> None:
-    _errors([each.degree for each in curve.degree_curve], curve.degree_curve, canvas)
+    # The constant's large error would flatten the differences that matter.
+    scores = curve.degree_curve[1 if curve.degree > 1 else 0 :]
+    _errors([each.degree for each in scores], scores, canvas)
     if curve.rmse is not None:
         canvas.line(curve.degree, curve.rmse, "chosen" if curve.auto_degree else "in use", **_RING)
     canvas.axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

@@ -37,8 +37,9 @@ def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
     counts, size = np.array(found.scores[model].confusion), len(classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     shades = LinearSegmentedColormap.from_list("shades", ["#f3f6fa", COLOURS[0]])
-    edges, gap = np.arange(size + 1) - 0.5, {"edgecolor": "white", "linewidth": 4 / size}
-    axes.pcolormesh(edges, edges, shares, cmap=shades, vmin=0, vmax=1, rasterized=size > 30, **gap)
+    edges = np.arange(size + 1) - 0.5
+    cells = axes.pcolormesh(edges, edges, shares, cmap=shades, vmin=0, vmax=1)
+    cells.set(edgecolor="white", linewidth=4 / size, rasterized=size > 30)
     axes.set(ylim=(size - 0.5, -0.5), frame_on=False)
     canvas.height = min(120 + 20 * size, 290)
     slanted = max(map(len, classes)) * size > 45 or size > 12
@@ -115,7 +116,7 @@ def _loss(found: Findings, canvas: Canvas) -> None:
         canvas.log_scale("y")
     ending = "converged" if fit.converged else "NOT CONVERGED"
     note = f"The {fit.solver} solver on {fit.rows:,} {found.simulated}rows: {ending}."
-    canvas.describe("Training loss", note, "iteration", "loss a row, with any penalty")
+    canvas.describe("Training loss", note, "iteration", "mean loss, with any penalty")
 
 
 def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) -> None:
@@ -129,14 +130,14 @@ def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) ->
     for label in np.unique(labels).tolist():
         at, style = np.flatnonzero(labels == label), class_style(label if classes[2:] else 0)
         axes.hlines(at, low[at], high[at], color=style["color"], linewidth=1.6, alpha=0.6)
-        key = f"odds of {canvas.name(classes[label], 100)}"
+        key = f"class {canvas.name(classes[label], 100)}"
         canvas.line(middle[at], at, key, **style, linestyle="", markersize=5, gid="odds")
-    axes.axvline(0, **(GUIDE | {"color": INK}))
+    axes.axvline(0, color=INK, linewidth=1, zorder=1)
     axes.set_ylim(-0.7, len(rows) - 0.3)
     canvas.name_ticks(axes.yaxis, [row.term for row in rows], 130)
     canvas.height = max(14 * len(rows), 90)
     reach = np.ptp(axes.get_xlim())
-    bases = (1.001, 1.01, 1.1, 1.25, 1.5, 2, 3, 5, 10, 100)
+    bases = (1.001, 1.01, 1.1, 1.25, 1.5, 2, 5, 10, 100)
     step = next(
         (np.log(b) for b in bases if 4.5 * np.log(b) > reach), np.log(10) * (reach // 9 + 1)
     )
@@ -144,14 +145,13 @@ def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) ->
     powers = places / np.log(10)
     axes.set_xticks(places, [f"{10**p:.3g}" if abs(p) < 2.9 else f"1e{p:.0f}" for p in powers])
 
-    note = "Numbers per standard deviation" if found.spreads else "Levels"
-    note += ", with 95% intervals." if np.isfinite(low).any() else ", without intervals."
-    if len(rows) < len(effects):
-        note = f"The {len(rows)} clearest effects. {note}"
+    note = f"The {len(rows)} clearest effects" if len(rows) < len(effects) else "Effects"
+    note += " in simulated rows" * found.summary.simulated
+    note += ", with 95% intervals" if np.isfinite(low).any() else ", without intervals"
+    note += f" ({rows[0].note})." if rows[0].note else "."
+    note += " A numeric column moves by one standard deviation." * bool(found.spreads)
     if classes[2:] and found.ours.reference is not None:
         note += f" Against {canvas.name(found.ours.reference)}."
-    remarks = [*filter(None, [rows[0].note]), *["simulated rows"] * found.summary.simulated]
-    note += f" ({'; '.join(remarks)})" if remarks else ""
     canvas.describe("Odds ratios", note, "odds ratio (1: no effect)", "")
 
 

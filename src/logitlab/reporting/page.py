@@ -28,7 +28,7 @@ def build_page(found: Findings, pictures: Mapping[str, Picture]) -> str:
         curve=found.curve,
         pictures=pictures,
         stops=stops,
-        start=[stop[0] for stop in stops].index(found.summary.threshold) if stops else None,
+        start=sum(stop[0] < (found.summary.threshold or 0) for stop in stops),
         stand_ins={mark: run for p in pictures.values() for run, mark in p.stand_ins.items()},
     )
 

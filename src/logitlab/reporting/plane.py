@@ -26,7 +26,7 @@ class Sample:
     logits: Floats  # of shape (models, logits, rows)
     labels: Integers
     held_out: Mask
-    positions: Integers
+    jitter: Floats
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Plane:
     points: Floats  # one or two rows of coordinates
     labels: Integers
     held_out: Mask
-    jitter: Floats  # in [0, 1), to spread the points where there is one coordinate
+    jitter: Floats  # two rows of numbers within ±0.5, to spread points that coincide
     logits: Callable[[Floats], Floats]  # from coordinates to shape (models, logits, places)
     grid_side: int = 150
 
@@ -49,7 +49,7 @@ def sample_rows(dataset: Dataset, models: Mapping[str, Classifier]) -> Sample:
     parts = list(blocks.map(partial(_sample_block, models)))
     joined = [np.concatenate([getattr(p, f.name) for p in parts], -1) for f in fields(Sample)]
     # Row weights can make a large class look rare, and then it gives too many rows.
-    step = max(len(joined[-1]) // (2 * wanted), 1)
+    step = max(joined[0].shape[-1] // (2 * wanted), 1)
     return Sample(*(array[..., ::step] for array in joined))
 
 
@@ -89,7 +89,7 @@ def column_plane(sample: Sample, models: Mapping[str, Classifier]) -> Plane | No
         points,
         sample.labels[shown],
         sample.held_out[shown],
-        uniform(sample.positions[shown]),
+        sample.jitter[:, shown],
         lambda at: from_numbers(at) + rest(at),
         int(np.clip((_MOST_CELLS / encoder.dense_terms) ** 0.5, 12, Plane.grid_side)),
     )
@@ -104,8 +104,8 @@ def score_plane(sample: Sample) -> Plane:
         # An eigenvector's sign is arbitrary.
         directions *= np.sign(directions[[0, 1], np.abs(directions).argmax(axis=1)])[:, None]
         points = (directions @ contrasts).round(9)
-    jitter, fit = uniform(sample.positions), _linear_fit(points, sample.logits)
-    return Plane([], len(logits) <= 3, points, sample.labels, sample.held_out, jitter, fit)
+    fit = _linear_fit(points, sample.logits)
+    return Plane([], len(logits) <= 3, points, sample.labels, sample.held_out, sample.jitter, fit)
 
 
 def _sample_block(models: Mapping[str, Classifier], rows: Rows) -> Sample:
@@ -117,7 +117,7 @@ def _sample_block(models: Mapping[str, Classifier], rows: Rows) -> Sample:
         np.array([model.logits(design) for model in models.values()]),
         rows.labels,
         rows.folds == TEST,
-        rows.positions,
+        np.array([uniform(rows.positions, seed) - 0.5 for seed in (1, 2)]),
     )
 
 

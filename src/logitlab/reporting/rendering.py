@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -36,7 +37,8 @@ def render(charts: Mapping[str, Chart], names: Iterable[str]) -> dict[str, Pictu
     lettering = Lettering.covering(names)
     jobs = [(chart, lettering) for chart in charts.values()]
     # From the defaults, so that a personal matplotlibrc changes nothing.
-    style = {**matplotlib.rcParamsDefault, **RC, "font.family": list(lettering.families)}
+    style: Any = dict(matplotlib.rcParamsDefault.items())
+    style |= {**RC, "font.family": list(lettering.families)}
     del style["backend"]
     with matplotlib.rc_context(style):
         # Only a forked worker starts with matplotlib imported, and forking is safe only on Linux
@@ -70,7 +72,7 @@ def _inherited_picture(at: int) -> Picture:
 
 def _picture(chart: Chart, lettering: Lettering) -> Picture:
     chart(canvas := Canvas(lettering))
-    pixels, size = FigureCanvasAgg(canvas.finish()).print_to_buffer()
+    pixels, size = FigureCanvasAgg(canvas.finish()).print_to_buffer()  # type: ignore[no-untyped-call]
     image = Image.frombuffer("RGBA", size, pixels).convert("RGB")
     image.save(png := io.BytesIO(), "png", compress_level=1)
     stand_ins, svg = {run: lettering.stand_ins[run] for run in canvas.replaced}, io.BytesIO()

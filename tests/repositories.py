@@ -1,0 +1,127 @@
+"""Fixtures: projects that DVC has reproduced and git has committed, built once and then copied."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from harness import Project, table_b
+
+SECRET = "row-secret"  # in every row of the user's table
+
+
+def private_table(seed=0):
+    table = table_b(seed=seed)
+    table.insert(0, "customer_id", [f"{SECRET}-{row}" for row in range(len(table))])
+    return table
+
+
+def activated(**changes):
+    """The environment of `Project.shell`, for programs that a test must start by itself."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return {**os.environ, "PATH": path, **changes}
+
+
+def read_yaml(path):
+    return YAML(typ="safe").load(path)
+
+
+def git(project, *words):
+    return project.shell("git", *words).stdout.strip()
+
+
+def identify(project):
+    git(project, "config", "user.name", "logitlab tests")
+    git(project, "config", "user.email", "tests@example.invalid")
+    return project
+
+
+def clone(project, root, *options):
+    git(project, "clone", "--quiet", *options, project.root.as_uri(), root)
+    return identify(Project(root))
+
+
+def stale_stages(project):
+    return set(json.loads(project.shell("dvc", "status", "--json").stdout))
+
+
+def stages_run(done):
+    lines = done.stdout.splitlines()
+    return [line.split("'")[1] for line in lines if line.startswith("Running stage")]
+
+
+def experiments(project):
+    """Name -> commit."""
+    lines = git(project, "for-each-ref", "--format=%(refname) %(objectname)", "refs/exps/??/*/*")
+    return dict(line.rpartition("/")[2].split() for line in lines.splitlines())
+
+
+def contents(root, *places):
+    """The bytes of all files in these places, or of all that users would call their own."""
+    files = (
+        file
+        for place in places or ["."]
+        for file in (root / place, *(root / place).rglob("*"))
+        if file.is_file()
+        and not {".git", ".dvc", "__pycache__"} & set(file.relative_to(root).parts)
+    )
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+
+
+def results(project):
+    return contents(project.root, "data", "models", "reports")
+
+
+def git_holds_rows(project):
+    """Every object is searched, whether or not a branch or an experiment still leads to it."""
+    command = ["git", "cat-file", "--batch-all-objects", "--batch"]
+    objects = subprocess.run(command, cwd=project.root, capture_output=True, check=True).stdout
+    assert b"train_gd" in objects
+    return SECRET.encode() in objects or b"\nPAR1" in objects
+
+
+@pytest.fixture(autouse=True)
+def _own_dvc_state(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "dvc-state"))
+
+
+@pytest.fixture
+def started(tmp_path):
+    """A new project under git, never reproduced."""
+    return identify(Project.copy_to(tmp_path / "project").commit())
+
+
+@pytest.fixture
+def reproduced(tmp_path_factory, tmp_path):
+    """The default example."""
+    return _copy_of("example", tmp_path_factory, tmp_path)
+
+
+@pytest.fixture
+def customers(tmp_path_factory, tmp_path):
+    """A user's table, data/customers.csv, whose rows must never reach git."""
+    private_table().to_csv(file := tmp_path / "customers.csv", index=False)
+    return _copy_of("customers", tmp_path_factory, tmp_path, "--data", file, "--target", "label")
+
+
+def _copy_of(name, factory, tmp_path, *options):
+    shared = factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+    with (shared / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (shared / name).exists():
+            Project(tmp_path).shell("logitlab", "init", "first", *options)
+            first = identify(Project(tmp_path / "first"))
+            first.shell("dvc", "repro")
+            first.commit("Reproduce").root.rename(shared / name)
+    # Spaces and Chinese in the path, so that every test of the pipeline covers them.
+    copy = Project(shutil.copytree(shared / name, tmp_path / "my 项目"))
+    git(copy, "update-index", "--refresh")
+    return copy

@@ -1,0 +1,134 @@
+import contextlib
+import re
+
+import pandas as pd
+import pytest
+
+from harness import table_b
+from logitlab.base.errors import LogitlabError
+from logitlab.commands.use import bring_in
+from logitlab.project.params import load_params
+from repositories import contents, experiments, git, git_holds_rows, private_table
+
+
+def use(project, file, target="label", positive=None, sheet=None):
+    with contextlib.chdir(project.root):
+        return "\n".join(bring_in(file, target, positive, sheet)), load_params()
+
+
+def saved(table, file, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    table.to_csv(file, index=False, **options)
+    return file
+
+
+def test_a_table_is_copied_tracked_pinned_and_accounted_for(started, tmp_path):
+    table = private_table().replace({"label": {0: "no", 1: "yes"}})
+    file = saved(table, tmp_path / "my [客户] $(x).CSV")
+    comments = re.findall("#.*", (started.root / "params.yaml").read_text())
+
+    account, params = use(started, file, "LABEL")
+
+    assert (params.data.target, params.data.positive) == ("label", "yes")
+    assert (started.root / params.data.path).read_bytes() == file.read_bytes()
+    assert re.search(r'"customer_id" +left out', account)
+    assert re.search(r'"a" +number', account)
+    assert re.findall("#.*", (started.root / "params.yaml").read_text()) == comments
+    assert git(started, "diff", "--cached", "--name-only", "-z") == f"data/{file.name}.dvc\0"
+    assert not git_holds_rows(started.run("generate").commit())
+
+
+def test_it_works_in_a_queued_experiment_and_no_rows_enter_it(customers, tmp_path):
+    saved(private_table(2), customers.root / "stray.csv")
+    file = saved(private_table(1).head(300), tmp_path / "next.csv")
+    customers.shell("logitlab", "use", file, "--target", "label")
+    customers.shell("dvc", "exp", "run", "--queue", "--name", "next")
+    customers.shell("dvc", "exp", "run", "--run-all")
+
+    summary = git(customers, "show", f"{experiments(customers)['next']}:reports/summary.json")
+    assert '"next.csv"' in summary
+    assert not git_holds_rows(customers)
+
+
+@pytest.mark.parametrize("place", ["here.csv", "data/raw/here.csv", "exports/here.csv"])
+def test_a_table_inside_the_project_stays_where_it_is(started, place):
+    _, params = use(started, saved(private_table(), started.root / place))
+    assert params.data.path == place
+    assert f"{place}.dvc" in git(started, "diff", "--cached", "--name-only")
+
+
+def test_a_folder_of_parts_is_one_table(started, tmp_path):
+    for number in range(2):
+        saved(private_table(number), tmp_path / f"parts/year=202{number}/part.csv")
+    (tmp_path / "parts/_log").write_text(private_table().to_csv())
+    for _ in range(2):
+        account, params = use(started, tmp_path / "parts")
+        assert (params.data.path, "800 rows" in account) == ("data/parts", True)
+    assert not git_holds_rows(started.commit())
+
+
+def test_no_file_is_overwritten_by_a_copy_or_by_a_stage(started, tmp_path):
+    first, second = (saved(table_b(seed=n), tmp_path / str(n) / "t.csv") for n in range(2))
+    places = [use(started, file)[1].data.path for file in (first, second, first)]
+    assert places == ["data/t.csv", "data/t-2.csv", "data/t.csv"]
+    assert use(started, saved(table_b(), tmp_path / "data.txt"))[1].data.path == "data/data-2.txt"
+
+
+def test_sheet_and_positive_can_be_chosen_and_the_pin_outlasts_new_rows(started, tmp_path):
+    table = table_b().replace({"label": {0: "stay", 1: "churn"}})
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        table.head(50).to_excel(book, sheet_name="old", index=False)
+        table.to_excel(book, sheet_name="2024", index=False)
+    account, params = use(started, tmp_path / "book.xlsx", positive="stay", sheet="2024")
+    assert (params.data.read.sheet, params.data.positive) == ("2024", "stay")
+    assert "400 rows" in account
+
+    rare_churn = table.drop(table[table.label == "churn"].index[40:])
+    _, params = use(started, saved(rare_churn, tmp_path / "later.csv"))
+    assert (params.data.read.sheet, params.data.positive) == (None, "stay")
+
+
+def test_settings_for_the_old_table_are_reset_and_reported(started, tmp_path):
+    old = table_b().assign(w=1, site=list("wxyz") * 100, leak=0)
+    use(started, saved(old, tmp_path / "old.csv", sep=";"))
+    started.set({"data.features": ["a", "site"], "data.drop": ["leak", "w"], "data.weight": "w"})
+    started.set({"data.reference": {"site": "x"}, "data.read.separator": ";"})
+    started.set({"split.method": "group", "split.group": "site", "train_gd.solver": "gd"})
+    started.set({"polyfit.path": "data/old.csv", "polyfit.x": "a", "train_gd.init": [0, 1]})
+
+    account, params = use(started, saved(old[["a", "b", "leak", "label"]], tmp_path / "new.csv"))
+
+    assert params.data.drop == ["leak"]
+    for line in (
+        *("data.features: null", "data.weight: null", "data.reference: {}", "polyfit.x: null"),
+        *("data.read.separator: null", 'split.method: "stratified"', 'train_gd.init: "zeros"'),
+    ):
+        assert line in account
+    assert started.run().json("reports/metrics.json")["gd"]["auc"] > 0.8
+
+
+def test_a_setting_that_an_error_asked_for_is_honoured(started, tmp_path):
+    use(started, saved(table_b(), tmp_path / "first.csv"))
+    dates = [f"0{row % 9 + 1}/0{row % 7 + 1}/2024" for row in range(400)]
+    file = saved(table_b().assign(day=dates), tmp_path / "dated.csv")
+    with pytest.raises(LogitlabError, match="date_order"):
+        use(started, file)
+    assert use(started.set({"data.read.date_order": "dmy"}), file)[1].data.read.date_order == "dmy"
+
+
+def test_an_example_can_be_used_too(started):
+    use(started, started.root / "data/examples/breast_cancer.yaml")
+    _, params = use(started, started.root / "data/examples/iris.yaml")
+    assert (params.data.positive, params.plot.concepts) == (None, True)
+    assert git(started, "status", "--porcelain") == "M params.yaml"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"target": "lable"}, "Set --target"), ({"positive": "2"}, "Set --positive")],
+)
+def test_bad_input_changes_nothing(started, tmp_path, options, message):
+    before = contents(started.root)
+    with pytest.raises(LogitlabError, match=message):
+        use(started, saved(table_b(), tmp_path / "t.csv"), **options)
+    assert contents(started.root) == before
