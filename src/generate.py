@@ -5,7 +5,8 @@ from logitlab.base.files import write_json
 from logitlab.project import paths
 from logitlab.project.params import load_params
 from logitlab.tables.body import simulate_body, write_body
-from logitlab.tables.building import build_table, describe_table
+from logitlab.tables.building import build_table
+from logitlab.tables.descriptions import describe_table
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from logitlab.base import limits
+from logitlab.base.errors import quoted
 from logitlab.base.records import Record
 
 
@@ -47,6 +48,17 @@ class ReadSettings(Section):
     date_order: Literal["dmy", "mdy"] | None = None
     missing: Names = Field(default_factory=list)
 
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(
+                f"the encoding {quoted(str(name))} is unknown; give a name such as cp1252"
+            ) from None
+        return name
+
 
 class DataSettings(Section):
     path: str
@@ -71,7 +83,7 @@ class ClassificationSettings(Section):
     n_classes: Annotated[int, Field(ge=2, le=limits.CLASSES)] = 2
     n_clusters_per_class: PositiveInt = 1
     weights: list[Share] | None = None
-    class_sep: NonNegativeFloat = 1.0
+    class_sep: PositiveFloat = 1.0
     flip_y: Share = 0.01
     random_state: Seed = 8
 

@@ -26,6 +26,11 @@ def to_floats(numbers: pa.Array) -> NDArray[np.float64]:
     return to_numpy(numbers).astype(np.float64, copy=False)
 
 
+def as_floats(cells: pa.Array) -> NDArray[np.float64]:
+    """Of any type that Arrow can cast. Huge whole numbers are rounded."""
+    return to_floats(cells.cast(pa.float64(), safe=False))
+
+
 def to_numpy(numbers: pa.Array) -> NDArray[Any]:
     """A view of numbers that have no nulls."""
     return np.from_dlpack(numbers) if len(numbers) else np.empty(0, int)
@@ -33,7 +38,7 @@ def to_numpy(numbers: pa.Array) -> NDArray[Any]:
 
 def to_flags(flags: pa.Array) -> NDArray[np.bool_]:
     """Nulls become False."""
-    return to_floats(flags.cast(pa.float64())) == 1
+    return as_floats(flags) == 1
 
 
 def text_array(texts: Sequence[str | None]) -> pa.Array:

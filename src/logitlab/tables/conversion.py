@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from logitlab.base.errors import LogitlabError, quoted
 from logitlab.tables.arrays import (
+    as_floats,
     decoded,
     is_flat,
     is_moment,
@@ -18,7 +19,6 @@ from logitlab.tables.arrays import (
     text_array,
     to_arrow,
     to_flags,
-    to_floats,
 )
 from logitlab.tables.dates import native_days, read_dates
 from logitlab.tables.numerals import (
@@ -63,7 +63,7 @@ class Converter:
         if is_moment(cells.type):
             return to_arrow(native_days(cells))
         if is_number(cells.type) or pa.types.is_boolean(cells.type):
-            values = to_floats(cells.cast(pa.float64(), safe=False))
+            values = as_floats(cells)
             if self.column.kind == "date":
                 refuse(~np.isnan(values), f"is not a date. {_MEND}")
         elif self.column.kind == "date":

@@ -14,7 +14,7 @@ from logitlab.base.files import replacing
 from logitlab.base.settings import SplitSettings
 from logitlab.numerics.arrays import Integers
 from logitlab.numerics.blocks import Blocks, LocalBlocks
-from logitlab.tables.arrays import in_one_piece, to_arrow
+from logitlab.tables.arrays import in_one_piece, to_arrow, to_numpy
 from logitlab.tables.rows import Rows
 from logitlab.tables.schema import Schema, match_key
 from logitlab.tables.splitting import FOLDS, TEST, Split, assign_folds, check_split
@@ -117,7 +117,7 @@ def _read_rows(
 
 
 def _with_folds(load: Callable[[], Rows], split: Path, group: int) -> Rows:
-    folds = np.from_dlpack(in_one_piece(_read_group(split, group)["fold"]))
+    folds = to_numpy(in_one_piece(_read_group(split, group)["fold"]))
     return replace(load(), folds=folds.astype(np.int8))
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitlab.tables.arrays import to_floats, to_numpy
+from logitlab.tables.arrays import as_floats, to_numpy
 from logitlab.tables.numerals import matches
 
 DateOrder = Literal["dmy", "mdy"]
@@ -50,8 +50,7 @@ def native_days(cells: pa.Array) -> NDArray[np.float64]:
     """Days from Arrow's dates, timestamps and durations."""
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
-    ticks = cells.cast(pa.int64()).cast(pa.float64(), safe=False)
-    return to_floats(ticks) / _TICKS_A_DAY[cells.type.unit]
+    return as_floats(cells.cast(pa.int64())) / _TICKS_A_DAY[cells.type.unit]
 
 
 def read_dates(text: pa.Array, order: DateOrder) -> NDArray[np.float64]:

@@ -15,10 +15,9 @@ from logitlab.numerics.blocks import Blocks
 from logitlab.tables.encoder import MISSING, OTHER, Category, Encoder, Number, Product
 from logitlab.tables.names import natural_key
 from logitlab.tables.rows import Rows
-from logitlab.tables.schema import Column, match_key
+from logitlab.tables.schema import FEW_LEVELS, Column, match_key
 from logitlab.tables.statistics import Moments, Summary, count_levels
 
-_FEW_LEVELS = 12  # a column with no more keeps them all, however rare
 _FLAGGED_GAPS = 10  # fewer gaps than this say too little to deserve a term
 
 
@@ -134,7 +133,7 @@ def _category(
             )
         reference = names[match_key(reference)]
     rare = set()
-    if len(counts) > _FEW_LEVELS:
+    if len(counts) > FEW_LEVELS:  # a column with no more keeps them all, however rare
         rare = {name for name in counts if counts[name] < settings.min_level_rows} - {reference}
     kept = (set(counts) - rare) | ({OTHER} if rare else set())
     levels = sorted(kept, key=lambda name: (name in (MISSING, OTHER), natural_key(name), name))

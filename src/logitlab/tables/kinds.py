@@ -4,17 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from logitlab.base.settings import ReadSettings
 from logitlab.tables.dates import DateOrder
 from logitlab.tables.numerals import CURRENCY, TEXT_GAPS, Decimal, other_mark
-from logitlab.tables.schema import Column
+from logitlab.tables.schema import FEW_LEVELS, Column
 from logitlab.tables.tallies import Tally
 
 Kind = Literal["number", "date", "category"]
+Way = TypeVar("Way", bound=str)
 
-FEW_LEVELS = 12
+_MARKS: tuple[Decimal, Decimal] = (".", ",")
+_ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
 _CODE_NAME = re.compile(r"\b(id|code|zip|zipcode|postcode)$")
 
 
@@ -38,11 +40,11 @@ class Dialect:
         """The column as this file spells it. `grouped` then means that 1,234 can be trusted."""
         if column.kind == "date":
             # A stored order comes before the evidence, which a row on its own would lack.
-            order = self.read.date_order or column.date_order or self._date_order(tally)
+            order = self.read.date_order or column.date_order or self._shown(tally, _ORDERS)
             return column.model_copy(update={"date_order": order})
         if column.kind == "category" and not column.codes:
             return column
-        decimal, sure = self._decimal(tally), True
+        decimal, sure = self.read.decimal or self._shown(tally, _MARKS), True
         if decimal is None and self.separator == ",":
             # Only an odd file quotes its decimal commas, and then it was seen to.
             decimal, sure = ".", column.decimal != ","
@@ -52,21 +54,12 @@ class Dialect:
         unit = column.unit or (shared_unit(tally) if column.decimal is None else "")
         return column.model_copy(update={"decimal": decimal, "grouped": sure, "unit": unit})
 
-    def _decimal(self, tally: Tally) -> Decimal | None:
-        if self.read.decimal:
-            return self.read.decimal
-        if tally.cells["."] or tally.cells[","]:
-            return "." if tally.cells["."] >= tally.cells[","] else ","
-        if bool(self.cells["."]) != bool(self.cells[","]):
-            return "." if self.cells["."] else ","
-        return None
-
-    def _date_order(self, tally: Tally) -> DateOrder | None:
-        if tally.cells["dmy"] or tally.cells["mdy"]:
-            return "dmy" if tally.cells["dmy"] >= tally.cells["mdy"] else "mdy"
-        if bool(self.cells["dmy"]) != bool(self.cells["mdy"]):
-            return "dmy" if self.cells["dmy"] else "mdy"
-        return None
+    def _shown(self, tally: Tally, ways: tuple[Way, Way]) -> Way | None:
+        """The way that most of a column's cells show, or else the only one that the file shows."""
+        if any(tally.cells[way] for way in ways):
+            return max(ways, key=tally.cells.__getitem__)
+        seen = [way for way in ways if self.cells[way]]
+        return seen[0] if len(seen) == 1 else None
 
 
 def name_words(name: str) -> str:

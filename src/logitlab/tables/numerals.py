@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitlab.tables.arrays import text_array, to_flags, to_floats
+from logitlab.tables.arrays import as_floats, text_array, to_flags
 
 Decimal = Literal[".", ","]
 
@@ -50,7 +50,7 @@ def plain_numbers(text: pa.Array, decimal: Decimal) -> NDArray[np.float64] | Non
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
     try:
         text[:8].cast(pa.float64())  # a cast that fails is slow, so most should fail here
-        return to_floats(text.cast(pa.float64()))
+        return as_floats(text)
     except pa.ArrowInvalid:
         return None
 
@@ -73,7 +73,7 @@ def read_numbers(text: pa.Array, decimal: Decimal) -> NDArray[np.float64]:
     text = _only(text, pc.match_substring_regex(text, _NUMBER[decimal]))
     for separator in (other_mark(decimal), " ", "'"):
         text = pc.replace_substring(text, separator, "")
-    return to_floats(pc.replace_substring(text, ",", ".").cast(pa.float64()))
+    return as_floats(pc.replace_substring(text, ",", "."))
 
 
 def other_mark(decimal: Decimal) -> Decimal:

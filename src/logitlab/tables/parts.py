@@ -17,6 +17,9 @@ class Batch:
     cells: Mapping[str, pa.Array]  # text as it was written, or values of the file's own types
     place: Callable[[int], str]  # names a row in a message
 
+    def __len__(self) -> int:
+        return len(next(iter(self.cells.values())))
+
     def only(self, kept: NDArray[np.bool_]) -> "Batch":
         if kept.all():
             return self

@@ -16,13 +16,13 @@ from logitlab.base.progress import progress
 from logitlab.base.settings import ReadSettings
 from logitlab.tables.arrays import to_flags, to_floats
 from logitlab.tables.conversion import Converter, MisfitError, refuse_cells
-from logitlab.tables.kinds import FEW_LEVELS, Dialect, describe, plain_decimal, stored_form
+from logitlab.tables.kinds import Dialect, describe, plain_decimal, stored_form
 from logitlab.tables.labels import Labels
 from logitlab.tables.numerals import TEXT_GAPS, without_gaps
 from logitlab.tables.parts import Batch
 from logitlab.tables.profiles import Profile
 from logitlab.tables.roles import Roles
-from logitlab.tables.schema import Column
+from logitlab.tables.schema import FEW_LEVELS, Column
 from logitlab.tables.sources import Source
 from logitlab.tables.tallies import Tally, add_tallies, tally_batch
 from logitlab.tables.writing import write_table
@@ -30,9 +30,7 @@ from logitlab.tables.writing import write_table
 
 def convert_table(source: Source, roles: Roles, read: ReadSettings, path: Path) -> "Pass":
     """Write the labelled rows of all wanted columns, and return what was learned on the way."""
-    batches = (load() for load in source.loaders(roles.wanted, {}))
-    sample = next((batch for batch in batches if len(batch.cells[roles.target])), None)
-    if sample is None:
+    if (sample := source.first_batch(roles.wanted)) is None:
         raise LogitlabError(f"{source.title} has a header but no rows.")
     first = Pass(source, roles, read, _tally(sample, roles, read))
     misfit = None

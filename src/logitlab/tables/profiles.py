@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from logitlab.tables.arrays import to_floats, to_numpy
-from logitlab.tables.kinds import FEW_LEVELS, name_words
-from logitlab.tables.schema import Column, match_key
+from logitlab.tables.kinds import name_words
+from logitlab.tables.schema import FEW_LEVELS, Column, match_key
 
 _SAMPLE_BYTES = 64_000_000  # of all columns together
 _COMMON_LEVEL_ROWS = 10

@@ -37,25 +37,29 @@ def map_rows(
     read: ReadSettings,
     setting: str,
     keep_cells: bool = True,
+    tell: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Result]:
-    """The function of each batch's cells, as they were written, and its typed columns."""
+    """The function of each batch's cells, as they were written, and its typed columns.
+
+    At the end, `tell` gets a line for each thing that the reader guessed or skipped.
+    """
     try:
         source = open_source(path, [column.name for column in columns], read)
         names = _locate(source, columns)
         # Other columns of a text file are parsed anyway, and may show its decimal mark.
         surveyed = source.names if source.first.separator else names
-        batches = (load() for load in source.loaders(surveyed, {}))
-        sample = next((batch for batch in batches if len(batch.cells[names[0]])), None)
-        if sample is None:
+        if (sample := source.first_batch(surveyed)) is None:
             return
         tallies = tally_batch(sample, surveyed, read.missing)
         convert, plain = _converter(source, names, columns, tallies, read)
 
         def work(batch: Batch) -> list[Result]:
-            return [function(batch.cells, convert(batch))] if len(batch.cells[names[0]]) else []
+            return [function(batch.cells, convert(batch))] if len(batch) else []
 
         wanted, plain = (source.names, {}) if keep_cells else (names, plain)
         yield from chain.from_iterable(source.map(work, wanted, plain))
+        for note in source.notes:
+            tell(note.replace("data.read.", setting))
     except LogitlabError as error:
         raise LogitlabError(str(error).replace("data.read.", setting)) from None
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitlab.numerics.arrays import Floats, Hashes, Integers, Mask, scramble
-from logitlab.tables.arrays import in_one_piece, to_floats
+from logitlab.tables.arrays import as_floats, in_one_piece, to_floats, to_numpy
 from logitlab.tables.schema import match_key
 
 
@@ -23,9 +23,9 @@ class Levels:
     def of(cls, column: pa.DictionaryArray) -> "Levels":
         names = [*column.dictionary.to_pylist(), ""]
         if column.null_count or not len(column):
-            codes = to_floats(column.indices.cast(pa.float64()))
+            codes = as_floats(column.indices)
             return cls(np.nan_to_num(codes, nan=len(names) - 1).astype(np.int32), names)
-        return cls(np.from_dlpack(column.indices).astype(np.int32, copy=False), names)
+        return cls(to_numpy(column.indices).astype(np.int32, copy=False), names)
 
     def __getitem__(self, rows: Integers | slice) -> "Levels":
         return Levels(self.codes[rows], self.names)

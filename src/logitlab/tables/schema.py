@@ -8,6 +8,8 @@ from pydantic import Field
 from logitlab.base.records import Record
 from logitlab.base.settings import ReadSettings
 
+FEW_LEVELS = 12
+
 
 def match_key(text: str) -> str:
     """Names, labels and levels are the same when these keys are: case and spacing don't count."""

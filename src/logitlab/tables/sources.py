@@ -114,6 +114,11 @@ class Source:
             for load in part.loaders(stored, {spelling[name]: plain[name] for name in plain}):
                 yield partial(_renamed, load, own, extra)
 
+    def first_batch(self, wanted: Sequence[str]) -> Batch | None:
+        """The first that has rows, as they were written."""
+        batches = (load() for load in self.loaders(wanted, {}))
+        return next((batch for batch in batches if len(batch)), None)
+
     def map(
         self,
         function: Callable[[Batch], Result],
@@ -178,7 +183,7 @@ def _partition_values(file: Path) -> dict[str, str]:
 
 def _renamed(load: Loader, spelling: Mapping[str, str], constants: Mapping[str, str]) -> Batch:
     batch = load()
-    rows = len(next(iter(batch.cells.values())))
+    rows = len(batch)
     cells = {name: pa.repeat(text_array([value])[0], rows) for name, value in constants.items()}
     cells.update(batch.cells)
     return Batch({name: cells[own] for name, own in spelling.items()}, batch.place)

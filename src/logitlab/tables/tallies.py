@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitlab.tables.arrays import (
+    as_floats,
     decoded,
     is_flat,
     is_moment,
     is_number,
     to_arrow,
     to_flags,
-    to_floats,
 )
 from logitlab.tables.dates import read_dates
 from logitlab.tables.numerals import (
@@ -83,7 +83,7 @@ def tally(cells: pa.Array, missing: Sequence[str]) -> Tally:
         kind = "number" if pa.types.is_duration(cells.type) else "date"
         return Tally(Counter({"all": len(cells), kind: len(cells)}))
     if is_number(cells.type):
-        values = to_floats(cells.cast(pa.float64(), safe=False))
+        values = as_floats(cells)
         values = values[~np.isnan(values)]
         fractions = int(np.count_nonzero(values != np.floor(values)))
         some = {repr(value).removesuffix(".0") for value in values[:_EXAMPLES].tolist()}
@@ -98,7 +98,7 @@ def tally(cells: pa.Array, missing: Sequence[str]) -> Tally:
 def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
     distinct = pc.value_counts(cells)
     text = without_gaps(distinct.field(0), [*NUMBER_GAPS, *missing])
-    counts = to_floats(distinct.field(1).filter(text.is_valid()).cast(pa.float64()))
+    counts = as_floats(distinct.field(1).filter(text.is_valid()))
     text = text.drop_null()
     found = Tally()
     if not len(text):

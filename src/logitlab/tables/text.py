@@ -17,7 +17,7 @@ from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from logitlab.base import limits
-from logitlab.base.errors import LogitlabError, quoted
+from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ReadSettings
 from logitlab.numerics.blocks import in_threads
 from logitlab.tables.arrays import text_array
@@ -121,14 +121,7 @@ class TextPart:
 
 
 def open_text(path: Path, title: str, expected: Sequence[str], read: ReadSettings) -> TextPart:
-    encoding = read.encoding or _find_encoding(path, title)
-    try:
-        "".encode(encoding)
-        encoding = codecs.lookup(encoding).name
-    except LookupError:
-        raise LogitlabError(
-            f"data.read.encoding is {quoted(encoding)}, but should be a name such as cp1252."
-        ) from None
+    encoding = codecs.lookup(read.encoding or _find_encoding(path, title)).name
 
     def pieces(size: int) -> Iterator[bytes]:
         stream = _unpacked(path, title, size)
