@@ -150,6 +150,10 @@ def _attempts(
     del dense
     for tuning in _tunings(problem, bool(l2), bool(l1)):
         outcome = _run(matrix, design, options | tuning)
+        if l1 and not outcome.coefficients[:, 1:].any():
+            # saga watches only the slopes. If they stay zero, it stops before the intercept is fit.
+            alone = _run(np.zeros((len(design), 1)), design, {"solver": "newton-cg", "tol": 1e-10})
+            outcome.coefficients[:, 0] = alone.coefficients[:, 0]
         yield replace(outcome, coefficients=Centring(means).undo(outcome.coefficients / scales))
 
 
