@@ -1,10 +1,16 @@
 import io
 import json
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from harness import ROOT, Project, table_b
 from logitlab import load_model
@@ -64,6 +70,18 @@ def test_unseen_levels_are_counted_and_other_columns_stay_text(trained, tmp_path
     assert list(pd.read_csv(tmp_path / "out.csv").input_prediction) == ['x, "y"', "'=1+1", "-3"]
 
 
+def test_what_the_reader_guessed_or_skipped_is_told(trained, tmp_path, capsys):
+    rows = "name,a,b,town\nZürich,1,2,01234\nOslo,3,4,01234\nTotal,4,6,\n"
+    (tmp_path / "new.csv").write_text(rows, encoding="cp1252")
+    predict(tmp_path / "new.csv", tmp_path / "out.csv", trained[2])
+    assert capsys.readouterr().err.splitlines() == [
+        "note: read as cp1252; if letters look wrong, set --read encoding",
+        "note: the last row holds totals, and is skipped",
+    ]
+    with pytest.warns(UserWarning, match="read as cp1252|holds totals"):
+        assert list(load_model(trained[2]).predict(tmp_path / "new.csv").name) == ["Zürich", "Oslo"]
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -93,14 +111,79 @@ def test_the_polynomial_flags_extrapolation(trained, tmp_path):
     assert list(found.extrapolated) == [False, True]
 
 
-@pytest.mark.parametrize("name", ["classifier", "naive_bayes", "polyfit"])
+@pytest.mark.parametrize("name", ["classifier", "softmax", "gda", "naive_bayes", "polyfit"])
 def test_format_1_still_gives_the_predictions_that_it_gave(name, tmp_path):
     predict(FIXTURES / "rows.csv", tmp_path / "out.csv", FIXTURES / f"{name}.json")
     pd.testing.assert_frame_equal(
         pd.read_csv(tmp_path / "out.csv"),
         pd.read_csv(FIXTURES / f"{name}.expected.csv"),
+        rtol=0,
         atol=1e-10,
     )
+
+
+def fixture_terms(degree, with_town):
+    """The terms of training.csv and of rows.csv, by the rules of docs/own-data.md."""
+    known, new = (
+        pd.read_csv(FIXTURES / name, dtype={"town": str}).fillna({"town": "gap"})
+        for name in ("training.csv", "rows.csv")
+    )
+    both, own = pd.concat([known, new], ignore_index=True), slice(len(known))
+    days = (pd.to_datetime(both.day) - pd.Timestamp(0)).dt.days
+    numbers = both[["a", "b"]].assign(day=days)
+    terms = numbers.fillna(numbers[own].mean()).to_numpy()
+    terms = StandardScaler().fit(terms[own]).transform(terms)
+    terms = PolynomialFeatures(degree, include_bias=False).fit_transform(terms)
+    terms = np.column_stack([StandardScaler().fit(terms[own]).transform(terms), both.b.isna()])
+    if with_town:
+        common = both.town.map(known.town.value_counts()) >= 5
+        terms = np.column_stack([terms, pd.get_dummies(both.town.where(common, "other"))])
+    return known, terms[own], terms[len(known) :]
+
+
+@pytest.mark.parametrize(
+    ("name", "peer"),
+    [
+        ("classifier", LogisticRegression(solver="newton-cholesky", tol=1e-12)),
+        ("softmax", LogisticRegression(solver="newton-cholesky", tol=1e-12)),
+        ("gda", LinearDiscriminantAnalysis()),
+        ("naive_bayes", GaussianNB()),
+    ],
+)
+def test_the_expected_probabilities_of_format_1_are_scikit_learns(name, peer):
+    degree, with_town = 2 if name == "classifier" else 1, isinstance(peer, LogisticRegression)
+    known, terms, new = fixture_terms(degree, with_town)
+    chances = peer.fit(terms, known.grade if name == "softmax" else known.label).predict_proba(new)
+    expected = pd.read_csv(FIXTURES / f"{name}.expected.csv")
+    np.testing.assert_allclose(expected["probability_" + peer.classes_], chances, atol=1e-6)
+    decided = peer.predict(new)
+    if name == "classifier":
+        decided = np.where(chances[:, 0] >= 0.6, "churn", "stay")
+    assert list(expected.prediction) == list(decided)
+
+
+def test_the_expected_curve_of_format_1_is_numpys():
+    known, expected = (pd.read_csv(FIXTURES / f"{n}.csv") for n in ("training", "polyfit.expected"))
+    w, covariance = np.polyfit(known.a, known.y, 2, cov=True)
+    freedom, powers = len(known) - 3, np.vander(expected.a, 3)
+    noise = np.sum((known.y - np.polyval(w, known.a)) ** 2) / freedom
+    half = stats.t.ppf(0.975, freedom) * np.sqrt(noise + np.sum(powers @ covariance * powers, 1))
+    np.testing.assert_allclose(
+        expected[["lower", "prediction", "upper"]].T, powers @ w + np.outer([-1, 0, 1], half)
+    )
+    assert list(expected.extrapolated) == list(expected.a > known.a.max())
+
+
+def test_the_examples_of_the_page_run(reproduced, monkeypatch):
+    page = (ROOT / "docs/predicting.md").read_text(encoding="utf-8")
+    (reproduced.root / "new.csv").write_text("x1,x2,height\n-2,1,170\n2,-1,210\n")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "sh":
+            reproduced.shell("sh", "-ec", code)
+        else:
+            monkeypatch.chdir(reproduced.root)
+            exec(code, {})
+    assert list(reproduced.csv("scored.csv").prediction) == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Predictions for new rows, read by the columns that a model has stored."""
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -39,6 +40,7 @@ def predict_file(
     path: Path,
     present: Callable[[Mapping[str, pa.Array]], Result],
     read: Mapping[str, object] | None = None,
+    tell: Callable[[str], None] = lambda note: print(f"note: {note}", file=sys.stderr),
 ) -> Iterator[tuple[Result, Counter[str]]]:
     """`present` of each batch's own columns followed by the answers, and that batch's remarks."""
 
@@ -46,12 +48,13 @@ def predict_file(
         answers = _answer(model, typed)
         return present({**_renamed(cells, answers.columns), **answers.columns}), answers.remarks
 
-    return map_rows(work, path, _inputs(model), _reading(model, read or {}), "--read ")
+    return map_rows(work, path, _inputs(model), _reading(model, read or {}), "--read ", tell=tell)
 
 
 def predict_frame(model: Classifier, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
+    notes: list[str] = []
     if isinstance(table, pd.DataFrame):
         answers = _answer(model, conform(frame_table(table), _inputs(model), _reading(model, {})))
         added = pa.table(answers.columns).to_pandas().set_axis(table.index)
@@ -59,10 +62,11 @@ def predict_frame(model: Classifier, table: "str | Path | pd.DataFrame") -> "pd.
         kept = table.rename(columns={old: new for new, old in names.items()})
         frame, remarks = pd.concat([kept, added], axis=1), answers.remarks
     else:
-        parts = list(predict_file(model, Path(table), lambda c: pa.table(c).to_pandas()))
-        frame = pd.concat([part for part, _ in parts] or [pd.DataFrame()], ignore_index=True)
+        parts = list(predict_file(model, Path(table), pa.table, tell=notes.append))
+        frames = [part.to_pandas() for part, _ in parts]
+        frame = pd.concat(frames or [pd.DataFrame()], ignore_index=True)
         remarks = sum((remarks for _, remarks in parts), Counter[str]())
-    for line in describe_remarks(remarks):
+    for line in notes + describe_remarks(remarks):
         warnings.warn(line, stacklevel=3)
     return frame
 
