@@ -68,6 +68,8 @@ def test_values_are_read_as_dvc_writes_them(project):
         ({"train_sklearn.model": "gda", "train_sklearn.C": 2}, "would ignore"),
         ({"model.firth": True, "model.l2": 3}, "model.firth replaces"),
         ({"split.group": "id"}, "go together"),
+        ({"data.read.encoding": "excel"}, 'the encoding "excel" is unknown'),
+        ({"generate.classification.class_sep": 0}, "class_sep is 0, but should be greater than 0"),
     ],
 )
 def test_a_wrong_param_is_named(project, changes, message):
@@ -80,3 +82,11 @@ def test_a_stage_ends_a_broken_file_with_one_line(project):
     done = project.shell("python", "src/generate.py", check=False)
     assert done.returncode == 1
     assert re.fullmatch(r"error: params.yaml is not valid YAML: .*line 2.*\n", done.stderr)
+
+
+def test_the_params_page_gives_every_environment_variable():
+    code = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "src").rglob("*.py"))
+    used = set(re.findall(r'(?:environ\.get|getenv)\("((?:LOGITLAB|DASK)_\w+)"', code))
+    page = (ROOT / "docs/params.md").read_text(encoding="utf-8")
+    assert "LOGITLAB_MEMORY" in used
+    assert used <= set(re.findall(r"^\| `([A-Z_]+)` \|", page, re.MULTILINE))
