@@ -1,13 +1,12 @@
 """The `logitlab` command. Each subcommand is imported only when it runs, so help comes at once."""
 
 import os
-from argparse import ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from logitlab.base.errors import LogitlabError, run
+from logitlab.base.errors import LogitlabError, quoted, run
 
 
 def main() -> None:
@@ -37,13 +36,35 @@ def _is_project(folder: Path) -> bool:
     return (folder / "dvc.yaml").is_file() and (folder / "src" / "train_gd.py").is_file()
 
 
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # slower to import than all the rest
+
+        print(f"logitlab {version('logitlab')}")
+        parser.exit()
+
+
+class _Read(Action):
+    """Gathers KEY=VALUE options into a mapping. Only `missing` holds several values."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        key, equals, value = values.partition("=")
+        if not (key and equals):
+            raise ArgumentError(self, f"{quoted(values)} should be KEY=VALUE, such as header=3")
+        read = namespace.read or {}
+        value = [*read.get(key, []), value] if key == "missing" else value or None
+        namespace.read = {**read, key: value}
+
+
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="logitlab",
         description="Logistic and polynomial regression as a reproducible DVC pipeline.",
         epilog="DVC does the rest: dvc repro, dvc exp run, dvc exp show, dvc plots diff.",
     )
-    parser.add_argument("--version", action="version", version=f"logitlab {version('logitlab')}")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=SUPPRESS, help="show the version"
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, purpose: str) -> ArgumentParser:
@@ -60,12 +81,29 @@ def _parser() -> ArgumentParser:
         add = each.add_argument
         add("--target", metavar="COLUMN", required=each is use, help="the column to predict")
         add("--positive", metavar="CLASS", help="of two classes (default: 1, yes, or the rarer)")
-        add("--sheet", metavar="NAME", help="of a workbook (default: the first)")
 
-    add = command("predict", "score the rows of a table").add_argument
+    predict = command("predict", "score the rows of a table")
+    add = predict.add_argument
     add("file", metavar="FILE", type=Path, help="a table with the model's columns")
     add("-o", "--output", metavar="OUT", type=Path, help="default: CSV on standard output")
     add("--model", metavar="PATH", type=Path, help="default: the project's models/classifier.json")
+
+    for each in (init, use, predict):
+        each.add_argument(
+            "--sheet",
+            metavar="NAME",
+            dest="read",
+            action=_Read,
+            type="sheet={}".format,
+            help="short for --read sheet=NAME",
+        )
+        each.add_argument(
+            "--read",
+            metavar="KEY=VALUE",
+            action=_Read,
+            help="how to read the file, by a key of data.read: sheet, separator, decimal, header, "
+            "encoding, date_order or missing; repeat it for more",
+        )
 
     compare = command("compare", "say whether a change is real or noise")
     compare.add_argument(

@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import tomllib
+from collections.abc import Mapping
 from contextlib import chdir
 from pathlib import Path
 
@@ -24,6 +25,7 @@ A logistic-regression baseline, kept reproducible by DVC and made with logitlab.
 ```sh
 make                       # set up .venv and run the pipeline; then open reports/report.html
 source .venv/bin/activate
+git add -A && git commit -m "Baseline"
 dvc exp run -S model.l2=10
 logitlab compare           # a real change, or noise?
 logitlab predict FILE
@@ -35,9 +37,13 @@ with `logitlab use FILE --target COLUMN`, and share it with `dvc push`.
 
 
 def init(
-    folder: Path, data: Path | None, target: str | None, positive: str | None, sheet: str | None
+    folder: Path,
+    data: Path | None,
+    target: str | None,
+    positive: str | None,
+    read: Mapping[str, object] | None,
 ) -> None:
-    if (data is None) != (target is None) or (data is None and (positive or sheet)):
+    if (data is None) != (target is None) or (data is None and (positive or read)):
         raise LogitlabError("give both --data FILE and --target COLUMN, or no option at all.")
     home = folder.resolve()
     data = data and data.absolute()
@@ -53,7 +59,7 @@ def init(
             write_text(_README.format(name=home.name), Path("README.md"))
             # This copy of logitlab may be somebody's project, with their settings.
             save_params(Params(data=_EXAMPLE))
-            account = _bring_in(data, target, positive, sheet) if data and target else []
+            account = _bring_in(data, target, positive, read) if data and target else []
             start_repository()
         if home.exists():
             for entry in scratch.iterdir():
@@ -86,12 +92,14 @@ def _copy_own_files() -> None:
         shutil.copyfile(file, place)
 
 
-def _bring_in(data: Path, target: str, positive: str | None, sheet: str | None) -> list[str]:
+def _bring_in(
+    data: Path, target: str, positive: str | None, read: Mapping[str, object] | None
+) -> list[str]:
     from logitlab.commands.use import bring_in
 
     git("init", "--initial-branch=main")
     try:
-        return bring_in(data, target, positive, sheet)
+        return bring_in(data, target, positive, read)
     except LogitlabError as error:
         if "data." not in str(error).replace(data.name, ""):
             raise

@@ -15,6 +15,7 @@ from logitlab.models.prediction import answer_names, describe_remarks, predict_f
 from logitlab.models.storage import load_model
 from logitlab.numerics.blocks import single_threaded_blas
 from logitlab.project import paths
+from logitlab.project.options import overridden
 from logitlab.reporting.csv_text import csv_header, csv_lines
 
 
@@ -33,6 +34,8 @@ def predict(
     ):
         raise LogitlabError(f"writing to {output} would overwrite an input. Choose another name.")
     fitted, remarks = load_model(model_path), Counter[str]()
+    if read:
+        read = overridden(fitted.read, read).model_dump(include=set(read))
 
     with ExitStack() as stack:
         stream = sys.stdout.buffer

@@ -3,6 +3,7 @@
 import filecmp
 import json
 import shutil
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
@@ -16,13 +17,17 @@ from logitlab.tables.building import describe_columns, describe_table
 from logitlab.tables.examples import is_example
 
 
-def use(file: Path, target: str, positive: str | None = None, sheet: str | None = None) -> None:
-    print(*bring_in(file, target, positive, sheet), "Next: dvc repro", sep="\n")
+def use(
+    file: Path, target: str, positive: str | None = None, read: Mapping[str, object] | None = None
+) -> None:
+    print(*bring_in(file, target, positive, read), "Next: dvc repro", sep="\n")
 
 
-def bring_in(file: Path, target: str, positive: str | None, sheet: str | None) -> list[str]:
+def bring_in(
+    file: Path, target: str, positive: str | None, read: Mapping[str, object] | None
+) -> list[str]:
     """An account of what was done. Nothing changes until the whole table has been read."""
-    params, schema = adopt(load_params(), file, target, positive, sheet)
+    params, schema = adopt(load_params(), file, target, positive, read or {})
     place = _track(file)
     pinned = {
         "path": place.as_posix(),

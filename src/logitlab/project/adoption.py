@@ -1,5 +1,6 @@
 """Finding the settings under which a new table can take the old one's place."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.files import scratch_folder
 from logitlab.base.settings import Params, PolyfitSettings, ReadSettings
 from logitlab.project import paths
+from logitlab.project.options import naming_options, overridden
 from logitlab.project.params import validate_params
 from logitlab.tables.building import build_table
 from logitlab.tables.examples import build_example, is_example
@@ -15,23 +17,14 @@ from logitlab.tables.names import Lookup
 from logitlab.tables.schema import Schema
 from logitlab.tables.sources import open_source
 
-# Here the way out is an option of the command.
-_OPTIONS = {
-    "data.target in params.yaml": "--target",
-    "data.positive in params.yaml": "--positive",
-    "data.positive": "--positive",
-    "data.read.sheet": "--sheet",
-}
-
 
 def adopt(
-    old: Params, file: Path, target: str, positive: str | None, sheet: str | None
+    old: Params, file: Path, target: str, positive: str | None, given: Mapping[str, object]
 ) -> tuple[Params, Schema]:
     """Settings with which `generate` has just read the whole file, and what it made of it."""
 
     def attempt(read: ReadSettings) -> tuple[Params, Schema]:
-        read = read.model_copy(update={"sheet": sheet or read.sheet})
-        params = _carry_over(old, file, target, positive, read)
+        params = _carry_over(old, file, target, positive, overridden(read, given))
         with scratch_folder(paths.TABLE) as folder:
             schema = build_table(params.data, params.generate, params.split, folder / "table")
         pinned = old.data.positive if positive is None and target == old.data.target else None
@@ -43,16 +36,15 @@ def adopt(
     read, current = old.data.read, Path(old.data.path)
     if current.resolve() != file.resolve() and not is_example(current):
         read = read.model_copy(update={"sheet": None})
-        if read != ReadSettings():
+        # In a new export of the same table, -999 is still a gap.
+        plain = ReadSettings(missing=read.missing if target == old.data.target else [])
+        if read != plain:
             with suppress(LogitlabError):
-                return attempt(ReadSettings())
+                return attempt(plain)
     try:
         return attempt(read)
     except LogitlabError as error:
-        message = str(error)
-        for key, option in _OPTIONS.items():
-            message = message.replace(key, option)
-        raise LogitlabError(message) from None
+        raise LogitlabError(naming_options(error)) from None
 
 
 def _carry_over(
