@@ -17,7 +17,7 @@ _MARKS = {"worse": "", "not comparable": "?"}
 _KEY = {
     "*": "* the best",
     "=": "= can't be told from the best, allowing for {} comparisons",
-    "?": "? not comparable with the best: other rows or another target",
+    "?": "? not comparable with the best: no shared test rows, or another target",
 }
 
 
@@ -34,9 +34,11 @@ def print_leaderboard(runs: Sequence[tuple[str, str, str]]) -> None:
         ("polyfit", ["rmse", "r2"]) if by_curve else ("gd", ["log_loss", "accuracy", "f1"])
     )
 
-    def error(run: Run) -> tuple[bool, float]:
-        value = metrics[run][section][shown[0]]
-        return value is None, value or 0
+    def error(run: Run) -> tuple[bool, float, float]:
+        """A score on training rows can't win. Thresholds tie, so the next metric decides."""
+        value, second = (metrics[run][section][name] for name in shown[:2])
+        held_out = by_curve or run.json(paths.SUMMARY)["rows"]["test"]
+        return value is None or not held_out, value or 0, -(second or 0)
 
     best, *others = sorted(settings, key=error)
     with TemporaryDirectory() as scratch:

@@ -33,12 +33,12 @@ class Snapshot:
         git("add", "--update", env=own_index)
         pointers = {}
         for stage in repository.index.stages:
-            present = stage.is_data_source and all(output.exists for output in stage.outs)
-            if present and stage.changed_outs():
+            if stage.is_data_source and all(output.exists for output in stage.outs):
                 with repository.lock, repository.scm_context(quiet=True):
-                    stage.save()
-                    stage.commit(relink=False)
-                pointers[stage.relpath] = stage.dumpd()
+                    if stage.changed_outs():
+                        stage.save()
+                        stage.commit(relink=False)
+                        pointers[stage.relpath] = stage.dumpd()
         return cls(
             git("rev-parse", "--absolute-git-dir"),
             git("rev-parse", "--show-prefix"),
