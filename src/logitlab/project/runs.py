@@ -5,19 +5,27 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import md5
 from pathlib import Path
 from typing import Any
 
+import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.resolver import VersionedResolver
 
 from logitlab.base.errors import LogitlabError, listed, quoted
 from logitlab.project import paths
 
 _LOCK = Path("dvc.lock")
 _UNJUDGED_STAGE = "plot"
+
+
+class _LockLoader(yaml.CSafeLoader):
+    """libyaml, which reads dvc.lock ten times as fast as ruamel, with DVC's YAML 1.2 scalars."""
+
+    yaml_implicit_resolvers = VersionedResolver((1, 2)).versioned_resolver
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +98,14 @@ class Run:
         return self._yaml(_LOCK).get("stages", {})
 
     def _yaml(self, path: Path) -> dict[str, Any]:
+        load = (
+            partial(yaml.load, Loader=_LockLoader)
+            if path == _LOCK
+            else YAML(typ="safe", pure=True).load
+        )
         try:
-            content = YAML(typ="safe", pure=True).load(self.read(path) or b"")
-        except YAMLError:
+            content = load(self.read(path) or b"")
+        except (YAMLError, yaml.YAMLError):
             raise LogitlabError(f"{path} of {self.name} is not valid YAML.") from None
         return content if isinstance(content, dict) else {}
 
