@@ -1,6 +1,7 @@
 """Writing files so that nobody ever sees half of one."""
 
 import csv
+import errno
 import glob
 import json
 import os
@@ -33,9 +34,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def scratch_folder(beside: Path) -> Iterator[Path]:
     """An empty folder on the same disk as `beside`, which lasts as long as the block."""
     scratch = _scratch_path(beside).absolute()
-    scratch.mkdir()
     try:
+        scratch.mkdir()
         yield scratch
+    except OSError as error:
+        # A copy onto a full disk names its source, and the scratch name means nothing to users.
+        if error.errno == errno.ENOSPC or error.filename == str(scratch):
+            raise OSError(error.errno, os.strerror(error.errno or 0), str(beside.parent)) from error
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -44,14 +50,21 @@ def _scratch_path(path: Path) -> Path:
     """Named after this process, so that the next one can clear what a killed one left."""
     path.parent.mkdir(parents=True, exist_ok=True)
     for left in path.parent.glob(f".*{glob.escape(path.name)}.*.partial"):
-        from psutil import pid_exists
-
         owner = left.suffixes[-2][1:]
-        if owner.isdecimal() and not pid_exists(int(owner)):
+        if owner.isdecimal() and not _is_running(int(owner)):
             shutil.rmtree(left, ignore_errors=True)
             with suppress(OSError):
                 left.unlink()
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        # In a container, nobody may be there to reap a killed process.
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def write_text(text: str, path: Path) -> None:
