@@ -1,19 +1,23 @@
 """Fixtures: projects that DVC has reproduced and git has committed, built once and then copied."""
 
 import fcntl
-import json
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from ruamel.yaml import YAML
 
 from harness import Project, table_b
+from logitlab.project.tools import dvc_repository
 
 SECRET = "row-secret"  # in every row of the user's table
+# Appended to evaluation/summary.py, it shows in reports/metrics.json whose code ran.
+MARK = "\n_own = headline_metrics\nheadline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
 
 
 def private_table(seed=0):
@@ -47,8 +51,27 @@ def clone(project, root, *options):
     return identify(Project(root))
 
 
+def moved_to_ascii(project):
+    """DVC's --queue and --temp fail under any other path."""
+    return Project(project.root.rename(project.root.with_name("my project")))
+
+
 def stale_stages(project):
-    return set(json.loads(project.shell("dvc", "status", "--json").stdout))
+    with chdir(project.root), dvc_repository() as repository:
+        return set(repository.status())
+
+
+def reproduce(project, *targets):
+    """The stages that `dvc repro` chooses, run in this process, which spares their imports."""
+    ran = []
+
+    def run(_shell, command, **_):
+        ran.append(Path(command.split()[-1]).stem)
+        project.run(ran[-1])
+
+    with chdir(project.root), dvc_repository() as repository, patch("dvc.stage.run._run", run):
+        repository.reproduce(list(targets))
+    return ran
 
 
 def stages_run(done):
@@ -86,9 +109,10 @@ def git_holds_rows(project):
     return SECRET.encode() in objects or b"\nPAR1" in objects
 
 
-@pytest.fixture(autouse=True)
-def _own_dvc_state(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "dvc-state"))
+@pytest.fixture(autouse=True, scope="session")
+def _own_dvc_state(tmp_path_factory):
+    with patch.dict(os.environ, DVC_SITE_CACHE_DIR=str(tmp_path_factory.mktemp("dvc-state"))):
+        yield
 
 
 @pytest.fixture

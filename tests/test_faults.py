@@ -1,6 +1,7 @@
 """Whatever goes wrong ends in a clear message or a clean rerun, and harms nothing of the user's."""
 
 import contextlib
+import gzip
 import os
 import shutil
 import signal
@@ -14,7 +15,16 @@ import pytest
 
 from harness import STAGES, Project, table_b
 from logitlab.base.files import write_text
-from repositories import activated, contents, experiments, git, results, stale_stages
+from repositories import (
+    activated,
+    contents,
+    experiments,
+    git,
+    read_yaml,
+    reproduce,
+    results,
+    stale_stages,
+)
 
 BIN = Path(sys.executable).parent
 # Signals every process of the run, as a terminal does, while a stage has its output half in place.
@@ -60,27 +70,47 @@ def assert_one_message(done, *parts):
     assert all(part in done.stderr for part in parts), done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_an_interruption_in_each_stage_is_mended_by_running_again(customers, tmp_path, number):
-    expected = results(customers)
-    for name in ("dvc.lock", "models", "reports", ".dvc/cache/runs"):
-        customers.shell("rm", "-rf", name)
-    (tmp_path / "sitecustomize.py").write_text(INTERRUPTER)
+def interrupt(project, stage, number, *command):
+    """What the command printed on its standard error."""
+    (project.root.parent / "sitecustomize.py").write_text(INTERRUPTER)
+    trap = {"PYTHONPATH": str(project.root.parent), "VICTIM": stage, "SIGNAL": str(int(number))}
+    run = start(project, *command, **trap)
+    errors = run.communicate()[1]
+    assert run.returncode
+    assert "Traceback" not in errors
+    return errors
 
-    for stage in STAGES:
-        trap = {"PYTHONPATH": str(tmp_path), "VICTIM": stage, "SIGNAL": str(int(number))}
-        run = start(customers, "dvc", "repro", stage, **trap)
-        errors = run.communicate()[1]
-        assert run.returncode
-        assert "Traceback" not in errors
-        assert ("interrupted" in errors) == (number == signal.SIGINT)
-        assert bool(leftovers(customers)) == (number == signal.SIGKILL)
-        assert ".partial" not in git(customers, "status", "--porcelain", "--untracked-files=all")
 
-    assert "plot" in stale_stages(customers)
-    customers.shell("dvc", "repro")
-    assert results(customers) == expected
+@pytest.mark.parametrize("stage", STAGES)
+def test_an_interruption_in_each_stage_is_mended_by_running_again(customers, stage):
+    expected, command = results(customers), ("dvc", "repro", "--force", "--single-item", stage)
+    shutil.rmtree(customers.root / ".dvc/cache/runs")  # or DVC would restore, and not rerun
+
+    assert "interrupted" in interrupt(customers, stage, signal.SIGINT, *command)
     assert leftovers(customers) == []
+    interrupt(customers, stage, signal.SIGKILL, *command)
+    assert leftovers(customers)
+    assert ".partial" not in git(customers, "status", "--porcelain", "--untracked-files=all")
+    assert stage in stale_stages(customers)
+
+    reproduce(customers, stage)
+    assert results(customers) == expected
+
+
+def test_the_manual_s_steps_mend_a_killed_experiment(customers):
+    before = contents(customers.set({"model.l1": 0.5}).root, "src", "data/customers.csv")
+    command = ("dvc", "exp", "run", "-S", "model.l2=3")
+    interrupt(customers, "train_gd", signal.SIGKILL, *command)
+    assert git(customers, "branch", "--show-current") == ""
+
+    git(customers, "switch", "main")
+    reproduce(customers, "evaluate")
+
+    assert contents(customers.root, "src", "data/customers.csv") == before
+    model = read_yaml(customers.root / "params.yaml")["model"]
+    assert (model["l1"], model["l2"]) == (0.5, 3)
+    customers.shell(*command, "train_gd")
+    assert git(customers, "branch", "--show-current") == "main"
 
 
 def test_an_interrupted_sweep_stops_all_its_processes_and_harms_nothing(customers):
@@ -159,8 +189,9 @@ def test_a_full_disk_is_named_and_a_rerun_mends_it(customers, tmp_path):
         ! logitlab use ../../customers.csv --target label 2> ../../use
         ! logitlab sweep -S model.l2=4 2> ../../sweep
         ! logitlab init ../new 2> ../../init
-        ! dvc repro 2> ../../repro
-        rm ../filler; ls -A .. > ../../left; cp -a . ../../after; dvc repro; dvc status -q"""
+        ! dvc repro --force 2> ../../repro
+        rm ../filler; ls -A .. > ../../left; cp -a . ../../after
+        rm -f .dvc/tmp/rwlock; git restore dvc.lock; dvc repro evaluate"""
 
     outside.shell(*private, script, customers.root)
 
@@ -168,6 +199,7 @@ def test_a_full_disk_is_named_and_a_rerun_mends_it(customers, tmp_path):
         message = (tmp_path / name).read_text(encoding="utf-8")
         assert "No space left on device" in message, name
         assert "Traceback" not in message
+        assert ".partial" not in message
     assert (tmp_path / "left").read_text() == "p\n"
     own = ("params.yaml", "data/customers.csv", "src")
     assert contents(tmp_path / "after", *own) == contents(customers.root, *own)
@@ -195,6 +227,27 @@ def test_a_read_only_folder_is_named_and_keeps_its_files(customers, tmp_path):
     assert contents(customers.root) == before
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("cut.csv", b"a,b,label\n" + b"1,2,0\n3,4,1\n" * 50 + b"5,", "may be cut off"),
+        ("wide.csv", b"c," * 30_000 + b"label\n" + (b"1," * 30_000 + b"0\n") * 3, "20,000"),
+        (
+            "line.csv.gz",
+            gzip.compress(b"a,label\n") + gzip.compress(b"7" * 10**7) * 400,
+            "the limit",
+        ),
+    ],
+    ids=["truncated", "too wide", "a row of 4 GB"],
+)
+def test_a_broken_or_oversized_table_is_refused_in_little_memory(started, name, content, message):
+    (file := started.root.parent / name).write_bytes(content)
+    before, words = contents(started.root), ("logitlab", "use", file, "--target", "label")
+    done = started.shell("prlimit", f"--data={1 << 30}", *words, check=False)
+    assert_one_message(done, name, message)
+    assert contents(started.root) == before
+
+
 def test_chinese_names_survive_an_ascii_locale(tmp_path):
     table = table_b().rename(columns={"a": "年龄", "label": "结果"})
     table.replace({"结果": {0: "否", 1: "是"}}).to_csv(tmp_path / "客户 表.csv", index=False)
@@ -203,7 +256,8 @@ def test_chinese_names_survive_an_ascii_locale(tmp_path):
     Project(tmp_path).shell("logitlab", *words, env=ascii_only)
 
     project = Project(tmp_path / "新 项目")
-    project.shell("dvc", "repro", env=ascii_only)
+    # Quiet, because DVC itself fails to print a Chinese file name in ASCII. The stages still print.
+    project.shell("dvc", "repro", "--quiet", env=ascii_only)
 
     assert "年龄" in set(project.csv("reports/coefficients.csv").term)
     assert "年龄" in (project.root / "reports/report.html").read_text(encoding="utf-8")

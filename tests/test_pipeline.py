@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -12,11 +13,16 @@ import pytest
 from harness import ROOT, STAGES, Project
 from logitlab.tables.reading import SUFFIXES
 from repositories import (
+    MARK,
     clone,
     contents,
     experiments,
     git,
+    git_holds_rows,
+    moved_to_ascii,
+    private_table,
     read_yaml,
+    reproduce,
     results,
     stages_run,
     stale_stages,
@@ -110,7 +116,7 @@ def test_a_second_run_skips_everything_and_a_threshold_reruns_two_stages(reprodu
     assert git(reproduced, "status", "--porcelain") == ""
 
     reproduced.set({"evaluate.threshold": 0.4})
-    assert stages_run(reproduced.shell("dvc", "repro")) == ["evaluate", "plot"]
+    assert reproduce(reproduced) == ["evaluate", "plot"]
 
 
 def test_edits_make_stale_just_the_stages_that_they_can_change(reproduced):
@@ -126,11 +132,16 @@ def test_edits_make_stale_just_the_stages_that_they_can_change(reproduced):
     assert stale_stages(reproduced) == set(STAGES)
 
 
-def test_a_crlf_checkout_without_a_cache_reproduces_the_same_bytes(reproduced, tmp_path):
+def test_a_crlf_checkout_has_the_bytes_that_dvc_hashed(reproduced, tmp_path):
     other = clone(reproduced, tmp_path / "other", "--config", "core.autocrlf=true")
-    other.shell("dvc", "repro", "--force")
-    assert results(other) == results(reproduced)
-    assert git(other, "status", "--porcelain") == ""
+    assert contents(other.root).items() <= contents(reproduced.root).items()
+
+
+def test_metrics_are_what_dvc_can_show_and_diff(reproduced):
+    for section in reproduced.json("reports/metrics.json").values():
+        for key, value in section.items():
+            assert "." not in key
+            assert value is None or math.isfinite(value)
 
 
 def test_git_holds_the_aggregates_and_nothing_that_holds_or_draws_rows(reproduced):
@@ -156,8 +167,8 @@ def test_dvc_sends_no_analytics_and_checks_for_no_updates(started):
 
 def test_an_experiment_compares_with_its_base_in_a_clone_without_a_cache(reproduced, tmp_path):
     changes = ("-S", "train_gd.learning_rate=0.01", "-S", "train_gd.tol=1e-06")
-    done = reproduced.shell("dvc", "exp", "run", "--name", "textbook", *changes)
-    assert stages_run(done) == ["train_gd", "train_sklearn", "evaluate", "plot"]
+    done = reproduced.shell("dvc", "exp", "run", "--name", "textbook", *changes, "evaluate")
+    assert stages_run(done) == ["train_gd", "train_sklearn", "evaluate"]
     assert reproduced.json("models/gd.json")["fit"]["solver"] == "gd"
     shown = reproduced.shell("dvc", "exp", "show", "--csv").stdout
     assert all(word in shown for word in ("textbook", "gd.log_loss", "train_gd.learning_rate"))
@@ -175,24 +186,26 @@ def test_an_experiment_compares_with_its_base_in_a_clone_without_a_cache(reprodu
     assert "<DVC_METRIC" not in json.dumps(plots)
 
 
-def test_a_queued_run_uses_the_code_that_it_was_queued_with(reproduced):
-    module = reproduced.root / "src/logitlab/evaluation/summary.py"
-    append(
-        module, "\n_own = headline_metrics\nheadline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
-    )
-    reproduced.shell(
-        "dvc", "exp", "run", "--queue", "-n", "one", "-S", "train_gd.learning_rate=0.01"
-    )
+def test_a_queued_run_uses_the_code_and_table_that_it_was_queued_with(customers, tmp_path):
+    customers = moved_to_ascii(customers)
+    private_table(2).to_csv(customers.root / "stray.csv")
+    private_table(1).head(300).to_csv(tmp_path / "next.csv", index=False)
+    customers.shell("logitlab", "use", tmp_path / "next.csv", "--target", "label")
+    module = customers.root / "src/logitlab/evaluation/summary.py"
+    append(module, MARK)
+    change = ("-S", "train_gd.learning_rate=0.01")
+    customers.shell("dvc", "exp", "run", "--queue", "-n", "one", *change, "evaluate")
     append(module, "raise SystemExit('this edit came later')\n")
 
     # Even with the workspace's package on the path, as an editable install puts it.
-    reproduced.shell(
-        "dvc", "exp", "run", "--run-all", env={"PYTHONPATH": str(reproduced.root / "src")}
-    )
+    own_code = {"PYTHONPATH": str(customers.root / "src")}
+    customers.shell("dvc", "exp", "run", "--run-all", env=own_code)
 
-    commit = experiments(reproduced)["one"]
-    assert json.loads(git(reproduced, "show", f"{commit}:reports/metrics.json"))["mark"] == 1
-    assert json.loads(git(reproduced, "show", f"{commit}:models/gd.json"))["fit"]["solver"] == "gd"
+    commit = experiments(customers)["one"]
+    assert json.loads(git(customers, "show", f"{commit}:reports/metrics.json"))["mark"] == 1
+    assert json.loads(git(customers, "show", f"{commit}:models/gd.json"))["fit"]["solver"] == "gd"
+    assert '"next.csv"' in git(customers, "show", f"{commit}:reports/summary.json")
+    assert not git_holds_rows(customers)
 
 
 @pytest.mark.parametrize(

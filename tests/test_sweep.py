@@ -7,13 +7,17 @@ import pytest
 
 from harness import Project
 from logitlab.base.errors import LogitlabError
+from logitlab.commands.leaderboard import print_leaderboard
 from logitlab.commands.sweep import sweep
 from repositories import (
+    MARK,
     contents,
     experiments,
     git,
     git_holds_rows,
+    moved_to_ascii,
     private_table,
+    reproduce,
     stale_stages,
 )
 
@@ -30,8 +34,7 @@ def state(project):
 
 def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(customers):
     module = customers.root / "src/logitlab/evaluation/summary.py"
-    mark = "\n_own = headline_metrics\nheadline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
-    module.write_text(module.read_text(encoding="utf-8") + mark, encoding="utf-8")
+    module.write_text(module.read_text(encoding="utf-8") + MARK, encoding="utf-8")
     private_table(1).head(300).to_csv(customers.root / "data/customers.csv", index=False)
     (customers.root / "notes.md").write_text(private_table().to_csv())
     before = state(customers)
@@ -50,6 +53,7 @@ def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(custo
     assert [name in shown for name in ("grid-1", "grid-2", "grid-3")] == [True, False, True]
 
     # The last run followed two others in the same copy, and still equals DVC's to the byte.
+    customers = moved_to_ascii(customers)
     same = ("-S", "model.l2=1e4", "-S", "evaluate.threshold=0.4")
     customers.shell("dvc", "exp", "run", "--temp", "--name", "plain", *same)
     commits = experiments(customers)
@@ -69,7 +73,7 @@ def test_a_new_project_in_a_larger_repository_sweeps_without_activation(project,
     (project.root / "dvc.yaml").write_text(pipeline.replace("stages:\n", extended))
     Project(tmp_path).commit()
     program = Path(sys.executable).with_name("logitlab")
-    grid = ("-S", "train_gd.learning_rate=0.01,0.02", "-S", "plot.concepts=false")
+    grid = ("-S", "train_gd.learning_rate=0.01,0.02", "-S", "plot.concepts=false", "-j", "2")
 
     done = project.shell(program, "sweep", *grid, env={"PATH": "/usr/bin:/bin"})
 
@@ -82,6 +86,42 @@ def test_a_new_project_in_a_larger_repository_sweeps_without_activation(project,
             json.loads(git(project, "show", f"{commit}:./models/gd.json"))["fit"]["solver"] == "gd"
         )
     assert git(project, "status", "--porcelain") == ""
+
+
+def leaderboard(project, capsys, grid):
+    """Name -> mark, from the top down, and the printed lines."""
+    runs, params = [], (project.root / "params.yaml").read_bytes()
+    for name, settings in grid.items():
+        (project.root / "params.yaml").write_bytes(params)
+        reproduce(project.set(settings), "evaluate")
+        runs.append((name, git(project.commit(), "rev-parse", "HEAD"), str(settings)))
+    capsys.readouterr()
+    with contextlib.chdir(project.root):
+        print_leaderboard(runs)
+    lines = capsys.readouterr().out.splitlines()
+    return {line[1:].split()[0]: line[0] for line in lines[1 : len(runs) + 1]}, lines
+
+
+def test_the_leaderboard_marks_the_runs_that_cannot_be_told_from_the_best(customers, capsys):
+    grid = {
+        "dropped": {"data.drop": ["a"]},
+        "plain": {},
+        "near": {"model.l2": 1.2},
+        "untested": {"split.test_size": 0},
+    }
+    marks, lines = leaderboard(customers, capsys, grid)
+    assert {marks["plain"], marks["near"]} == {"*", "="}
+    assert (marks["dropped"], marks["untested"]) == (" ", "?")
+    # A score on training rows can't win, however low it is.
+    assert list(marks)[2:] == ["dropped", "untested"]
+    assert "allowing for 3 comparisons" in lines[-2]
+
+
+def test_a_sweep_of_the_curve_alone_is_ranked_by_the_curve(reproduced, capsys):
+    grid = {f"degree-{degree}": {"polyfit.degree": degree} for degree in (0, 2, 3)}
+    marks, lines = leaderboard(reproduced, capsys, grid)
+    assert lines[0].split() == ["experiment", "rmse", "r2", "params"]
+    assert (list(marks.values()), list(marks)[-1]) == (["*", "=", " "], "degree-0")
 
 
 def test_a_table_that_dvc_does_not_track_gets_advice(started):

@@ -8,12 +8,12 @@ from harness import table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.use import bring_in
 from logitlab.project.params import load_params
-from repositories import contents, experiments, git, git_holds_rows, private_table
+from repositories import contents, git, git_holds_rows, private_table
 
 
-def use(project, file, target="label", positive=None, sheet=None):
+def use(project, file, target="label", positive=None, **read):
     with contextlib.chdir(project.root):
-        return "\n".join(bring_in(file, target, positive, sheet)), load_params()
+        return "\n".join(bring_in(file, target, positive, read)), load_params()
 
 
 def saved(table, file, **options):
@@ -36,18 +36,6 @@ def test_a_table_is_copied_tracked_pinned_and_accounted_for(started, tmp_path):
     assert re.findall("#.*", (started.root / "params.yaml").read_text()) == comments
     assert git(started, "diff", "--cached", "--name-only", "-z") == f"data/{file.name}.dvc\0"
     assert not git_holds_rows(started.run("generate").commit())
-
-
-def test_it_works_in_a_queued_experiment_and_no_rows_enter_it(customers, tmp_path):
-    saved(private_table(2), customers.root / "stray.csv")
-    file = saved(private_table(1).head(300), tmp_path / "next.csv")
-    customers.shell("logitlab", "use", file, "--target", "label")
-    customers.shell("dvc", "exp", "run", "--queue", "--name", "next")
-    customers.shell("dvc", "exp", "run", "--run-all")
-
-    summary = git(customers, "show", f"{experiments(customers)['next']}:reports/summary.json")
-    assert '"next.csv"' in summary
-    assert not git_holds_rows(customers)
 
 
 @pytest.mark.parametrize("place", ["here.csv", "data/raw/here.csv", "exports/here.csv"])
@@ -114,6 +102,12 @@ def test_a_setting_that_an_error_asked_for_is_honoured(started, tmp_path):
     with pytest.raises(LogitlabError, match="date_order"):
         use(started, file)
     assert use(started.set({"data.read.date_order": "dmy"}), file)[1].data.read.date_order == "dmy"
+
+
+def test_marks_for_a_gap_outlast_a_new_export_but_its_layout_is_found_anew(started, tmp_path):
+    use(started, saved(table_b(), tmp_path / "a.csv", sep=";"), missing=["-999"], separator=";")
+    read = use(started, saved(table_b(), tmp_path / "b.csv"))[1].data.read
+    assert (read.missing, read.separator) == (["-999"], None)
 
 
 def test_an_example_can_be_used_too(started):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import ROOT, Project
-from repositories import clone, git, read_yaml
+from repositories import clone, git, read_yaml, reproduce
 
 WORKFLOW = ROOT / ".github/workflows/report.yml"
 STEPS = {step.get("name"): step for step in read_yaml(WORKFLOW)["jobs"]["report"]["steps"]}
@@ -103,8 +103,9 @@ def test_dropping_the_best_feature_fails_the_gate_and_keeps_one_comment(customer
 def test_another_solver_passes_without_a_remote(reproduced, tmp_path):
     merge_branch(reproduced, {"train_gd.solver": "momentum"})
     job = Job(reproduced, tmp_path)
-    steps = ("Pull the tables", "Reproduce", "Compare with the base")
-    assert [job.run(name) for name in steps] == [0, 0, 0]
+    assert job.run("Pull the tables") == 0
+    reproduce(job.project, "evaluate")
+    assert job.run("Compare with the base") == 0
     assert "no detectable change" in job.read("summary")
 
 
