@@ -65,12 +65,13 @@ class Canvas:
         self.height = 185.0  # of the panel, in points
         self.title = self.note = ""
         self.replaced: list[str] = []  # text that no font could draw
+        self.keys: list[tuple[str, Style]] = []
         self._lettering = lettering
         self._labels = ("", "")
-        self._keys: list[tuple[str, Style]] = []
         self._points = Affine2D().scale(1 / 72) + self.figure.dpi_scale_trans
         for axis in (self.axes.xaxis, self.axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(_tick)
 
     def name(self, text: str, room: float = 140) -> str:
         """Users' text, cut in the middle to so many points, since terms differ at their ends."""
@@ -91,7 +92,7 @@ class Canvas:
             self.key(key, **style)
 
     def key(self, text: str, **style: Any) -> None:
-        self._keys.append((text, style))
+        self.keys.append((text, style))
 
     def name_ticks(self, axis: Axis, names: Sequence[str], room: float) -> None:
         """One name for each whole number from 0, or for every few where they would collide."""
@@ -106,28 +107,34 @@ class Canvas:
         low, high = axis.get_view_interval()
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 60 * low else (1,), numticks=6))
         axis.set_minor_locator(NullLocator())
-        axis.set_major_formatter(lambda value, _: f"{value:,g}")
+        axis.set_major_formatter(_tick)
 
     def finish(self) -> Figure:
         """Place everything, from the bottom up."""
         x_ticks, y_ticks = self.axes.get_xticklabels(), self.axes.get_yticklabels()
+        widest = max((self._width(tick.get_text()) for tick in x_ticks), default=0)
+        if widest > 40 and isinstance(locator := self.axes.xaxis.get_major_locator(), MaxNLocator):
+            locator.set_params(nbins=3)
         left = _EDGE + 22 + max((self._width(tick.get_text()) for tick in y_ticks), default=0)
         slanted = [self._width(tick.get_text()) for tick in x_ticks if tick.get_rotation()]
         label_at = self._draw_key() + 4
         bottom = label_at + 20 + max(slanted, default=10)
-        width, top = _WIDTH - left - 2 * _EDGE, bottom + self.height
+        right = max(2 * _EDGE, 0 if slanted else min(widest / 2 + 3, 4 * _EDGE))
+        width, top = _WIDTH - left - right, bottom + self.height
         self._text(left + width / 2, label_at, self._labels[0], ha="center")
         upright = {"rotation": 90, "rotation_mode": "anchor", "ha": "center"}
         self._text(_EDGE + 8, bottom + self.height / 2, self._labels[1], **upright)
 
         words = self.note.split()
         lines = self._flow([self._width(word) + 2.9 for word in words])
-        top += _LINE + 2
+        # Rounded to whole pixels here, so that the titles of neighbouring figures are level.
+        heading = _LINE * len(lines) + 22
+        total = 9 * np.ceil((top + _LINE + heading) / 9)
+        top = total - heading
         for line in reversed(lines):
             self._text(_EDGE, top, " ".join(words[at] for at, _ in line), color=MUTED)
             top += _LINE
         self._text(_EDGE, top + 3, self.title, size=12, weight="bold", family=FONT)
-        total = 9 * np.ceil((top + 22) / 9)  # a whole number of pixels
         self.figure.set_size_inches(_WIDTH / 72, total / 72)
         self.axes.set_position((left / _WIDTH, bottom / total, width / _WIDTH, self.height / total))
         for axis, place in ((self.axes.xaxis, (0.5, 0)), (self.axes.yaxis, (0, 0.5))):
@@ -135,8 +142,8 @@ class Canvas:
         return self.figure
 
     def _draw_key(self) -> float:
-        keys = self._keys[:_MOST_KEYS]
-        if extra := len(self._keys) - len(keys):
+        keys = self.keys[:_MOST_KEYS]
+        if extra := len(self.keys) - len(keys):
             keys.append((f"and {extra} more", {"linestyle": ""}))
         marks = [10 if style.get("linestyle") == "" else 22 for _, style in keys]
         widths = [
@@ -177,9 +184,19 @@ class Canvas:
         return sum(_advance(character, self._lettering.families) for character in text)
 
 
+def _tick(value: float, _: float) -> str:
+    """The whole value: a shared factor or offset in the axis's corner is easily overlooked."""
+    value = float(f"{value:.12g}")
+    commas = "," * (abs(value) >= 1e4)  # but none in a year
+    text = f"{value + 0.0:{commas}.12g}"
+    if value and not 1e-4 <= abs(value) < 1e8:
+        text = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
+    return text.replace("-", "−")
+
+
 @cache
 def _advance(character: str, families: tuple[str, ...]) -> float:
-    font = FontProperties(list(families), size=_SIZE)
+    font = FontProperties(family=list(families), size=_SIZE)
     framed, frame = (
         _RULER.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{character}|", "||")

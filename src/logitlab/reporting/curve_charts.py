@@ -63,8 +63,10 @@ def _degrees(curve: Polynomial, canvas: Canvas) -> None:
     # The constant's large error would flatten the differences that matter.
     scores = curve.degree_curve[1 if curve.degree > 1 else 0 :]
     _errors([each.degree for each in scores], scores, canvas)
-    if curve.rmse is not None:
-        canvas.line(curve.degree, curve.rmse, "chosen" if curve.auto_degree else "in use", **_RING)
+    # Not at `curve.rmse`, which for a chosen degree also pays for the choosing.
+    if own := [each.rmse for each in scores if each.degree == curve.degree]:
+        key = "chosen" if curve.auto_degree else "in use"
+        canvas.line(curve.degree, own, key, **_RING, gid="degree")
     canvas.axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     canvas.describe("Error by degree", f"Cross-validation on {_rows(curve)}.", "degree", "RMSE")
 
@@ -75,7 +77,8 @@ def _sizes(curve: Polynomial, canvas: Canvas) -> None:
     if max(sizes) > 5 * min(sizes):
         canvas.log_scale("x")
     best = ", ".join(str(each.best_degree) for each in curve.learning_curve)
-    note = f"Degree {curve.degree} on parts of {_rows(curve)}. Best degree at each size: {best}."
+    note = f"Degree {curve.degree} on random parts of {_rows(curve)}."
+    note += f" Best degree at each size: {best}."
     canvas.describe("Learning curve", note, "training rows", "RMSE")
 
 

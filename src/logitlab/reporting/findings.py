@@ -57,6 +57,7 @@ class Findings:
     @property
     def titles(self) -> dict[str, str]:
         titles = {"gd": "logitlab", "sklearn": f"scikit-learn{_FAMILIES[self.theirs.family]}"}
+        titles["sklearn"] += " on a sample" * self.theirs.fit.sampled
         return {
             model: title + " (not converged)" * (not self.scores[model].converged)
             for model, title in titles.items()
@@ -73,6 +74,10 @@ class Findings:
         if rows.test:
             return f"{rows.test:,} {self.simulated}test rows"
         return f"{rows.train:,} {self.simulated}training rows (none held out)"
+
+    @property
+    def lacks_reference_levels(self) -> bool:
+        return any(category.reference is None for category in self.ours.encoder.categories)
 
     @property
     def coefficient_count(self) -> int:

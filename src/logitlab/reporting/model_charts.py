@@ -8,12 +8,24 @@ from matplotlib.ticker import MaxNLocator
 
 from logitlab.evaluation.coefficients import Coefficient
 from logitlab.evaluation.scoring import judged_classes
-from logitlab.reporting.canvas import ALERT, COLOURS, GUIDE, INK, MODELS, Canvas, Chart, class_style
+from logitlab.reporting.canvas import (
+    ALERT,
+    COLOURS,
+    GUIDE,
+    INK,
+    MODELS,
+    Canvas,
+    Chart,
+    Style,
+    class_style,
+)
 from logitlab.reporting.findings import Findings
 from logitlab.tables.encoder import INTERCEPT
 
 _MOST_ODDS = 20
 _MOST_NUMBERED_CLASSES = 20
+_WEAKEST = 4  # of more classes than colours, those whose curves are named
+_BACKGROUND: Style = {"color": "#c3c9d3", "linewidth": 1, "zorder": 1.5}
 
 
 def model_charts(found: Findings) -> dict[str, Chart]:
@@ -42,7 +54,7 @@ def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
     cells.set(edgecolor="white", linewidth=4 / size, rasterized=size > 30)
     axes.set(ylim=(size - 0.5, -0.5), frame_on=False)
     canvas.height = min(120 + 20 * size, 290)
-    slanted = max(map(len, classes)) * size > 45 or size > 12
+    slanted = max(map(len, classes)) * min(size, 25) > 45
     canvas.name_ticks(axes.yaxis, classes, 75)
     canvas.name_ticks(axes.xaxis, classes, 75 if slanted else 230 / size)
     axes.tick_params("x", labelrotation=90 * slanted)
@@ -74,18 +86,29 @@ def _precision_recall(found: Findings, canvas: Canvas) -> None:
 def _class_curves(found: Findings, table: str, metric: str, canvas: Canvas) -> str:
     """Both models' curves for two classes, and ours for each of several. Returns the note."""
     classes, is_binary = found.summary.classes, found.summary.positive is not None
+    names = [classes[label] for label in judged_classes(len(classes))]
+    is_crowded = len(names) > len(COLOURS)
+    if is_crowded:
+        ours = found.summary.gd.per_class
+        names.sort(key=lambda name: np.inf if (area := ours[name][metric].value) is None else area)
     for model in MODELS if is_binary else ["gd"]:
-        for label in judged_classes(len(classes)):
-            name, area = classes[label], found.scores[model].per_class[classes[label]][metric].value
+        for at, name in enumerate(names):
+            area = found.scores[model].per_class[name][metric].value
             key = found.titles[model] if is_binary else canvas.name(name, 100)
-            style = MODELS[model] if is_binary else class_style(label) | {"markevery": 0.25}
+            key += f": {'undefined' if area is None else f'{area:.3f}'}"
+            style = MODELS[model] if is_binary else class_style(at) | {"markevery": 0.25}
+            if is_background := is_crowded and at >= _WEAKEST:
+                style = _BACKGROUND
             x, y = getattr(found, table).columns(model, name)
             if table == "precision_recall":  # average precision is the area under these steps
                 x, y = np.append(x[:1] * 0, x), np.append(y[:1], y)
                 style = style | {"drawstyle": "steps-pre"}
-            canvas.line(x, y, f"{key}: {'undefined' if area is None else f'{area:.3f}'}", **style)
+            canvas.line(x, y, None if is_background else key, **style)
     _unit_square(canvas)
     whose = "" if is_binary else " Our model, each class against the rest."
+    if is_crowded:
+        canvas.key(f"the other {len(names) - _WEAKEST} classes", **_BACKGROUND)
+        whose += f" The {_WEAKEST} weakest are in colour."
     return f"On {found.scored_rows}, with the {{}} in the key.{whose}"
 
 
@@ -127,14 +150,16 @@ def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) ->
     values = np.array([(row.estimate, row.low, row.high) for row in rows], dtype=float).T
     middle, low, high = values * [found.spreads.get(row.term, 1) for row in rows]
     labels = np.array([classes.index(row.of_class) for row in rows])
+    is_crowded = len(classes) > len(COLOURS)  # so each row names its class
     for label in np.unique(labels).tolist():
         at, style = np.flatnonzero(labels == label), class_style(label if classes[2:] else 0)
         axes.hlines(at, low[at], high[at], color=style["color"], linewidth=1.6, alpha=0.6)
-        key = f"class {canvas.name(classes[label], 100)}"
+        key = None if is_crowded else f"class {canvas.name(classes[label], 100)}"
         canvas.line(middle[at], at, key, **style, linestyle="", markersize=5, gid="odds")
     axes.axvline(0, color=INK, linewidth=1, zorder=1)
     axes.set_ylim(-0.7, len(rows) - 0.3)
-    canvas.name_ticks(axes.yaxis, [row.term for row in rows], 130)
+    names = [row.term + f" → {row.of_class}" * is_crowded for row in rows]
+    canvas.name_ticks(axes.yaxis, names, 150)
     canvas.height = max(14 * len(rows), 90)
     reach = np.ptp(axes.get_xlim())
     bases = (1.001, 1.01, 1.1, 1.25, 1.5, 2, 5, 10, 100)
@@ -147,9 +172,13 @@ def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) ->
 
     note = f"The {len(rows)} clearest effects" if len(rows) < len(effects) else "Effects"
     note += " in simulated rows" * found.summary.simulated
-    note += ", with 95% intervals" if np.isfinite(low).any() else ", without intervals"
-    note += f" ({rows[0].note})." if rows[0].note else "."
+    note += f" ({rows[0].note.partition(';')[0]})" if rows[0].note else ""
+    note += ", with 95% intervals." if np.isfinite(low).any() else ", without intervals."
     note += " A numeric column moves by one standard deviation." * bool(found.spreads)
+    if found.ours.encoder.products:
+        note += " With powers and products, no term can be read alone."
+    if found.lacks_reference_levels:
+        note += " Compare a column's levels with each other, not with 1."
     if classes[2:] and found.ours.reference is not None:
         note += f" Against {canvas.name(found.ours.reference)}."
     canvas.describe("Odds ratios", note, "odds ratio (1: no effect)", "")

@@ -7,8 +7,8 @@ from contourpy import contour_generator
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
-from logitlab.numerics.arrays import Floats
-from logitlab.reporting.canvas import MODELS, MUTED, Canvas, Chart, class_style
+from logitlab.numerics.arrays import Floats, Integers
+from logitlab.reporting.canvas import COLOURS, MODELS, MUTED, Canvas, Chart, class_style
 from logitlab.reporting.findings import Findings
 from logitlab.reporting.plane import Plane, column_plane, sample_rows, score_plane
 from logitlab.tables.dataset import Dataset
@@ -23,6 +23,8 @@ def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
     rows, total = len(sample.labels), found.summary.rows.train + found.summary.rows.test
     shown = f"{total:,} {found.simulated}rows"
     shown = f"All {shown}" if rows == total else f"A seeded sample of {rows:,} of the {shown}"
+    if rows < total and _favours_a_class(sample.labels, found.ours.fit.class_weights):
+        shown += " (rare classes over-represented)"
     gaps = rows - len(plane.labels)
     whole = f"{shown}, less {gaps:,} with a gap" if gaps else shown
     charts: dict[str, Chart] = {
@@ -34,14 +36,18 @@ def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
     return charts
 
 
+def _favours_a_class(labels: Integers, class_sizes: list[float]) -> bool:
+    """Whether the sample has more rows of some class than chance would give."""
+    due = len(labels) * np.divide(class_sizes, sum(class_sizes))
+    return bool((np.bincount(labels, minlength=len(due)) > due + 4 * np.sqrt(due)).any())
+
+
 def _data(found: Findings, plane: Plane, shown: str, canvas: Canvas) -> None:
     labels = _lay_out(found, plane, canvas)
-    _points(found, plane, canvas, mark_test=True)
-    if plane.held_out.any():
-        canvas.key("hollow: test row", color=MUTED, marker="o", linestyle="", fillstyle="none")
+    _points(found, plane, canvas)
     where = ", placed by the model's scores"
     if plane.columns:
-        where = "" if plane.exact else ", in the two columns that best explain the predictions"
+        where = "" if plane.exact else ", in the numeric columns that best explain the predictions"
     canvas.describe("The data", f"{shown}{where}.", *labels)
 
 
@@ -54,10 +60,12 @@ def _boundary(found: Findings, plane: Plane, shown: str, canvas: Canvas) -> None
             cut = np.log(max(threshold, 1e-300) / max(1 - threshold, 1e-300))
             logits = np.vstack([np.full_like(logits, cut), logits])
         borders = _borders(x, y, logits.reshape(-1, len(y), len(x)), canvas, shade=model == "gd")
+        if model == "gd" and len(logits) > len(COLOURS):
+            _name_regions(found.summary.classes, nodes, logits.argmax(axis=0), canvas)
         style = MODELS[model] | ({"linewidth": 1.3} if threshold is None else {})
         key = found.titles[model] + " (no boundary in view)" * bool(np.isnan(borders).all())
         canvas.line(borders[:, 0], borders[:, 1], key, **style, zorder=4, gid=model)
-    _points(found, plane, canvas, mark_test=False)
+    _points(found, plane, canvas)
     note = shown + (f"; threshold {threshold:.3g}." if threshold is not None else ".")
     if not plane.exact:
         note += " A slice through more dimensions, so a point's side is only a guide."
@@ -86,6 +94,18 @@ def _borders(x: Floats, y: Floats, logits: Floats, canvas: Canvas, shade: bool) 
     return np.vstack(pieces)
 
 
+def _name_regions(classes: list[str], nodes: Floats, leaders: Integers, canvas: Canvas) -> None:
+    """Where colours repeat, they cannot tell the regions apart."""
+    card = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.5}
+    for label in np.flatnonzero(np.bincount(leaders) > 0.02 * len(leaders)).tolist():
+        inside = nodes[:, leaders == label]
+        # A node near the middle, since the middle itself of a curved region may lie outside it.
+        offsets = (inside - inside.mean(axis=1, keepdims=True)) / np.ptp(nodes, axis=1)[:, None]
+        x, y = [*inside[:, (offsets**2).sum(axis=0).argmin()], label][:2]
+        name = canvas.name(classes[label], 50)
+        canvas.axes.text(x, y, name, ha="center", va="center", bbox=card, zorder=5)
+
+
 def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
     """Fix the limits and ticks, and name the axes."""
     axes, classes = canvas.axes, found.summary.classes
@@ -96,7 +116,6 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
     for axis, column in zip((axes.xaxis, axes.yaxis), plane.columns, strict=False):
         if column.kind == "date":
             axis.set_major_formatter(lambda days, _: str(np.datetime64(round(days), "D")))
-            axis.get_major_locator().set_params(nbins=3)  # type: ignore[call-arg]
     labels = [
         canvas.name(column.name, 150) + " (spread out)" * _is_coarse(plane, values)
         for column, values in zip(plane.columns, plane.points, strict=False)
@@ -112,16 +131,18 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
     return labels[0] if labels else f"log-odds of {canvas.name(classes[1])}", "actual class"
 
 
-def _points(found: Findings, plane: Plane, canvas: Canvas, mark_test: bool) -> None:
+def _points(found: Findings, plane: Plane, canvas: Canvas) -> None:
     places = [
         values + 0.08 * np.ptp(values) * jitter * _is_coarse(plane, values)
         for values, jitter in zip(plane.points, plane.jitter, strict=False)
     ]
     x, y = [*places, plane.labels + 0.7 * plane.jitter[1]][:2]
-    hollow = plane.held_out & mark_test
+    hollow = plane.held_out  # so that a model that only learned its rows by heart shows
     size = float(np.interp(len(x), (100, 1500), (4.6, 2.6)))
     # The rarest class goes on top.
     counts = np.bincount(plane.labels, minlength=len(found.summary.classes))
+    if hollow.any():
+        canvas.key("hollow: test row", color=MUTED, marker="o", linestyle="", fillstyle="none")
     for label, name in enumerate(found.summary.classes):
         style = class_style(label) | {"linestyle": "", "zorder": 3 - counts[label] / len(x)}
         canvas.key(
