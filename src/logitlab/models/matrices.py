@@ -73,7 +73,7 @@ def _power_sums(block: Design) -> Floats:
     with np.errstate(all="ignore"):  # the solver reports what is not finite
         for chunk in block.chunks():
             weights = chunk.weighted(np.ones((1, len(chunk))))
-            sums += np.concatenate([chunk.project(weights), chunk.squared().project(weights)])
+            sums += [chunk.project(weights)[0], chunk.square_sums()]
     return sums
 
 

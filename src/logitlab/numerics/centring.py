@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from logitlab.numerics.arrays import Floats
+from logitlab.numerics.arrays import Floats, Integers, Mask
 from logitlab.numerics.design import Design, Problem
 
 
@@ -20,8 +20,15 @@ class Centring:
     def of(cls, problem: Problem) -> "Centring":
         rows = next(rows for rows in problem.blocks.map(_some_rows) if len(rows))
         with np.errstate(invalid="ignore"):
-            far = np.abs(rows[0]) > 300 * np.abs(rows - rows[0]).max(axis=0)
-        return cls(np.where(far, rows[0], 0).astype(np.float64) if far.any() else None)
+            offsets = np.where(_is_far(rows[0], rows), rows[0], 0).astype(np.float64)
+        # A standardised rare indicator looks constant in a few rows, but needs no moving.
+        unsure = np.flatnonzero((offsets != 0) & (rows == rows[0]).all(axis=0))
+        if len(unsure) and len(rows) < problem.rows:
+            for far in problem.blocks.map(partial(_stays_far, unsure, offsets[unsure])):
+                offsets[unsure] *= far
+                if not offsets[unsure].any():
+                    break
+        return cls(offsets if offsets.any() else None)
 
     def problem(self, problem: Problem) -> Problem:
         if self.offsets is None:
@@ -38,6 +45,15 @@ class Centring:
 
     def undo(self, coefficients: Floats) -> Floats:
         return self.apply(coefficients, -1)
+
+
+def _is_far(values: Floats, rows: Floats) -> Mask:
+    return np.abs(rows - values).max(axis=0, initial=0) < np.abs(values) / 300
+
+
+def _stays_far(columns: Integers, values: Floats, block: Design) -> Mask:
+    with np.errstate(invalid="ignore"):
+        return _is_far(values, block.dense[:, columns])
 
 
 def _some_rows(block: Design) -> Floats:

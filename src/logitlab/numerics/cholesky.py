@@ -1,7 +1,7 @@
 """Solving with symmetric matrices that may be singular."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
+from scipy.linalg.lapack import dpocon, dpotrf, dpotri, dpotrs
 
 from logitlab.base.errors import LogitlabError
 from logitlab.numerics.arrays import Floats
@@ -37,3 +37,12 @@ class Cholesky:
     def inverse(self) -> Floats:
         lower = np.tril(dpotri(self._factor, lower=True)[0])
         return lower + np.tril(lower, -1).T
+
+
+def least_eigenvalue(matrix: Floats) -> float:
+    """Roughly, and erring low, of the matrix scaled to a unit diagonal."""
+    sizes = np.sqrt(matrix.diagonal())
+    if not (np.isfinite(matrix).all() and sizes.all()):
+        return 0.0
+    factor, failed = dpotrf((matrix / sizes / sizes[:, None]).T, lower=True, clean=False)
+    return 0.0 if failed else dpocon(factor, 1.0, uplo="L")[0]

@@ -5,10 +5,11 @@ added only when a step is asked for, so one model serves a whole path of penalti
 """
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
-from logitlab.numerics.arrays import Floats, Integers, Mask
+from logitlab.numerics.arrays import Floats, Mask
 from logitlab.numerics.cholesky import Cholesky
 from logitlab.numerics.lasso import clamp, minimise_quadratic, orthant
 from logitlab.numerics.objective import Penalty
@@ -26,6 +27,12 @@ class FullCurvature:
     @property
     def diagonal(self) -> Floats:
         return self._hessian.diagonal().reshape(self._logits, -1)
+
+    @property
+    def heads(self) -> Floats:
+        """Each logit's own block."""
+        shape = self.diagonal.shape
+        return np.einsum("kikj->kij", self._hessian.reshape(*shape, *shape))
 
     def step(self, point: Floats, gradient: Floats, penalty: Penalty) -> Floats:
         logits, terms = point.shape
@@ -63,7 +70,7 @@ class PartialCurvature:
     """
 
     def __init__(self, heads: Floats, diagonal: Floats) -> None:
-        self._heads = heads  # of shape (logits, head, terms)
+        self.heads = heads  # of shape (logits, head, terms)
         self.diagonal = diagonal
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED_STEPS)
         self._penalty: Penalty | None = None
@@ -73,7 +80,7 @@ class PartialCurvature:
     def step(self, point: Floats, gradient: Floats, penalty: Penalty) -> Floats:
         if penalty is not self._penalty:
             self._penalty = penalty
-            parts = zip(self._heads, self.diagonal, strict=True)
+            parts = zip(self.heads, self.diagonal, strict=True)
             self._arrows = [_Arrow(head, diagonal, penalty) for head, diagonal in parts]
         free = None
         if penalty.l1 is not None:
@@ -124,10 +131,10 @@ class _Arrow:
 
         # The indicators of one column add up to the intercept, so only the ridge resists raising
         # them all against it. A diagonal can't see that; such runs get their own correction.
-        self._runs: Integers = np.zeros(0, np.intp)
-        if penalty.l1 is None and penalty.l2[size:].all():
+        self._runs: Any = None
+        if penalty.l1 is None and len(self._tail) and penalty.l2[size:].all():
             self._runs = _indicator_runs(head[0, 0], self._edge[0], diagonal[size:])
-        self._run_ridge = np.add.reduceat(penalty.l2[size:], self._runs)
+            self._run_ridge = self._runs**2 @ penalty.l2[size:]
 
     def _factorise(self, free: Mask) -> None:
         self._free = free
@@ -147,22 +154,30 @@ class _Arrow:
         if free is not None:
             result *= free
         result[:size][self._free] = self._factor.solve(head) - self._reach @ result[size:]
-        if len(self._runs):
-            raised = (np.add.reduceat(tail, self._runs) - vector[0]) / self._run_ridge
-            result[size:] += np.repeat(raised, np.diff(self._runs, append=len(tail)))
+        if self._runs is not None:
+            raised = (self._runs @ tail - vector[0]) / self._run_ridge
+            result[size:] += raised @ self._runs
             result[0] -= raised.sum()
         return result
 
 
-def _indicator_runs(total: float, sums: Floats, squares: Floats) -> Integers:
-    """Where each run starts, if the terms are runs of indicators with a single one in each row."""
-    if len(sums) and total > 0 and np.allclose(sums, squares, rtol=1e-9, atol=0):
-        filled = np.cumsum(sums) / total
-        whole = np.arange(1, max(round(filled[-1]), 1) + 1)
-        ends = np.minimum(np.searchsorted(filled, whole - 1e-10), len(sums) - 1)
-        if np.allclose(filled[ends], whole, rtol=0, atol=1e-10):
-            return np.append(0, ends[:-1] + 1)
-    return np.zeros(0, np.intp)
+def _indicator_runs(total: float, sums: Floats, squares: Floats) -> Any:
+    """A sparse row for each run of indicators, in any units: the factors that add them up to one.
+
+    An indicator's sum²/squares is the weight of its rows, and over a run those make the total.
+    """
+    from scipy.sparse import csr_array
+
+    factors = np.divide(sums, squares, out=np.zeros_like(sums), where=squares > 0)
+    filled = np.append(0, np.cumsum(sums * factors) / (total or 1))
+    stops = np.minimum(np.searchsorted(filled, filled + 1 - 1e-10), len(sums))
+    runs = [range(0)]
+    for start in np.flatnonzero(np.abs(filled[stops] - filled - 1) < 1e-10).tolist():
+        if start >= runs[-1].stop:
+            runs.append(range(start, stops[start]))
+    terms = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    edges = np.cumsum([len(run) for run in runs])
+    return csr_array((factors[terms], terms, edges), shape=(len(runs) - 1, len(sums)))
 
 
 Curvature = FullCurvature | PartialCurvature

@@ -105,15 +105,24 @@ class Design:
             parts.append((self.sparse.T @ values.T).T)
         return np.concatenate(parts, axis=1)
 
-    def gram(self, weights: Floats, head: int) -> Floats:
-        """The first `head` rows of Xᵀ·diag(weights)·X: one, the dense terms' or all."""
+    def square_sums(self) -> Floats:
+        """Σ weight·x² for each term."""
+        if self.sparse is not None or self.weights is not None:
+            return self.squared().project(self.weighted(np.ones((1, len(self)))))[0]
+        return np.append(len(self), np.einsum("ij,ij->j", self.dense, self.dense))
+
+    def gram(self, weights: Floats, head: int, precision: type = np.float64) -> Floats:
+        """The first `head` rows of Xᵀ·diag(weights)·X: one, the dense terms' or all.
+
+        `precision` is that of the dense terms' products, which take half the time in float32.
+        """
         if head == 1:
             return self.project(weights[None])
-        root = np.sqrt(weights)
-        scaled = self.dense * root[:, None]
+        root = np.sqrt(weights, dtype=precision)
+        scaled = np.multiply(self.dense, root[:, None], dtype=precision)
         split = self.dense_terms
         result = np.empty((head, self.terms))
-        result[0, 0] = root @ root
+        result[0, 0] = weights.sum()
         result[0, 1:split] = result[1:split, 0] = root @ scaled
         result[1:split, 1:split] = scaled.T @ scaled  # NumPy computes only half of this product
         if self.sparse is not None:

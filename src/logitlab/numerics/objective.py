@@ -109,16 +109,20 @@ def log_probabilities(logits: Floats) -> Floats:
 
 def probabilities(logits: Floats) -> Floats:
     """Of shape (classes, rows)."""
-    both = np.concatenate([np.zeros_like(logits), logits]) if len(logits) == 1 else logits
-    result = np.exp(both - both.max(axis=0))
+    if len(logits) == 1:
+        against = np.minimum(np.concatenate([logits, -logits]), _LARGEST_EXPONENT)
+        np.exp(against, out=against)
+        against += 1
+        return np.reciprocal(against, out=against)
+    result = np.exp(logits - logits.max(axis=0))
     result /= result.sum(axis=0)
     return result
 
 
-def pair_grams(chunk: Design, chances: Floats) -> Floats:
+def pair_grams(chunk: Design, chances: Floats, precision: type = np.float64) -> Floats:
     """Xᵀ·diag(weight·pₖ·pₗ)·X for each pair of classes k < l: the parts of the Hessian."""
     pairs = combinations(chances, 2)
-    return np.array([chunk.gram(chunk.weighted(p * q), chunk.terms) for p, q in pairs])
+    return np.array([chunk.gram(chunk.weighted(p * q), chunk.terms, precision) for p, q in pairs])
 
 
 def assemble_hessian(grams: Floats, classes: int) -> Floats:

@@ -7,7 +7,6 @@ Newton decrement of the full gradient, which estimates how far the objective is 
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -17,15 +16,16 @@ from logitlab.numerics.arrays import Floats
 from logitlab.numerics.blocks import single_threaded_blas
 from logitlab.numerics.centring import Centring
 from logitlab.numerics.curvature import Curvature, FullCurvature
-from logitlab.numerics.design import Problem, concatenate
-from logitlab.numerics.measuring import Plan, measure, plan_measurement, stratified_sample
+from logitlab.numerics.design import Problem
+from logitlab.numerics.measuring import Plan, measure, plan_measurement
 from logitlab.numerics.objective import Loss, Penalty, total_loss
+from logitlab.numerics.subsets import by_leverage, draw, growing_samples
 
 DEFAULT_GAP = 1e-8
 
-_GROWTH = 8
-_SAMPLE_CELLS = 2**23  # a sample always fits in memory
-_FAST = 0.05  # a step that leaves less of the gap than this shows that the curvature is right
+_EASY_PASSES = 6
+_FAST = 0.15  # a step that leaves less of the gap than this shows that the curvature is right
+_ROWS_PER_TERM, _ROUGH_ROWS_PER_TERM = 20, 5  # the least from which a Hessian is measured
 _ROUNDING = 1e-14
 
 
@@ -53,55 +53,71 @@ class Solver:
     """Keeps its point, gradient and curvature, so each penalty of a path starts from the last."""
 
     def __init__(self, problem: Problem, start: Floats | None = None, seed: int = 0) -> None:
-        samples = _samples(problem, seed)
-        problems = [*samples, problem]
-        self._centring = Centring.of(problems[0])
-        problems = [self._centring.problem(each) for each in problems]
-        self._samples = problems[:-1] if start is None else []
+        samples = growing_samples(problem, seed)
+        self._centring = Centring.of(samples[-1] if samples else problem)
+        self._samples = [self._centring.problem(each) for each in samples if start is None]
         point = problem.zeros() if start is None else self._centring.apply(start)
-        self._descent = _Descent(problems[-1], point, None, seed)
+        self._descent = _Descent(self._centring.problem(problem), point, None, seed)
 
     def solve(self, penalty: Penalty, gap: float = DEFAULT_GAP, max_iter: int = 10_000) -> Solution:
-        descent = self._descent
+        self._start_on_samples(penalty)
+        solution = self._descent.run(penalty, gap, max_iter)
+        return replace(solution, coefficients=self._centring.undo(solution.coefficients))
+
+    def _start_on_samples(self, penalty: Penalty) -> None:
+        descent, redrawn = self._descent, False
         while self._samples:
-            sample = self._samples.pop(0)
-            rough = _Descent(sample, descent.point, descent.curvature, descent.seed)
+            rows, sample = self._samples[-1].rows, self._samples.pop(0)
+            rough = _Descent(sample, descent.point, descent.curvature, descent.seed, rough=True)
             # Solving a sample more closely than it resembles the table would be wasted.
             solution = rough.run(penalty, 0.2 * descent.point.size / sample.rows, 25)
-            if solution.converged:
-                descent.point = solution.coefficients
-                descent.curvature = rough.curvature
-                if not self._samples:
-                    rough.point = descent.point
-                    rough.measure(penalty, effort=descent.problem.rows / sample.rows)
-                    descent.curvature = rough.curvature
-        solution = descent.run(penalty, gap, max_iter)
-        return replace(solution, coefficients=self._centring.undo(solution.coefficients))
+            if not (solution.converged and rough.curvature):
+                continue
+            descent.point, descent.curvature = solution.coefficients, rough.curvature
+            if rough.passes > _EASY_PASSES and not redrawn:
+                # A few rows decide this fit, and finding them costs less than missing them.
+                chances = by_leverage(
+                    rows, descent.problem, descent.point, rough.curvature, penalty
+                )
+                del rough, sample, self._samples[:]  # to make room
+                self._samples, redrawn = [draw(descent.problem, chances, descent.seed + 1)], True
+            elif not self._samples:
+                close = _Descent(sample, descent.point, rough.curvature, descent.seed)
+                descent.curvature = close.measure(penalty, descent.problem.rows / sample.rows / 2)
 
 
 class _Descent:
+    """Steps over one set of rows. A rough descent only finds a start, and proves nothing."""
+
     def __init__(
-        self, problem: Problem, point: Floats, curvature: Curvature | None, seed: int
+        self,
+        problem: Problem,
+        point: Floats,
+        curvature: Curvature | None,
+        seed: int,
+        rough: bool = False,
     ) -> None:
         self.problem = problem
         self.point = point
         self.curvature = curvature
         self.seed = seed
+        self._rough = rough
         self._loss: Loss | None = None
         self._effort = 1.0
-        self._passes = 0
+        self.passes = 0
         self._measured_at = -1  # in passes
+        self._record: list[bool] = []  # whether each step since then went as the curvature foretold
 
     def plan(self, penalty: Penalty, effort: float) -> Plan:
         # Orthant steps from partial curvature are slow, so L1 is worth a dearer Hessian.
-        patience = max(30, self._passes, 4 * effort) * (1 if penalty.l1 is None else 20)
-        return plan_measurement(self.problem, effort, patience)
+        patience = max(30, self.passes, 4 * effort) * (1 if penalty.l1 is None else 20)
+        rows_per_term = _ROUGH_ROWS_PER_TERM if self._rough else _ROWS_PER_TERM
+        return plan_measurement(self.problem, effort, patience, rows_per_term)
 
     def measure(self, penalty: Penalty, effort: float) -> Curvature:
-        known = None if self.curvature is None else self.curvature.diagonal + penalty.l2
-        plan = self.plan(penalty, effort)
-        self.curvature = measure(self.problem, self.point, plan, known, self.seed + self._passes)
-        self._measured_at = self._passes
+        plan, seed = self.plan(penalty, effort), self.seed + self.passes
+        self.curvature = measure(self.problem, self.point, plan, self.curvature, penalty, seed)
+        self._measured_at, self._record = self.passes, []
         return self.curvature
 
     def run(self, penalty: Penalty, gap: float, max_iter: int) -> Solution:
@@ -113,7 +129,7 @@ class _Descent:
                 raise LogitlabError("the input holds NaN or infinity, or numbers too large to add.")
         loss, curvature = self._loss, self.curvature or self.measure(penalty, self._effort)
         objectives: list[float] = []
-        last_gain, steady = 0.0, True
+        last_gain = 0.0
 
         for _ in progress(range(max_iter), "fitting", total=0):
             objective = loss.value + penalty(self.point)
@@ -123,17 +139,18 @@ class _Descent:
             enough = max(gap, _ROUNDING) * objective
             step, gain = self._propose(curvature, loss, penalty)
             contraction = gain / last_gain if last_gain else 0.0
-            steady = steady and contraction <= _FAST
-            trusted = steady and last_gain > 0 and isinstance(curvature, FullCurvature)
+            surprise = abs((objectives[-2] - objective) / last_gain - 1) if last_gain else 0.0
+            if last_gain:
+                self._record.append(contraction <= _FAST and surprise <= 2 * _FAST)
 
-            if not self._is_fresh and self._should_measure(
-                penalty, gain / enough, contraction, trusted
-            ):
+            if not self._is_fresh and self._should_measure(penalty, gain / enough, contraction):
                 self._effort *= 2
-                curvature, steady = self.measure(penalty, self._effort), True
+                curvature = self.measure(penalty, self._effort)
                 step, gain = self._propose(curvature, loss, penalty)
             if isinstance(curvature, FullCurvature):
-                if gain <= enough and (trusted or (self._is_fresh and gain <= enough / 10)):
+                # Where the objective is far from quadratic, even fresh curvature hides some gap.
+                margin = 0.1 if surprise < 0.5 else 0.001
+                if gain <= enough * (1 if self._is_trusted else self._is_fresh * margin):
                     # The step is known already, and it takes most of the gap that is left.
                     return Solution(self.point + step, objectives, True)
             elif gain <= _ROUNDING * objective or _has_dried_up(objectives, gain, enough):
@@ -145,29 +162,34 @@ class _Descent:
                 return Solution(self.point, objectives, gain <= enough)
             else:
                 self._effort *= 8
-                curvature, last_gain, steady = self.measure(penalty, self._effort), 0.0, True
+                curvature, last_gain = self.measure(penalty, self._effort), 0.0
         return Solution(self.point, objectives, False)
 
     @property
     def _is_fresh(self) -> bool:
-        return self._measured_at == self._passes
+        return self._measured_at == self.passes
 
-    def _should_measure(
-        self, penalty: Penalty, excess: float, contraction: float, trusted: bool
-    ) -> bool:
+    @property
+    def _is_trusted(self) -> bool:
+        return self._rough or (bool(self._record) and all(self._record))
+
+    def _should_measure(self, penalty: Penalty, excess: float, contraction: float) -> bool:
         is_full = isinstance(self.curvature, FullCurvature)
         if excess <= 1:
-            return is_full and not trusted  # stale curvature could be hiding part of the gap
-        if contraction <= _FAST / 5:
+            return is_full and not self._is_trusted  # stale curvature could hide part of the gap
+        if contraction <= 0.01:
             return False
         steps_left = math.log(excess) / -math.log(min(contraction, 0.95))
         plan = self.plan(penalty, 2 * self._effort)
-        age = self._passes - self._measured_at
+        age = self.passes - self._measured_at
         if not is_full:
             # Measuring forgets what L-BFGS has learned, so it waits longer each time.
             if plan.full and steps_left > 10:
                 return True
-            age = age if age >= self._passes / 2 else 0
+            age = age if age >= self.passes / 2 else 0
+        elif self._is_trusted and not self._rough:
+            noise = max(self.point.size / plan.rows - self.point.size / self.problem.rows, 0.003)
+            return steps_left - math.log(excess) / -math.log(min(noise, 0.95)) > 1 + plan.cost
         return age >= plan.cost or (age >= plan.cost / 3 and steps_left > 1 + plan.cost)
 
     def _propose(self, curvature: Curvature, loss: Loss, penalty: Penalty) -> tuple[Floats, float]:
@@ -202,7 +224,7 @@ class _Descent:
         return None
 
     def _evaluate(self, point: Floats) -> Loss:
-        self._passes += 1
+        self.passes += 1
         return total_loss(self.problem, point)
 
 
@@ -212,17 +234,3 @@ def _has_dried_up(objectives: list[float], gain: float, enough: float) -> bool:
     steps = len(objectives)
     recent = objectives[-max(3, steps // 3) :]
     return steps > 2 and gain <= enough / steps**2 and recent[0] - recent[-1] <= enough
-
-
-def _samples(problem: Problem, seed: int) -> list[Problem]:
-    """Ever smaller samples of the rows, the smallest first."""
-    share = min(1 / _GROWTH, _SAMPLE_CELLS / problem.cells)
-    if share * problem.rows < max(1500, 15 * problem.terms, 5 * problem.logits * problem.terms):
-        return []
-    pieces = list(problem.blocks.map(partial(stratified_sample, share, problem.classes, seed)))
-    # Tiny blocks cost more to hand to a thread than to compute.
-    wanted = max(1, sum(piece.cells for piece in pieces) * problem.logits // 2**18)
-    size = -(-len(pieces) // wanted)
-    merged = [concatenate(pieces[at : at + size]) for at in range(0, len(pieces), size)]
-    sample = Problem.of(merged, problem.classes)
-    return [*_samples(sample, seed + 1), sample]
