@@ -56,6 +56,14 @@ def moved_to_ascii(project):
     return Project(project.root.rename(project.root.with_name("my project")))
 
 
+def without_plot(project):
+    """Drawing is the slowest stage by far, and most tests of DVC's behaviour don't need it."""
+    pipeline = read_yaml(project.root / "dvc.yaml")
+    del pipeline["stages"]["plot"]
+    YAML().dump(pipeline, project.root / "dvc.yaml")
+    return project
+
+
 def stale_stages(project):
     with chdir(project.root), dvc_repository() as repository:
         return set(repository.status())

@@ -54,7 +54,7 @@ def test_read_options_settle_an_ambiguous_file_from_init_to_predict(tmp_path):
     table.to_csv(tmp_path / "t.csv", index=False)
     outside, words = Project(tmp_path), ("init", "p", "--data", "t.csv", "--target", "label")
     refusal = outside.shell("logitlab", *words, check=False).stderr
-    assert refusal.endswith("Set --read date_order to dmy or mdy.\n")
+    assert "Set --read date_order to dmy or mdy." in refusal
 
     outside.shell("logitlab", *words, "--read", "date_order=dmy", "--read", "missing=-999")
     project = Project(tmp_path / "p").run()

@@ -19,6 +19,7 @@ from repositories import (
     private_table,
     reproduce,
     stale_stages,
+    without_plot,
 )
 
 
@@ -68,12 +69,12 @@ def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(custo
 
 def test_a_new_project_in_a_larger_repository_sweeps_without_activation(project, tmp_path):
     stage = "  extra:\n    cmd: python -c 'import numpy' && echo made > extra.md\n"
-    pipeline = (project.root / "dvc.yaml").read_text()
+    pipeline = (without_plot(project).root / "dvc.yaml").read_text()
     extended = f"stages:\n{stage}    outs: [extra.md: {{cache: false}}]\n"
     (project.root / "dvc.yaml").write_text(pipeline.replace("stages:\n", extended))
     Project(tmp_path).commit()
     program = Path(sys.executable).with_name("logitlab")
-    grid = ("-S", "train_gd.learning_rate=0.01,0.02", "-S", "plot.concepts=false", "-j", "2")
+    grid = ("-S", "train_gd.learning_rate=0.01,0.02", "-j", "2")
 
     done = project.shell(program, "sweep", *grid, env={"PATH": "/usr/bin:/bin"})
 

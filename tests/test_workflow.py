@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import ROOT, Project
-from repositories import clone, git, read_yaml, reproduce
+from repositories import clone, git, read_yaml, reproduce, without_plot
 
 WORKFLOW = ROOT / ".github/workflows/report.yml"
 STEPS = {step.get("name"): step for step in read_yaml(WORKFLOW)["jobs"]["report"]["steps"]}
@@ -123,7 +123,7 @@ def test_a_base_without_metrics_and_a_failed_run_are_still_reported(reproduced, 
 def check_results(project):
     (project.root / ".ci").mkdir(exist_ok=True)
     shutil.copy(ROOT / ".ci/check-results", project.root / ".ci")
-    return project.commit().shell(".ci/check-results", check=False)
+    return without_plot(project).commit().shell(".ci/check-results", check=False)
 
 
 def test_fresh_results_pass_even_if_another_cpu_made_them(reproduced):

@@ -104,6 +104,6 @@ def _bring_in(
         if "data." not in str(error).replace(data.name, ""):
             raise
         raise LogitlabError(
-            f"{error} To do so, run `logitlab init` without --data, edit params.yaml, and then "
-            "run `logitlab use`."
+            f"{error} For a setting in params.yaml, run `logitlab init` without --data, edit that "
+            "file, and then run `logitlab use`."
         ) from None
