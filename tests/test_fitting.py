@@ -91,6 +91,17 @@ def test_a_two_by_two_table_has_its_textbook_odds_ratio(project):
     assert row.p_value == pytest.approx(8.6986e-05, rel=1e-2)
 
 
+def test_a_penalised_level_is_set_against_the_mean_of_the_levels(project):
+    counts = {("f", 1): 300, ("f", 0): 100, ("m", 1): 150, ("m", 0): 450}
+    frame = pd.DataFrame([row for row, count in counts.items() for _ in range(count)])
+    frame.columns = ["sex", "label"]
+    found = ours(project.use(frame).set({"split.test_size": 0}).run())
+    # Half of the log odds ratio and of Woolf's error for it, as the penalty is slight here.
+    error = np.sqrt(sum(1 / count for count in counts.values()))
+    assert found.estimate["sex=f"] == pytest.approx(np.log(9) / 2, rel=0.02)
+    assert found.std_error.tolist() == pytest.approx([error / 2] * 3, rel=0.02)
+
+
 @pytest.mark.parametrize(
     "settings", [{}, {"model.l1": 1}, {"model.l2": 0, "model.class_weight": "balanced"}]
 )

@@ -47,6 +47,12 @@ def infer(model: Classifier, problem: Problem, penalty: Penalty, kept: Mask) -> 
     def in_table_units(values: Floats) -> Floats:
         full = np.zeros((len(values), len(kept)))
         full[:, kept] = centring.undo(values)
+        for levels in model.encoder.unreferenced_levels:
+            # Only the prior says how the intercept and these terms share a constant. The estimates
+            # add up to zero, so the errors are those of the levels' distances from their mean.
+            mean = full[:, levels].mean(axis=1, keepdims=True)
+            full[:, levels] -= mean
+            full[:, :1] += mean
         return model.encoder.in_table_units(full)
 
     errors = []

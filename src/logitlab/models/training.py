@@ -171,10 +171,8 @@ def _harmless_dependence(encoded: Encoded) -> dict[int, list[int]] | None:
     problem, encoder = encoded.rows, encoded.encoder
     if problem.terms > min(_MOST_CHECKED_TERMS, problem.rows):
         return None
-    checked, start = np.ones(problem.terms, bool), encoder.dense_terms
-    for category in encoder.categories:
-        checked[start] = category.reference is not None
-        start += len(category.levels)
+    checked = np.ones(problem.terms, bool)
+    checked[[levels.start for levels in encoder.unreferenced_levels]] = False
     at = np.flatnonzero(checked)
     gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
     return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}

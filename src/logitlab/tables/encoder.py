@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from functools import cached_property
-from itertools import groupby, product
+from itertools import accumulate, groupby, pairwise, product
 from typing import Any, Self
 
 import numpy as np
@@ -83,6 +83,13 @@ class Encoder(Record):
     @property
     def dense_terms(self) -> int:
         return 1 + len(self.numbers) + len(self.products) + len(self._flagged)
+
+    @property
+    def unreferenced_levels(self) -> list[slice]:
+        """The terms of each category that has no reference level, and so adds up to one."""
+        edges = accumulate((len(each.levels) for each in self.categories), initial=self.dense_terms)
+        spans = zip(self.categories, pairwise(edges), strict=True)
+        return [slice(*span) for each, span in spans if each.reference is None]
 
     @property
     def _flagged(self) -> list[Number]:
