@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 from logitlab.base.errors import LogitlabError
@@ -36,6 +37,23 @@ def test_the_default_solver_closes_the_gap_on_hard_problems(seed):
 def test_it_does_so_when_it_starts_on_samples(seed):
     case = hard_case(seed, least_rows=30_000, most_rows=60_000, most_columns=8)
     assert case.gap(solve(case.problem, case.penalty).coefficients) <= 1e-8
+
+
+@pytest.mark.parametrize("seed", [100, 261, 311], ids=["rare column", "outlier", "outliers"])
+def test_a_direction_with_overstated_curvature_does_not_end_the_fit(seed):
+    case = hard_case(seed, least_rows=30_000, most_rows=150_000, most_columns=25)
+    assert case.gap(solve(case.problem, case.penalty).coefficients) <= 1e-8
+
+
+def test_indicators_in_any_units_take_few_passes():
+    random = np.random.default_rng(0)
+    codes = np.column_stack([random.zipf(1.3, 20_000) % 1500 + 1500 * at for at in range(3)])
+    units = 10 ** random.uniform(-0.5, 1, 4500)
+    parts = (units[codes.ravel()], codes.ravel(), np.arange(0, codes.size + 1, 3))
+    design = Design(np.zeros((20_000, 0)), csr_array(parts), random.integers(0, 2, 20_000))
+    solution = solve(Problem.in_memory(design, 2), Penalty.of(1, 0, np.ones(design.terms - 1)))
+    assert solution.converged
+    assert len(solution.objectives) < 60
 
 
 @pytest.mark.parametrize("seed", range(13, 33))

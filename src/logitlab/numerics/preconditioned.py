@@ -106,7 +106,7 @@ class _Descent:
         self._effort = 1.0
         self.passes = 0
         self._measured_at = -1  # in passes
-        self._record: list[bool] = []  # whether each step since then went as the curvature foretold
+        self._record: list[float] = []  # the share of the gap left by each step since then
 
     def plan(self, penalty: Penalty, effort: float) -> Plan:
         # Orthant steps from partial curvature are slow, so L1 is worth a dearer Hessian.
@@ -141,16 +141,14 @@ class _Descent:
             contraction = gain / last_gain if last_gain else 0.0
             surprise = abs((objectives[-2] - objective) / last_gain - 1) if last_gain else 0.0
             if last_gain:
-                self._record.append(contraction <= _FAST and surprise <= 2 * _FAST)
+                self._record.append(contraction if surprise <= 2 * _FAST else 1.0)
 
             if not self._is_fresh and self._should_measure(penalty, gain / enough, contraction):
                 self._effort *= 2
                 curvature = self.measure(penalty, self._effort)
                 step, gain = self._propose(curvature, loss, penalty)
             if isinstance(curvature, FullCurvature):
-                # Where the objective is far from quadratic, even fresh curvature hides some gap.
-                margin = 0.1 if surprise < 0.5 else 0.001
-                if gain <= enough * (1 if self._is_trusted else self._is_fresh * margin):
+                if gain <= enough * self._margin(surprise):
                     # The step is known already, and it takes most of the gap that is left.
                     return Solution(self.point + step, objectives, True)
             elif gain <= _ROUNDING * objective or _has_dried_up(objectives, gain, enough):
@@ -171,7 +169,17 @@ class _Descent:
 
     @property
     def _is_trusted(self) -> bool:
-        return self._rough or (bool(self._record) and all(self._record))
+        return self._rough or max(self._record, default=1) <= _FAST
+
+    def _margin(self, surprise: float) -> float:
+        """The share of the true gap that a step's promised gain is safely taken to show."""
+        if self._rough:
+            return 1.0
+        if self._is_trusted:
+            # Slowing progress points to a direction whose curvature is overstated.
+            return 1.0 if len(self._record) > 1 and self._record[-1] < 2 * self._record[-2] else 0.1
+        # Where the objective is far from quadratic, even fresh curvature hides some gap.
+        return self._is_fresh * (0.1 if surprise < 0.5 else 0.001)
 
     def _should_measure(self, penalty: Penalty, excess: float, contraction: float) -> bool:
         is_full = isinstance(self.curvature, FullCurvature)
