@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
-import problems
 from dask_ml.linear_model import LogisticRegression
 from distributed import Client, wait
-from solver import GAP, objective
-from timing import best_time, heading, report
 
+import simulated
 from logitlab.numerics.cluster import ClusterBlocks
 from logitlab.numerics.design import Design, Problem
 from logitlab.numerics.objective import Penalty
 from logitlab.numerics.preconditioned import solve
+from solver import GAP, objective
+from timing import best_time, heading, report
 
 ROWS, COLUMNS, BLOCKS = 2_000_000, 40, 16
 
@@ -27,7 +27,7 @@ def _as_design(matrix, labels):
 
 def race(seed):
     heading("On a cluster of two workers")
-    matrix, labels = problems.dense(ROWS, COLUMNS, np.random.default_rng(seed), correlated=True)
+    matrix, labels = simulated.dense(ROWS, COLUMNS, np.random.default_rng(seed), correlated=True)
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with Client(host="127.0.0.1", **options) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import problems
 import pyarrow as pa
-from harness import Project
 from pyarrow import csv
+
+import simulated
+from harness import Project
 from timing import heading, report, run_command
 
 PLAIN = Path(__file__).parent / "plain"
@@ -19,7 +20,7 @@ PIECE = 250_000
 def write_table(path, rows, seed):
     """Simulated: 30 correlated numeric columns, 8 of text, and a label."""
     random = np.random.default_rng(seed)
-    mixing = np.linalg.cholesky(np.cov(problems.correlated_columns(5000, 30, random).T))
+    mixing = np.linalg.cholesky(np.cov(simulated.correlated_columns(5000, 30, random).T))
     slopes, units = random.normal(0, 0.3, 30), 10 ** random.uniform(0, 2, 30)
     effects = [random.normal(0, 0.4, count) for count in LEVELS]
     with path.open("wb") as file:
@@ -31,7 +32,7 @@ def write_table(path, rows, seed):
                 codes = random.integers(0, len(effect), PIECE)
                 logits += effect[codes]
                 columns[f"t{at}"] = pa.array([f"level {k}" for k in range(len(effect))]).take(codes)
-            columns["label"] = problems.draw_labels(logits[:, None], random)
+            columns["label"] = simulated.draw_labels(logits[:, None], random)
             options = csv.WriteOptions(include_header=start == 0, quoting_style="none")
             csv.write_csv(pa.table(columns), file, options)
 

@@ -1,4 +1,4 @@
-"""Run the benchmarks, or those named, and print their tables as Markdown. Run nothing else meanwhile."""
+"""Run the benchmarks, or those named, and print Markdown tables. Run nothing else meanwhile."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import problems
+import simulated
 from timing import best_time, heading, report
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for its scratch projects
@@ -28,9 +28,9 @@ def sweep():
 
 
 BENCHMARKS = {
-    "large": lambda _, seed: import_module("solver").race("Large fits", problems.LARGE, seed),
-    "small": lambda _, seed: import_module("solver").race("Small fits", problems.SMALL, seed),
-    "other": lambda _, seed: import_module("solver").race("Other fits", problems.OTHER, seed),
+    "large": lambda _, seed: import_module("solver").race("Large fits", simulated.LARGE, seed),
+    "small": lambda _, seed: import_module("solver").race("Small fits", simulated.SMALL, seed),
+    "other": lambda _, seed: import_module("solver").race("Other fits", simulated.OTHER, seed),
     "cv": lambda _, seed: import_module("solver").cross_validation(seed),
     "polynomial": lambda *_: polynomial(),
     "example": lambda scratch, _: import_module("pipeline").example(scratch),

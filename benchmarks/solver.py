@@ -12,16 +12,16 @@ from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
-import problems
 from glum import GeneralizedLinearRegressor, GeneralizedLinearRegressorCV
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
-from timing import best_time, heading, in_child, report
 
+import simulated
 from logitlab import LogitClassifier
+from timing import best_time, heading, in_child, report
 
 GAP = 1e-8
 TOLERANCES = 10 ** -np.arange(2, 12.1, 0.5)
@@ -154,7 +154,9 @@ def cross_validation(seed):
     """The peers keep their default tolerance of 1e-4 here, which is looser than ours."""
     heading("Choosing the penalty: 5 folds, 17 values")
     for rows, columns in ((2000, 20), (100_000, 50)):
-        matrix, labels = problems.dense(rows, columns, np.random.default_rng(seed), correlated=True)
+        matrix, labels = simulated.dense(
+            rows, columns, np.random.default_rng(seed), correlated=True
+        )
         folds = list(StratifiedKFold(5).split(matrix, labels))
         for penalty, other, grid in (
             ("l2", "l1", np.logspace(4, -4, 17)),

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -31,8 +32,14 @@ def in_child(function, timeout):
 
     Each contender so starts from the same state, and none leaves threads spinning for the next.
     """
+
+    def work():
+        # A peer that makes a sparse matrix dense must fail alone, not take the machine with it.
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.virtual_memory().total // 2,) * 2)
+        sender.send(function())
+
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=lambda: sender.send(function()))
+    child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     sender.close()
     try:

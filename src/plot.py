@@ -1,6 +1,5 @@
 """Draw the figures, and write the report that holds them."""
 
-import gc
 import json
 
 from logitlab.base.errors import run
@@ -49,5 +48,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    gc.freeze()  # or the collector would walk all of matplotlib, in each worker and at the exit
     run(main)

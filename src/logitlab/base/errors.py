@@ -1,5 +1,6 @@
 """The one kind of error that users see, and how a program ends on it."""
 
+import gc
 import io
 import json
 import os
@@ -36,8 +37,10 @@ def run(main: Callable[[], int | None]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.freeze()  # or the collector would walk every imported module, again and again
     try:
         status = main()
+        gc.freeze()
         sys.stdout.flush()  # here, where a failure is still ours to word
         sys.exit(status)
     except LogitlabError as error:

@@ -2,8 +2,6 @@
 
 import io
 import multiprocessing
-import os
-import shutil
 import sys
 import threading
 import warnings
@@ -17,6 +15,7 @@ import matplotlib
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from logitlab.base.files import scratch_folder
 from logitlab.numerics.blocks import thread_count
 from logitlab.reporting.canvas import RC, Canvas, Chart
 from logitlab.reporting.lettering import FONT, Lettering
@@ -53,17 +52,13 @@ def render(charts: Mapping[str, Chart], names: Iterable[str]) -> dict[str, Pictu
 
 def write_figures(pictures: Mapping[str, Picture], folder: Path) -> None:
     """The new folder takes the place of the old one whole, so that no stale figure survives."""
-    new, old = (folder.with_name(f".{folder.name}.{os.getpid()}.{n}.partial") for n in (1, 0))
-    try:
-        new.mkdir(parents=True)
+    with scratch_folder(folder) as scratch:
+        (new := scratch / "new").mkdir()
         for name, picture in pictures.items():
             (new / f"{name}.png").write_bytes(picture.png)
         if folder.exists():
-            folder.rename(old)
+            folder.rename(scratch / "old")
         new.rename(folder)
-    finally:
-        for scratch in (new, old):
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _inherited_picture(at: int) -> Picture:
