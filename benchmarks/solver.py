@@ -24,7 +24,6 @@ from logitlab import LogitClassifier
 from timing import best_time, heading, in_child, report
 
 GAP = 1e-8
-TOLERANCES = 10 ** -np.arange(2, 12.1, 0.5)
 THREADS = sorted({1, os.cpu_count()}, reverse=True)
 
 
@@ -62,37 +61,38 @@ def objective(model, matrix, labels, l2=1.0, l1=0.0):
     return losses.sum() + l2 / 2 * (slopes**2).sum() + l1 * np.abs(slopes).sum()
 
 
-def _trial(make, matrix, labels, threads, goal):
-    """Seconds, and whether the goal was reached. Only a fit that reaches it is timed in earnest."""
+def _trial(make, matrix, labels, threads, optimum):
+    """Seconds, and the gap that was left. Only a fit that closes it is timed in earnest."""
     warnings.simplefilter("ignore")
     with threadpool_limits(threads):
         start = time.perf_counter()
         model = make().fit(matrix, labels)
         seconds = time.perf_counter() - start
-        if objective(model, matrix, labels) > goal:
-            return seconds, False
-        return min(seconds, best_time(lambda: make().fit(matrix, labels), 0.4, 2)), True
+        gap = objective(model, matrix, labels) / optimum - 1
+        if gap <= GAP and seconds < 3:
+            seconds = min(seconds, best_time(lambda: make().fit(matrix, labels), 1.0, 2))
+        return seconds, gap
 
 
-def _fastest_peer(matrix, labels, goal):
+def _fastest_peer(matrix, labels, optimum):
     peers = PEERS | (BINARY_PEERS if labels.max() == 1 else {})
-    if matrix.shape[1] > 1000:  # its Hessian is hopeless here, so it goes when the bar is low
-        peers["newton-cholesky"] = peers.pop("newton-cholesky")
+    # The likeliest winner goes first, so that the others can be cut short.
+    first = "newton-cg" if matrix.shape[1] > 1000 else "newton-cholesky"
     best = ("none", 30.0)
-    for name, make in peers.items():
-        for tol in TOLERANCES:
-            trials = [
-                in_child(
-                    partial(_trial, partial(make, tol, len(labels)), matrix, labels, count, goal),
-                    timeout=2 + 5 * best[1],
-                )
-                for count in THREADS
-            ]
-            finished = [trial for trial in trials if trial]
-            if reached := [seconds for seconds, enough in finished if enough]:
-                best = min(best, (name, min(reached)), key=lambda pair: pair[1])
-            if reached or not finished or min(finished)[0] > 1.3 * best[1] + 0.1:
+    for name, make in ({first: None} | peers).items():
+        exponent = 2.0
+        while exponent <= 12:
+            fit = partial(_trial, partial(make, 10**-exponent, len(labels)), matrix, labels)
+            timeout = 2.5 + 5 * best[1]
+            seconds, gap = in_child(partial(fit, THREADS[0], optimum), timeout) or (np.inf, 1)
+            if seconds > 2 * best[1] + 0.2:
                 break
+            if gap <= GAP:
+                others = (in_child(partial(fit, count, optimum), timeout) for count in THREADS[1:])
+                seconds = min([seconds, *(each[0] for each in others if each and each[1] <= GAP)])
+                best = min(best, (name, seconds), key=lambda pair: pair[1])
+                break
+            exponent += 1 if gap > 1e4 * GAP else 0.5
     return best
 
 
@@ -112,10 +112,10 @@ def race(title, cases, seed):
     for name, make in cases.items():
         matrix, labels = make(np.random.default_rng(seed))
         exact = LogitClassifier(standardize=False, tol=1e-13)
-        goal = (1 + GAP) * in_child(partial(_fitted_objective, exact, matrix, labels), 600)
+        optimum = in_child(partial(_fitted_objective, exact, matrix, labels), 600)
         fit = partial(LogitClassifier, standardize=False)
-        ours, enough = in_child(partial(_trial, fit, matrix, labels, None, goal), 600)
-        assert enough, f"logitlab missed the gap on {name}"
+        ours, gap = in_child(partial(_trial, fit, matrix, labels, None, optimum), 600)
+        assert gap <= GAP, f"logitlab missed the gap on {name}"
         remark = ""
         if len(labels) > 10_000:
             peak, read = in_child(partial(_our_extras, matrix, labels), 600)
@@ -123,7 +123,7 @@ def race(title, cases, seed):
             remark += (
                 "" if sparse.issparse(matrix) else f", {peak / matrix.nbytes:.0%} extra memory"
             )
-        ratios.append(report(name, ours, *_fastest_peer(matrix, labels, goal), remark))
+        ratios.append(report(name, ours, *_fastest_peer(matrix, labels, optimum), remark))
     print(f"\nGeometric mean {geometric_mean(ratios):.1f}×, least {min(ratios):.1f}×.")
 
 
@@ -163,7 +163,7 @@ def cross_validation(seed):
             ("l1", "l2", rows / 4 * np.logspace(0, -4, 17)),
         ):
             settings = {penalty: "auto", other: 0, "standardize": False, "cv": folds, "grid": grid}
-            timed = partial(_trial, matrix=matrix, labels=labels, goal=np.inf)
+            timed = partial(_trial, matrix=matrix, labels=labels, optimum=np.inf)
             ours = in_child(partial(timed, partial(LogitClassifier, **settings), threads=None), 600)
             best = ("none", 60.0)
             for name, make in _cv_peers(penalty, grid, folds, rows).items():

@@ -39,8 +39,8 @@ def test_it_does_so_when_it_starts_on_samples(seed):
     assert case.gap(solve(case.problem, case.penalty).coefficients) <= 1e-8
 
 
-@pytest.mark.parametrize("seed", [100, 261, 311], ids=["rare column", "outlier", "outliers"])
-def test_a_direction_with_overstated_curvature_does_not_end_the_fit(seed):
+@pytest.mark.parametrize("seed", [100, 261, 284, 311])
+def test_rare_columns_and_outliers_neither_end_the_fit_early_nor_spoil_its_last_step(seed):
     case = hard_case(seed, least_rows=30_000, most_rows=150_000, most_columns=25)
     assert case.gap(solve(case.problem, case.penalty).coefficients) <= 1e-8
 
@@ -99,7 +99,7 @@ def test_the_result_does_not_depend_on_the_number_of_threads(monkeypatch):
     np.testing.assert_array_equal(*results)
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("classes", [2, 4, 6])
 def test_the_hessian_is_the_derivative_of_the_gradient(classes):
     problem, _ = plain_problem(classes=classes)
     point, direction = np.random.default_rng(1).standard_normal((2, *problem.zeros().shape))

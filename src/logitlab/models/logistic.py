@@ -11,11 +11,12 @@ from logitlab.models.classifier import Separation
 from logitlab.numerics.arrays import Floats, Mask
 from logitlab.numerics.centring import Centring
 from logitlab.numerics.dependence import dependent_terms, gram_matrix
+from logitlab.numerics.descent import Solution
 from logitlab.numerics.design import Problem
 from logitlab.numerics.firth import solve_firth
 from logitlab.numerics.information import MOST_COEFFICIENTS, Information
 from logitlab.numerics.objective import Penalty, total_loss
-from logitlab.numerics.preconditioned import DEFAULT_GAP, Solution, solve
+from logitlab.numerics.preconditioned import DEFAULT_GAP, solve
 from logitlab.numerics.separation import find_separation, has_finite_optimum
 from logitlab.numerics.textbook import descend
 

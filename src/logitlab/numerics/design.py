@@ -100,7 +100,7 @@ class Design:
 
     def project(self, values: Floats) -> Floats:
         """V·X, of shape (len(values), terms), for values of shape (any, rows)."""
-        parts = [values.sum(axis=1, keepdims=True), values @ self.dense]
+        parts = [values.sum(axis=1, keepdims=True), _summed_products(values, self.dense)]
         if self.sparse is not None:
             parts.append((self.sparse.T @ values.T).T)
         return np.concatenate(parts, axis=1)
@@ -123,8 +123,8 @@ class Design:
         split = self.dense_terms
         result = np.empty((head, self.terms))
         result[0, 0] = weights.sum()
-        result[0, 1:split] = result[1:split, 0] = root @ scaled
-        result[1:split, 1:split] = scaled.T @ scaled  # NumPy computes only half of this product
+        result[0, 1:split] = result[1:split, 0] = np.dot(root, scaled)
+        result[1:split, 1:split] = np.dot(scaled.T, scaled)  # NumPy computes only half of this
         if self.sparse is not None:
             scaled *= root[:, None]
             result[0, split:] = self.sparse.T @ weights
@@ -144,6 +144,19 @@ class Design:
             parts = [csr_array(part) for part in (self.dense, self.sparse) if part is not None]
             return hstack(parts, format="csr")
         return self.dense if self.sparse is None else np.hstack([self.dense, self.sparse.toarray()])
+
+
+def _summed_products(values: Floats, matrix: Floats) -> Floats:
+    """values @ matrix, letting other threads run: `@` holds the GIL unless its result has over 500
+    entries, and `dot` copies a slice of a column-major matrix."""
+    rows, columns = matrix.shape
+    if matrix.flags.forc or rows < 1000:
+        return np.dot(values, matrix)
+    count = 1 + 500 // (len(values) * columns)
+    end = rows - rows % count
+    stacked = values[:, :end].reshape(len(values), count, -1).swapaxes(0, 1)
+    parts = stacked @ matrix[:end].reshape(count, -1, columns)
+    return parts.sum(axis=0) + values[:, end:] @ matrix[end:]
 
 
 def concatenate(designs: Sequence[Design]) -> Design:

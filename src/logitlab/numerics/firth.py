@@ -7,10 +7,10 @@ import numpy as np
 
 from logitlab.base.progress import progress
 from logitlab.numerics.arrays import Floats
+from logitlab.numerics.descent import Solution
 from logitlab.numerics.design import Design, Problem, concatenate
 from logitlab.numerics.information import Information
 from logitlab.numerics.objective import probabilities, total_loss
-from logitlab.numerics.preconditioned import Solution
 
 
 def solve_firth(problem: Problem, start: Floats, gap: float, max_iter: int) -> Solution:

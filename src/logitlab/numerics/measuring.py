@@ -45,8 +45,7 @@ def plan_measurement(problem: Problem, effort: float, patience: float, rows_per_
         per_row = grams * (per_row + (head > dense) * 10 * (width - dense) ** 2)
         wanted = max(effort * one_pass / per_row, rows_per_term * terms)
         rows = problem.rows if head < terms or 2 * wanted > problem.rows else int(wanted)
-        # The whole Hessian is factorised at every step; arrows only once.
-        factorising = (side**3 / 60 + 10 * side**2) * (5 if full and side > 100 else logits)
+        factorising = (side**3 / 60 + 10 * side**2) * (2 if full else logits)
         cost = 1.0 + (rows < problem.rows)  # drawing the rows takes a pass
         cost += (rows * per_row + grams * _CALL_OVERHEAD + factorising) / one_pass
         if cost <= patience:

@@ -121,8 +121,22 @@ def probabilities(logits: Floats) -> Floats:
 
 def pair_grams(chunk: Design, chances: Floats, precision: type = np.float64) -> Floats:
     """Xᵀ·diag(weight·pₖ·pₗ)·X for each pair of classes k < l: the parts of the Hessian."""
+    if len(chances) > 4 and chunk.terms <= 64:
+        # One product for all pairs does twice the arithmetic, but spares many small calls.
+        pieces = chunk.pieces(1 + len(chunk) * len(chances) * chunk.terms // 2**19)
+        parts = np.split(chances, np.cumsum([len(piece) for piece in pieces])[:-1], axis=1)
+        blocks = sum(map(partial(_class_products, precision), pieces, parts))
+        ones, others = np.triu_indices(len(chances), 1)
+        return np.reshape(blocks, (len(chances), chunk.terms) * 2)[ones, :, others]
     pairs = combinations(chances, 2)
     return np.array([chunk.gram(chunk.weighted(p * q), chunk.terms, precision) for p, q in pairs])
+
+
+def _class_products(precision: type, piece: Design, chances: Floats) -> Floats:
+    matrix: Floats = np.vstack([np.ones(len(piece)), piece.matrix().T], dtype=precision)
+    factors: Floats = (chances * np.sqrt(piece.weighted(np.ones(len(piece))))).astype(precision)
+    spread = (factors[:, None] * matrix).reshape(len(chances) * piece.terms, len(piece))
+    return np.dot(spread, spread.T).astype(np.float64)
 
 
 def assemble_hessian(grams: Floats, classes: int) -> Floats:

@@ -1,5 +1,6 @@
 """Samples of the rows, weighted to stand for them all, that the solver starts and measures on."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -10,7 +11,7 @@ from logitlab.numerics.curvature import Curvature
 from logitlab.numerics.design import Design, Problem, concatenate
 from logitlab.numerics.objective import Penalty, probabilities
 
-Chances = Callable[[Design], Floats]  # of each row of a block being drawn
+Chances = Callable[[Design], Floats | float]  # of each row of a block being drawn
 
 _GROWTH = 8
 _SAMPLE_CELLS = 2**23  # a sample always fits in memory
@@ -37,7 +38,13 @@ def draw(problem: Problem, chances: Chances, seed: int) -> Problem:
 def thinned(chances: Chances, seed: int, block: Design) -> Design:
     with np.errstate(over="ignore", invalid="ignore"):
         by_row = chances(block)
-    rows = np.flatnonzero(np.random.default_rng(seed).random(len(block), np.float32) < by_row)
+    random = np.random.default_rng(seed)
+    if isinstance(by_row, float):  # one row of each stretch, which takes far fewer draws
+        stretches = np.arange(math.ceil(by_row * len(block)))
+        rows = ((stretches + random.random(len(stretches))) / by_row).astype(np.intp)
+        sample = block.take(rows[rows < len(block)])
+        return sample.reweighted(np.full(len(sample), 1 / by_row))
+    rows = np.flatnonzero(random.random(len(block), np.float32) < by_row)
     return block.take(rows).reweighted(1 / np.minimum(by_row[rows], 1))
 
 
@@ -63,10 +70,11 @@ def by_leverage(
     return partial(_leverages, rows / problem.rows, point, of_squares, of_values)
 
 
-def _class_chances(share: float, classes: int, block: Design) -> Floats:
-    counts = np.maximum(np.bincount(block.labels, minlength=classes), 1)
-    chances = share * np.maximum(1, len(block) / (4 * classes * counts))
-    return np.broadcast_to(share, len(block)) if chances.max() == share else chances[block.labels]
+def _class_chances(share: float, classes: int, block: Design) -> Floats | float:
+    glimpse = block.labels[:: 1 + len(block) // 4096]
+    counts = np.maximum(np.bincount(glimpse, minlength=classes), 1)
+    boosts = np.maximum(1, len(glimpse) / (4 * classes * counts))
+    return share if boosts.max() == 1 else share * boosts[block.labels]
 
 
 def _leverages(

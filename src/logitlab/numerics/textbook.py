@@ -14,9 +14,9 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import progress
 from logitlab.base.settings import SolverSettings
 from logitlab.numerics.arrays import Floats
+from logitlab.numerics.descent import Solution
 from logitlab.numerics.design import Design, Problem, concatenate
 from logitlab.numerics.objective import Penalty, block_loss, total_loss
-from logitlab.numerics.preconditioned import Solution
 
 DEFAULT_STEP_TOLERANCE = 1e-6
 
