@@ -1,4 +1,5 @@
 # A stage depends on the params that it reads, the code that it imports and the pinned libraries.
+# Folders stand for their modules, because DVC parses its lock file again for every stage.
 # Outputs marked `cache: false` are small aggregates, and git holds them. The others hold or draw
 # rows, and stay in DVC's cache. Never put a param in `cmd`: the shell would run its text.
 stages:
@@ -13,9 +14,7 @@ stages:
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/tables
     outs:
       - data/table.parquet
@@ -34,10 +33,7 @@ stages:
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/data.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/tables
     outs:
       - data/split.parquet
@@ -56,10 +52,7 @@ stages:
       - src/logitlab/base
       - src/logitlab/models
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/data.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/tables
     outs:
       - models/gd.json: {cache: false}
@@ -80,10 +73,7 @@ stages:
       - src/logitlab/base
       - src/logitlab/models
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/data.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/tables
     outs:
       - models/sklearn.json: {cache: false}
@@ -100,9 +90,7 @@ stages:
       - src/logitlab/base
       - src/logitlab/models
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/tables
     outs:
       - data/curve_points.json
@@ -127,10 +115,7 @@ stages:
       - src/logitlab/evaluation
       - src/logitlab/models
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/data.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/reporting/__init__.py
       - src/logitlab/reporting/terminal.py
       - src/logitlab/tables
@@ -171,10 +156,7 @@ stages:
       - src/logitlab/evaluation
       - src/logitlab/models
       - src/logitlab/numerics
-      - src/logitlab/project/__init__.py
-      - src/logitlab/project/data.py
-      - src/logitlab/project/params.py
-      - src/logitlab/project/paths.py
+      - src/logitlab/project
       - src/logitlab/reporting
       - src/logitlab/tables
     outs:

@@ -121,7 +121,7 @@ def test_a_second_run_skips_everything_and_a_threshold_reruns_two_stages(reprodu
 
 def test_edits_make_stale_just_the_stages_that_they_can_change(reproduced):
     package = reproduced.root / "src/logitlab"
-    for file in (package / "cli.py", *package.glob("commands/*.py"), package / "project/tools.py"):
+    for file in (package / "cli.py", *package.glob("commands/*.py")):
         append(file)
     assert stale_stages(reproduced) == set()
     for file in package.glob("reporting/**/*.py"):

@@ -17,12 +17,13 @@ class Arrow:
         self._tail = diagonal[size:] + penalty.l2[size:]
         self._factorise(np.ones(size, bool))
 
-        # The indicators of one column add up to the intercept, so only the ridge resists raising
-        # them all against it. A diagonal can't see that; such runs get their own correction.
+        # The indicators of one column add up to the intercept, so only the ridge, and levels held
+        # at zero, resist raising them against it. A diagonal can't see that; they get a correction.
         self._runs: Any = None
-        if penalty.l1 is None and len(self._tail) and penalty.l2[size:].all():
+        if len(self._tail):
             self._runs = _indicator_runs(head[0, 0], self._edge[0], diagonal[size:])
-            self._run_ridge = self._runs**2 @ penalty.l2[size:]
+            self._run_squares = self._runs**2
+        self._ridge, self._diagonal = penalty.l2[size:], diagonal[size:]
 
     def _factorise(self, free: Mask) -> None:
         self._free = free
@@ -42,9 +43,12 @@ class Arrow:
         if free is not None:
             result *= free
         result[:size][self._free] = self._factor.solve(head) - self._reach @ result[size:]
-        if self._runs is not None:
-            raised = (self._runs @ tail - vector[0]) / self._run_ridge
-            result[size:] += raised @ self._runs
+        if self._runs is not None and self._runs.nnz:
+            moving = True if free is None else free[size:]
+            resistance = self._run_squares @ np.where(moving, self._ridge, self._diagonal)
+            push = self._runs @ (tail * moving) - vector[0]
+            raised = np.divide(push, resistance, out=np.zeros_like(push), where=resistance > 0)
+            result[size:] += (raised @ self._runs) * moving
             result[0] -= raised.sum()
         return result
 

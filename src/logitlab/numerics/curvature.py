@@ -52,6 +52,10 @@ class FullCurvature:
     def advance(self, point: Floats, step: Floats, penalty: Penalty) -> Floats:
         return point + step
 
+    def growth(self, point: Floats, step: Floats) -> Floats:
+        """How much the step adds to the size of each coefficient."""
+        return np.abs(point + step) - np.abs(point)
+
     def learn(self, move: Floats, gradient_change: Floats) -> None:
         self._history.append((move, gradient_change))
 
@@ -86,6 +90,9 @@ class PartialCurvature:
         self._penalty: Penalty | None = None
         self._arrows: list[Arrow] = []
         self._signs = np.zeros(0)
+        # L1 frees and stops terms as if they were centred, or each would upset the intercept.
+        self._means = heads[:, 0] / np.maximum(heads[:, 0, :1], 1e-100)
+        self._means[:, 0] = 0
 
     def step(self, point: Floats, gradient: Floats, penalty: Penalty) -> Floats:
         if penalty is not self._penalty:
@@ -94,8 +101,9 @@ class PartialCurvature:
             self._arrows = [Arrow(head, diagonal, penalty) for head, diagonal in parts]
         free = None
         if penalty.l1 is not None:
-            self._signs, gradient = orthant(point, gradient, penalty.l1)
+            self._signs = orthant(point, gradient - self._means * gradient[:, :1], penalty.l1)[0]
             free = (self._signs != 0) | (penalty.l1 == 0)
+            gradient = (gradient + penalty.l1 * self._signs) * free
 
         pairs, scale = _secant_pairs(self._history, penalty, free), 1.0
         if pairs:
@@ -104,7 +112,14 @@ class PartialCurvature:
         return _two_loops(pairs, gradient, lambda right: scale * self._precondition(right, free))
 
     def advance(self, point: Floats, step: Floats, penalty: Penalty) -> Floats:
-        return point + step if penalty.l1 is None else clamp(point + step, self._signs, penalty.l1)
+        if penalty.l1 is None:
+            return point + step
+        reached = clamp(point + step, self._signs, penalty.l1)
+        reached[:, 0] += ((point + step - reached) * self._means).sum(axis=1)
+        return reached
+
+    def growth(self, point: Floats, step: Floats) -> Floats:
+        return self._signs * step
 
     def learn(self, move: Floats, gradient_change: Floats) -> None:
         self._history.append((move, gradient_change))

@@ -166,12 +166,7 @@ class Descent:
         step = curvature.step(self.point, gradient, penalty)
         slope = np.vdot(gradient, step)
         if penalty.l1 is not None:
-            if isinstance(curvature, FullCurvature):
-                growth = np.abs(self.point + step) - np.abs(self.point)
-            else:
-                growth = np.where(self.point != 0, np.sign(self.point) * step, 0)
-                growth -= (self.point == 0) * np.sign(gradient) * step
-            slope += (growth @ penalty.l1).sum()
+            slope += (curvature.growth(self.point, step) @ penalty.l1).sum()
         return step, max(-float(slope) / 2, 0.0)
 
     def _search(

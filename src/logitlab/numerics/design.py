@@ -143,7 +143,13 @@ class Design:
 
             parts = [csr_array(part) for part in (self.dense, self.sparse) if part is not None]
             return hstack(parts, format="csr")
-        return self.dense if self.sparse is None else np.hstack([self.dense, self.sparse.toarray()])
+        if self.sparse is None:
+            return self.dense
+        stored, split = self.sparse, self.dense.shape[1]
+        shifted = (stored.data, stored.indices + split, stored.indptr)
+        result = type(stored)(shifted, (len(self), self.terms - 1)).toarray()
+        result[:, :split] = self.dense
+        return result
 
 
 def _summed_products(values: Floats, matrix: Floats) -> Floats:

@@ -14,6 +14,7 @@ from logitlab.numerics.subsets import by_leverage, draw, growing_samples
 DEFAULT_GAP = 1e-8
 
 _EASY_PASSES = 6
+_TINY_CELLS = 2500  # a last Newton step then takes microseconds
 
 
 def solve(
@@ -26,7 +27,11 @@ def solve(
     seed: int = 0,
 ) -> Solution:
     with single_threaded_blas():
-        return Solver(problem, start, seed).solve(penalty, gap, max_iter)
+        solver = Solver(problem, start, seed)
+        solution = solver.solve(penalty, gap, max_iter)
+        if solution.converged and problem.cells < _TINY_CELLS:
+            solution = replace(solution, coefficients=solver.polished(penalty, solution))
+        return solution
 
 
 class Solver:
@@ -43,6 +48,12 @@ class Solver:
         self._start_on_samples(penalty)
         solution = self._descent.run(penalty, gap, max_iter)
         return replace(solution, coefficients=self._centring.undo(solution.coefficients))
+
+    def polished(self, penalty: Penalty, solution: Solution) -> Floats:
+        """After one step from a fresh Hessian, which doubles the correct digits."""
+        start = self._centring.apply(solution.coefficients)
+        last = Descent(self._descent.problem, start, None, self._descent.seed)
+        return self._centring.undo(last.run(penalty, 0, 1).coefficients)
 
     def _start_on_samples(self, penalty: Penalty) -> None:
         descent, redrawn = self._descent, False
