@@ -1,6 +1,5 @@
 """The fit on two Dask workers against dask-ml's, from blocks that the workers already hold."""
 
-import time
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -21,8 +20,10 @@ from timing import best_time, heading, report
 ROWS, COLUMNS, BLOCKS = 2_000_000, 40, 16
 
 
-def _as_design(matrix, labels):
-    return Design(matrix, None, labels)
+def _dask_array(client, array):
+    parts = np.split(array, BLOCKS)
+    futures = client.scatter(parts, hash=False)
+    return da.concatenate([da.from_delayed(f, parts[0].shape, array.dtype) for f in futures])
 
 
 def race(seed):
@@ -31,9 +32,7 @@ def race(seed):
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with Client(host="127.0.0.1", **options) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        X = da.from_array(matrix, (ROWS // BLOCKS, -1)).persist()
-        y = da.from_array(labels, ROWS // BLOCKS).persist()
-        wait(designs := client.map(_as_design, *(client.futures_of(each) for each in (X, y))))
+        designs = client.scatter(Design(matrix, None, labels).pieces(BLOCKS), hash=False)
         sizes = (ROWS, COLUMNS + 1, COLUMNS + 1, ROWS * (COLUMNS + 1))
         problem = Problem(ClusterBlocks(client, designs, ()), 2, *sizes)
 
@@ -41,19 +40,19 @@ def race(seed):
         fit = partial(solve, problem, Penalty.of(0, 0, np.ones(COLUMNS)))
 
         def reached(point):
-            return objective(
-                SimpleNamespace(coef_=point[1:], intercept_=point[0]), matrix, labels, 0
-            )
+            model = SimpleNamespace(coef_=point[1:], intercept_=point[0])
+            return objective(model, matrix, labels, 0)
 
         goal = (1 + GAP) * reached(fit(gap=1e-13).coefficients[0])
         assert reached(fit().coefficients[0]) <= goal
         ours = best_time(fit)
-        for solver in ("newton", "lbfgs"):
-            for tol in 10.0 ** -np.arange(-1, 9):
-                start = time.perf_counter()
-                model = LogisticRegression(solver=solver, C=1e12, tol=tol, max_iter=500).fit(X, y)
-                seconds = time.perf_counter() - start
-                if enough := objective(model, matrix, labels, 0) <= goal:
-                    break
-            remark = "" if enough else "it never reached the gap"
-            report(f"{ROWS:,} × {COLUMNS}, correlated", ours, f"dask-ml, {solver}", seconds, remark)
+
+        # Newton's method is by far its fastest here, and gets the fewest steps that are enough.
+        wait(arrays := client.persist([_dask_array(client, each) for each in (matrix, labels)]))
+        for steps in range(2, 20):
+            model = LogisticRegression(solver="newton", C=1e12, tol=0, max_iter=steps)
+            if objective(model.fit(*arrays), matrix, labels, 0) <= goal:
+                theirs = best_time(partial(model.fit, *arrays), least=2)
+                report(f"{ROWS:,} × {COLUMNS}, correlated", ours, "dask-ml, newton", theirs)
+                return
+        raise SystemExit("dask-ml never reached the gap")

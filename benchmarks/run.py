@@ -35,6 +35,7 @@ BENCHMARKS = {
     "polynomial": lambda *_: polynomial(),
     "example": lambda scratch, _: import_module("pipeline").example(scratch),
     "million": lambda scratch, seed: import_module("pipeline").million_rows(scratch, seed),
+    "features": lambda scratch, seed: import_module("features").measure(scratch, seed),
     "sweep": lambda *_: sweep(),
     "scale": lambda scratch, seed: import_module("pipeline").ten_million_rows(scratch, seed),
     "cluster": lambda _, seed: import_module("cluster").race(seed),

@@ -19,7 +19,7 @@ from logitlab.evaluation.thresholds import choose_threshold
 from logitlab.models.classifier import Classifier
 from logitlab.models.polynomial import Polynomial
 from logitlab.numerics.arrays import uniform
-from logitlab.numerics.blocks import single_threaded_blas
+from logitlab.numerics.blocks import memory_budget, single_threaded_blas
 from logitlab.numerics.objective import log_probabilities
 from logitlab.tables.dataset import Dataset
 from logitlab.tables.fingerprint import Fingerprint, digest_columns
@@ -68,8 +68,9 @@ def assess(
     threshold = {"threshold": choose_threshold(settings.threshold, dataset, ours)}
     ours, theirs = ours.model_copy(update=threshold), theirs.model_copy(update=threshold)
     models = {"gd": ours, "sklearn": theirs}
-    dataset = replace(dataset, rows=dataset.rows.kept())
     schema, split, classes = dataset.schema, dataset.split, dataset.schema.classes
+    if 8 * schema.rows * len(schema.features) < memory_budget() / 2:  # ranking needs the rest
+        dataset = replace(dataset, rows=dataset.rows.kept())
     scored_rows = split.test or split.train
     share = min(1.0, _MOST_RANKED_CELLS / (scored_rows * len(classes)))
 

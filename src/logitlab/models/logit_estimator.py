@@ -124,6 +124,11 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     def _validated(self, X: Any, is_table: bool, reset: bool) -> Any:
         if is_table and not isinstance(X, pd.DataFrame):
             raise LogitlabError("this model was fitted on a DataFrame, and needs one to predict.")
+        if reset and type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64:
+            # On a small table, the general check takes a sixth of the fit's time.
+            self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+            return X
         return validate_data(
             self,
             X,

@@ -13,6 +13,7 @@ from logitlab.numerics.blocks import Block, Blocks, Result
 
 _CONNECT_SECONDS = 5
 _PATIENCE_SECONDS = 60  # for a worker to come back, once all are gone
+_GATHERED_AT_ONCE = 64  # so that many blocks' Hessians are never here together
 _ADDRESS = "DASK_SCHEDULER_ADDRESS"
 
 
@@ -40,9 +41,11 @@ class ClusterBlocks(Blocks[Block]):
             while True:
                 try:
                     wait(futures, timeout=_CONNECT_SECONDS)
-                    return iter(self._client.gather(futures))
+                    break
                 except TimeoutError:
                     _require_workers(self._client, _PATIENCE_SECONDS)
+            for at in range(0, len(futures), _GATHERED_AT_ONCE):
+                yield from self._client.gather(futures[at : at + _GATHERED_AT_ONCE])
         except (KilledWorker, FutureCancelledError) as error:
             raise LogitlabError(
                 f"the Dask cluster lost the work ({type(error).__name__}). Check its logs, or "
