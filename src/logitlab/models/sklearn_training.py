@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from logitlab.base.errors import LogitlabError
+from logitlab.base.progress import waiting
 from logitlab.base.settings import ModelSettings, SklearnSettings
 from logitlab.models.classifier import Classifier, Fit
 from logitlab.models.generative import fit_gda, fit_naive_bayes
@@ -161,12 +162,15 @@ def _tunings(problem: Problem, has_l2: bool, has_l1: bool) -> list[dict[str, Any
     if has_l1:
         saga = [{"solver": "saga", "tol": 1e-5, "max_iter": 100_000}]
         # liblinear penalises the intercept, which a large scale makes negligible.
-        liblinear = {"solver": "liblinear", "tol": 1e-7, "intercept_scaling": 1e3, "max_iter": 200}
-        return saga if has_l2 or problem.classes > 2 else [liblinear, *saga]
+        liblinear = {"solver": "liblinear", "intercept_scaling": 1e3, "max_iter": 200}
+        quicker = [liblinear | {"tol": tol} for tol in (1e-5, 1e-7)]
+        return saga if has_l2 or problem.classes > 2 else [*quicker, *saga]
     newton = {"solver": "newton-cholesky", "tol": 1e-7, "max_iter": 200}
-    conjugate = {"solver": "newton-cg", "tol": 1e-8, "max_iter": 500}
-    size = problem.logits * problem.terms
-    order = [newton, conjugate] if size <= _MOST_NEWTON_COEFFICIENTS else [conjugate]
+    conjugate = {"solver": "newton-cg", "tol": 1e-7, "max_iter": 500}
+    order = [conjugate]
+    if problem.logits * problem.terms <= _MOST_NEWTON_COEFFICIENTS:
+        # scikit-learn's Hessian takes a pass for each pair of classes.
+        order = [newton, conjugate] if problem.classes <= 8 else [conjugate, newton]
     return [*order, order[0] | {"tol": 1e-13}]
 
 
@@ -179,7 +183,7 @@ def _matrix(design: Design) -> Any:
 
 def _run(matrix: Any, design: Design, options: dict[str, Any]) -> _Outcome:
     solver = options["solver"]
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, waiting(f"fitting by {solver}"):
         warnings.simplefilter("always")
         try:
             fitted = LogisticRegression(**options).fit(matrix, design.labels, design.weights)
