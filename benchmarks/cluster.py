@@ -47,7 +47,7 @@ def race(seed):
         assert reached(fit().coefficients[0]) <= goal
         ours = best_time(fit)
 
-        # Newton's method is by far its fastest here, and gets the fewest steps that are enough.
+        # Newton's method suits few, correlated columns. It gets the fewest steps that are enough.
         wait(arrays := client.persist([_dask_array(client, each) for each in (matrix, labels)]))
         for steps in range(2, 20):
             model = LogisticRegression(solver="newton", C=1e12, tol=0, max_iter=steps)

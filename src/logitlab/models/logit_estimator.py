@@ -127,7 +127,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         if reset and type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64:
             # On a small table, the general check takes a sixth of the fit's time.
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             return X
         return validate_data(
             self,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
@@ -43,6 +44,7 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
     share = min(1.0, (settings.max_rows or dataset.split.train) / dataset.split.train)
     rows = class_sample(dataset.training, share, np.array(ours.fit.class_weights))
     design = concatenate(list(rows.map(ours.encoder.encode)))
+    pa.default_memory_pool().release_unused()  # scikit-learn is about to need the room
     weighted, classes = design, len(ours.classes)
     if ours.fit.settings.class_weight:
         weighted = design.reweighted(balancing(np.array(ours.fit.class_weights))[design.labels])
