@@ -102,3 +102,8 @@ def test_a_row_scores_the_same_alone_reordered_or_with_a_new_level(project):
         new = model.predict(frame[:1].assign(town="XX")).probability_1[0]
     intercept, a, b = model.estimates()[0, :3]
     assert new == pytest.approx(1 / (1 + np.exp(-intercept - a * frame.a[0] - b * frame.b[0])))
+
+
+def test_remarks_of_one_row_each_stay_out_of_the_model():
+    frame = pd.DataFrame({"notes": ["none"] * 20 + ["rang about a debt", "is ill"]})
+    assert learn(frame)[0].terms == ["(intercept)", "notes=none", "notes=(other)"]

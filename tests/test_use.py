@@ -88,11 +88,11 @@ def test_settings_for_the_old_table_are_reset_and_reported(started, tmp_path):
 
     assert params.data.drop == ["leak"]
     for line in (
-        *("data.features: null", "data.weight: null", "data.reference: {}", "polyfit.x: null"),
+        *('data.features: ["a"]', "data.weight: null", "data.reference: {}", "polyfit.x: null"),
         *("data.read.separator: null", 'split.method: "stratified"', 'train_gd.init: "zeros"'),
     ):
         assert line in account
-    assert started.run().json("reports/metrics.json")["gd"]["auc"] > 0.8
+    assert started.run().json("reports/metrics.json")["gd"]["auc"] > 0.7
 
 
 def test_a_setting_that_an_error_asked_for_is_honoured(started, tmp_path):
@@ -126,3 +126,19 @@ def test_bad_input_changes_nothing(started, tmp_path, options, message):
     with pytest.raises(LogitlabError, match=message):
         use(started, saved(table_b(), tmp_path / "t.csv"), **options)
     assert contents(started.root) == before
+
+
+def test_an_id_that_repeats_is_pointed_out_until_the_split_groups_by_it(started, tmp_path):
+    file = saved(table_b().assign(patient_id=[row % 40 for row in range(400)]), tmp_path / "t.csv")
+    assert "split.group" in use(started, file)[0]
+    assert started.run("generate").json("data/schema.json")["left_out"] == {"patient_id": "an id"}
+    started.set({"split.method": "group", "split.group": "patient_id"})
+    assert "note:" not in use(started, file)[0]
+
+
+def test_the_pin_and_the_marks_outlast_another_letter_case(started, tmp_path):
+    first = table_b().replace({"label": {0: "no", 1: "yes"}})
+    use(started, saved(first, tmp_path / "a.csv"), "LABEL", "no", missing=["-999"])
+    later = first.assign(label=first.label.str.title())
+    data = use(started, saved(later, tmp_path / "b.csv"), "LABEL")[1].data
+    assert (data.positive, data.read.missing) == ("No", ["-999"])

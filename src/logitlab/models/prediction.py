@@ -104,7 +104,14 @@ def _answer(model: "Classifier | Polynomial", typed: pa.Table) -> Answers:
         f"a level of {quoted(name)} that was unseen or rare in training": count
         for name, count in model.encoder.count_unseen(rows).items()
     }
-    return Answers(dict(zip(answer_names(model), columns, strict=True)), Counter(unseen))
+    gaps = {
+        f"a gap in {quoted(name)}, filled with the training mean": int(np.isnan(values).sum())
+        for number in model.encoder.numbers
+        if not number.flags_gaps
+        for name, values in [(number.column.name, rows.numbers[number.column.name])]
+    }
+    remarks = +Counter(unseen | gaps)
+    return Answers(dict(zip(answer_names(model), columns, strict=True)), remarks)
 
 
 def _inputs(model: "Classifier | Polynomial") -> list[Column]:

@@ -14,7 +14,7 @@ from logitlab.project.params import validate_params
 from logitlab.tables.building import build_table
 from logitlab.tables.examples import build_example, is_example
 from logitlab.tables.names import Lookup
-from logitlab.tables.schema import Schema
+from logitlab.tables.schema import Schema, match_key
 from logitlab.tables.sources import open_source
 
 
@@ -22,13 +22,14 @@ def adopt(
     old: Params, file: Path, target: str, positive: str | None, given: Mapping[str, object]
 ) -> tuple[Params, Schema]:
     """Settings with which `generate` has just read the whole file, and what it made of it."""
+    same_target = match_key(target) == match_key(old.data.target)
 
     def attempt(read: ReadSettings) -> tuple[Params, Schema]:
         params = _carry_over(old, file, target, positive, overridden(read, given))
         with scratch_folder(paths.TABLE) as folder:
             schema = build_table(params.data, params.generate, params.split, folder / "table")
-        pinned = old.data.positive if positive is None and target == old.data.target else None
-        if len(schema.classes) == 2 and pinned == schema.classes[0]:
+        pinned = old.data.positive if positive is None and same_target else None
+        if len(schema.classes) == 2 and match_key(pinned or "") == match_key(schema.classes[0]):
             schema = schema.model_copy(update={"classes": schema.classes[::-1]})
         return params, schema
 
@@ -37,7 +38,7 @@ def adopt(
     if current.resolve() != file.resolve() and not is_example(current):
         read = read.model_copy(update={"sheet": None})
         # In a new export of the same table, -999 is still a gap.
-        plain = ReadSettings(missing=read.missing if target == old.data.target else [])
+        plain = ReadSettings(missing=read.missing if same_target else [])
         if read != plain:
             with suppress(LogitlabError):
                 return attempt(plain)
@@ -68,10 +69,12 @@ def _carry_over(
     data["reference"] = {
         name: level
         for name, level in data["reference"].items()
-        if (name == target if name == old.data.target else remains(name))
+        if (find(name) == find(target) if name == old.data.target else remains(name))
     }
     if not all(map(remains, data["features"] or [])):
-        data["features"] = None
+        # In a new export of the same table, the columns that the list kept out must stay out.
+        same_target = match_key(target) == match_key(old.data.target)
+        data["features"] = list(filter(remains, data["features"] if same_target else [])) or None
     if data["weight"] and not remains(data["weight"]):
         data["weight"] = None
     if (column := split["group"] or split["time"]) and not remains(column):

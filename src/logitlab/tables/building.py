@@ -65,7 +65,7 @@ def build_table(
             left_out=left_out,
             rows=done.rows,
             unlabelled=done.unlabelled,
-            notes=source.notes,
+            notes=source.notes + _repeated_ids(done.profiles, roles),
         )
 
 
@@ -76,6 +76,15 @@ def _useless(profiles: Mapping[str, Profile], roles: Roles) -> dict[str, str]:
         if name not in reasons and name not in roles.chosen and (why := profile.identity(alone)):
             reasons[name] = why
     return reasons
+
+
+def _repeated_ids(profiles: Mapping[str, Profile], roles: Roles) -> list[str]:
+    return [
+        f"{quoted(name)} looks like an id with several rows each, which flatters the metrics for "
+        "new ids. Name it in split.group, with split.method group"
+        for name, profile in profiles.items()
+        if not (roles.group or roles.time or name in roles.chosen) and profile.rows_per_id()
+    ]
 
 
 def _account(source: Source, reasons: Mapping[str, str]) -> dict[str, str]:

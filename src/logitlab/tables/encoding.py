@@ -135,6 +135,10 @@ def _category(
     rare = set()
     if len(counts) > FEW_LEVELS:  # a column with no more keeps them all, however rare
         rare = {name for name in counts if counts[name] < settings.min_level_rows} - {reference}
+    elif settings.penalised and settings.min_level_rows > 1:
+        # But several levels of one row each are people's remarks or names, and git holds the model.
+        single = {name for name in counts if counts[name] == 1} - {reference, MISSING}
+        rare = single if 1 < len(single) < len(counts) else set()
     kept = (set(counts) - rare) | ({OTHER} if rare else set())
     levels = sorted(kept, key=lambda name: (name in (MISSING, OTHER), natural_key(name), name))
     if len(levels) < 2:

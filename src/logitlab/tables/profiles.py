@@ -20,6 +20,7 @@ _COUNTER_NAME = re.compile(
 _QUANTITY_NAME = re.compile(
     r"\b(age|dose|time|(second|minute|hour|day|week|month|year)s?|rank|size|count|score|[tx])\b"
 )
+_FEW_ROWS_PER_ID = 30
 _ID_NAME = re.compile(
     r"(.* )?(no|nr|num|number|key|seqn|serial|uid)|id .*|"
     r"(user|cust|customer|client|patient|order|member|employee|student|record|case|subject)id"
@@ -58,7 +59,9 @@ class Profile:
     def identity(self, alone: bool) -> str | None:
         """Why the column seems to name rows. If it is `alone`, 1, 2, 3 is a dose or a time."""
         if self._levels:
-            return self._text_identity()
+            # So few rows teach nothing about an id but its own answers.
+            repeats = 0 < self.rows_per_id() <= _FEW_ROWS_PER_ID
+            return self._text_identity() or ("an id" if repeats else None)
         if not self._numbers:
             return None
         values, name = np.concatenate(self._numbers), name_words(self._column.name)
@@ -75,6 +78,15 @@ class Profile:
         if counts_up and not _QUANTITY_NAME.search(name):
             return "a row counter"
         return "an id" if _ID_NAME.fullmatch(name) and len(distinct) >= 0.9 * len(values) else None
+
+    def rows_per_id(self) -> float:
+        """If it is named like an id, and yet its many values come several times each; else 0."""
+        name = name_words(self._column.name)
+        if not self._levels or not (name.split()[-1:] == ["id"] or _ID_NAME.fullmatch(name)):
+            return 0
+        rows = sum(int(each.sum()) for each in self._level_rows)
+        ids = len(pc.unique(pa.concat_arrays(self._levels)))
+        return rows / ids if FEW_LEVELS < ids < 0.9 * rows else 0
 
     def _add_numbers(self, values: NDArray[np.float64]) -> None:
         present = values[~np.isnan(values)]
