@@ -74,6 +74,15 @@ def test_it_does_so_without_room_for_the_whole_hessian(seed, l1, monkeypatch):
     assert case.gap(solution.coefficients) <= 1e-8
 
 
+@pytest.mark.parametrize("seed", [312, 363])
+def test_without_the_whole_hessian_a_vanishing_gain_is_judged_rightly(seed, monkeypatch):
+    monkeypatch.setattr(measuring, "_MOST_ENTRIES", 3000)
+    case = hard_case(seed, most_rows=3000)
+    solution = solve(case.problem, case.penalty)
+    assert solution.converged
+    assert case.gap(solution.coefficients) <= 1e-8
+
+
 def test_l1_gives_exact_zeros_where_the_gradient_allows_them():
     problem, _ = plain_problem(columns=12)
     point = solve(problem, Penalty.of(0, 8, np.ones(12))).coefficients

@@ -96,7 +96,7 @@ class Descent:
                         return Solution(self.point + step, objectives, True)
                     self._search(curvature, loss, penalty, step, gain, tries=1)
                     return Solution(self.point, objectives, True)
-            elif gain <= _ROUNDING * objective or _has_dried_up(objectives, gain, enough):
+            elif _has_dried_up(objectives, gain, enough):
                 return Solution(self.point, objectives, True)
 
             if length := self._search(curvature, loss, penalty, step, gain, tries=60):
@@ -203,4 +203,5 @@ def _has_dried_up(objectives: list[float], gain: float, enough: float) -> bool:
     of the steps must have gained next to nothing either."""
     steps = len(objectives)
     recent = objectives[-max(3, steps // 3) :]
-    return steps > 2 and gain <= enough / steps**2 and recent[0] - recent[-1] <= enough
+    little = max(enough / steps**2, 10 * _ROUNDING * objectives[-1])
+    return steps > 2 and gain <= little and recent[0] - recent[-1] <= enough
