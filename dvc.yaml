@@ -13,9 +13,25 @@ stages:
       - src/generate.py
       - src/logitlab/__init__.py
       - src/logitlab/base
-      - src/logitlab/numerics
-      - src/logitlab/project
-      - src/logitlab/tables
+      - src/logitlab/data/__init__.py
+      - src/logitlab/data/arrow.py
+      - src/logitlab/data/descriptions.py
+      - src/logitlab/data/names.py
+      - src/logitlab/data/schema.py
+      - src/logitlab/data/table_file.py
+      - src/logitlab/examples
+      - src/logitlab/ingest/__init__.py
+      - src/logitlab/ingest/building.py
+      - src/logitlab/ingest/columns
+      - src/logitlab/ingest/formats
+      - src/logitlab/ingest/passes.py
+      - src/logitlab/ingest/values
+      - src/logitlab/parallel/__init__.py
+      - src/logitlab/parallel/blocks.py
+      - src/logitlab/parallel/resources.py
+      - src/logitlab/project/__init__.py
+      - src/logitlab/project/params.py
+      - src/logitlab/project/paths.py
     outs:
       - data/table.parquet
       - data/schema.json
@@ -32,9 +48,14 @@ stages:
       - src/split.py
       - src/logitlab/__init__.py
       - src/logitlab/base
-      - src/logitlab/numerics
+      - src/logitlab/data/__init__.py
+      - src/logitlab/data/arrow.py
+      - src/logitlab/data/dataset.py
+      - src/logitlab/data/rows.py
+      - src/logitlab/data/schema.py
+      - src/logitlab/data/splitting.py
+      - src/logitlab/parallel
       - src/logitlab/project
-      - src/logitlab/tables
     outs:
       - data/split.parquet
 
@@ -50,10 +71,22 @@ stages:
       - src/train_gd.py
       - src/logitlab/__init__.py
       - src/logitlab/base
+      - src/logitlab/data/__init__.py
+      - src/logitlab/data/arrow.py
+      - src/logitlab/data/dataset.py
+      - src/logitlab/data/fingerprint.py
+      - src/logitlab/data/names.py
+      - src/logitlab/data/rows.py
+      - src/logitlab/data/schema.py
+      - src/logitlab/data/splitting.py
+      - src/logitlab/features
+      - src/logitlab/logistic
       - src/logitlab/models
-      - src/logitlab/numerics
+      - src/logitlab/parallel
       - src/logitlab/project
-      - src/logitlab/tables
+      - src/logitlab/solvers
+      - src/logitlab/storage
+      - src/logitlab/training
     outs:
       - models/gd.json: {cache: false}
       - reports/loss.csv: {cache: false}
@@ -71,10 +104,16 @@ stages:
       - src/train_sklearn.py
       - src/logitlab/__init__.py
       - src/logitlab/base
+      - src/logitlab/crosscheck
+      - src/logitlab/data
+      - src/logitlab/features
+      - src/logitlab/logistic
       - src/logitlab/models
-      - src/logitlab/numerics
+      - src/logitlab/parallel
       - src/logitlab/project
-      - src/logitlab/tables
+      - src/logitlab/solvers
+      - src/logitlab/storage
+      - src/logitlab/training
     outs:
       - models/sklearn.json: {cache: false}
 
@@ -88,10 +127,19 @@ stages:
       - src/polyfit.py
       - src/logitlab/__init__.py
       - src/logitlab/base
-      - src/logitlab/models
-      - src/logitlab/numerics
-      - src/logitlab/project
-      - src/logitlab/tables
+      - src/logitlab/data/__init__.py
+      - src/logitlab/data/arrow.py
+      - src/logitlab/data/names.py
+      - src/logitlab/data/schema.py
+      - src/logitlab/ingest
+      - src/logitlab/parallel/__init__.py
+      - src/logitlab/parallel/blocks.py
+      - src/logitlab/parallel/resources.py
+      - src/logitlab/polynomial
+      - src/logitlab/project/__init__.py
+      - src/logitlab/project/params.py
+      - src/logitlab/project/paths.py
+      - src/logitlab/storage
     outs:
       - data/curve_points.json
       - models/polyfit.json: {cache: false}
@@ -112,13 +160,29 @@ stages:
       - src/evaluate.py
       - src/logitlab/__init__.py
       - src/logitlab/base
-      - src/logitlab/evaluation
+      - src/logitlab/data
+      - src/logitlab/evaluation/__init__.py
+      - src/logitlab/evaluation/assessment.py
+      - src/logitlab/evaluation/checks.py
+      - src/logitlab/evaluation/coefficients.py
+      - src/logitlab/evaluation/intervals.py
+      - src/logitlab/evaluation/leakage.py
+      - src/logitlab/evaluation/metrics.py
+      - src/logitlab/evaluation/plot_tables.py
+      - src/logitlab/evaluation/ranking.py
+      - src/logitlab/evaluation/scoring.py
+      - src/logitlab/evaluation/summary.py
+      - src/logitlab/evaluation/terminal.py
+      - src/logitlab/evaluation/thresholds.py
+      - src/logitlab/features
+      - src/logitlab/logistic
       - src/logitlab/models
-      - src/logitlab/numerics
+      - src/logitlab/parallel
+      - src/logitlab/polynomial
       - src/logitlab/project
-      - src/logitlab/reporting/__init__.py
-      - src/logitlab/reporting/terminal.py
-      - src/logitlab/tables
+      - src/logitlab/solvers
+      - src/logitlab/storage
+      - src/logitlab/training
     outs:
       - models/classifier.json: {cache: false}
       - reports/summary.json: {cache: false}
@@ -153,12 +217,24 @@ stages:
       - src/plot.py
       - src/logitlab/__init__.py
       - src/logitlab/base
-      - src/logitlab/evaluation
+      - src/logitlab/data
+      - src/logitlab/evaluation/__init__.py
+      - src/logitlab/evaluation/checks.py
+      - src/logitlab/evaluation/coefficients.py
+      - src/logitlab/evaluation/intervals.py
+      - src/logitlab/evaluation/leakage.py
+      - src/logitlab/evaluation/metrics.py
+      - src/logitlab/evaluation/ranking.py
+      - src/logitlab/evaluation/scoring.py
+      - src/logitlab/evaluation/summary.py
+      - src/logitlab/features
+      - src/logitlab/logistic
       - src/logitlab/models
-      - src/logitlab/numerics
+      - src/logitlab/parallel
+      - src/logitlab/polynomial
       - src/logitlab/project
       - src/logitlab/reporting
-      - src/logitlab/tables
+      - src/logitlab/storage
     outs:
       - reports/figures
       - reports/report.html

@@ -10,10 +10,10 @@ from dask_ml.linear_model import LogisticRegression
 from distributed import Client, wait
 
 import simulated
-from logitlab.numerics.cluster import ClusterBlocks
-from logitlab.numerics.design import Design, Problem
-from logitlab.numerics.objective import Penalty
-from logitlab.numerics.preconditioned import solve
+from logitlab.logistic.design import Design, Problem
+from logitlab.logistic.loss import Penalty
+from logitlab.parallel.cluster import ClusterBlocks
+from logitlab.solvers.newton.solver import solve
 from solver import GAP, objective
 from timing import best_time, heading, report
 
@@ -32,7 +32,7 @@ def race(seed):
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with Client(host="127.0.0.1", **options) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        designs = client.scatter(Design(matrix, None, labels).pieces(BLOCKS), hash=False)
+        designs = client.scatter(Design(matrix, None, labels).split(BLOCKS), hash=False)
         sizes = (ROWS, COLUMNS + 1, COLUMNS + 1, ROWS * (COLUMNS + 1))
         problem = Problem(ClusterBlocks(client, designs, ()), 2, *sizes)
 

@@ -4,17 +4,21 @@ from logitlab.base.errors import run
 from logitlab.base.files import write_csv, write_json
 from logitlab.evaluation.assessment import assess
 from logitlab.evaluation.summary import headline_metrics, rounded
+from logitlab.evaluation.terminal import describe_run
 from logitlab.models.classifier import Classifier
-from logitlab.models.storage import load_as, load_curve, save_model
+from logitlab.polynomial.model import load_curve
 from logitlab.project import paths
-from logitlab.project.data import load_dataset
 from logitlab.project.params import load_params
-from logitlab.reporting.terminal import describe_run
+from logitlab.project.stage_inputs import load_dataset
+from logitlab.storage.model_files import read_model, save_model
 
 
 def main() -> None:
     settings = load_params().evaluate
-    ours, theirs = load_as(Classifier, paths.GD_MODEL), load_as(Classifier, paths.SKLEARN_MODEL)
+    ours, theirs = (
+        read_model(paths.GD_MODEL, Classifier),
+        read_model(paths.SKLEARN_MODEL, Classifier),
+    )
     curve = load_curve(paths.POLYNOMIAL_MODEL)
     found = assess(load_dataset(), ours, theirs, curve, settings)
 

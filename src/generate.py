@@ -2,11 +2,11 @@
 
 from logitlab.base.errors import run
 from logitlab.base.files import write_json
+from logitlab.data.descriptions import describe_table
+from logitlab.examples.body import simulate_body, write_body
+from logitlab.ingest.building import build_table
 from logitlab.project import paths
 from logitlab.project.params import load_params
-from logitlab.tables.body import simulate_body, write_body
-from logitlab.tables.building import build_table
-from logitlab.tables.descriptions import describe_table
 
 
 def main() -> None:

@@ -6,10 +6,10 @@ from logitlab.base.errors import run
 from logitlab.base.files import write_text
 from logitlab.evaluation.summary import Summary
 from logitlab.models.classifier import Classifier
-from logitlab.models.storage import load_as, load_curve
+from logitlab.polynomial.model import load_curve
 from logitlab.project import paths
-from logitlab.project.data import load_dataset
 from logitlab.project.params import load_params
+from logitlab.project.stage_inputs import load_dataset
 from logitlab.reporting.concept_charts import concept_charts
 from logitlab.reporting.curve_charts import curve_charts
 from logitlab.reporting.findings import Findings, Series
@@ -17,13 +17,14 @@ from logitlab.reporting.model_charts import model_charts
 from logitlab.reporting.page import build_page
 from logitlab.reporting.plane_charts import plane_charts
 from logitlab.reporting.rendering import render, write_figures
+from logitlab.storage.model_files import read_model
 
 
 def load_findings() -> Findings:
     return Findings(
         summary=Summary.model_validate_json(paths.SUMMARY.read_bytes()),
-        ours=load_as(Classifier, paths.CLASSIFIER),
-        theirs=load_as(Classifier, paths.SKLEARN_MODEL),
+        ours=read_model(paths.CLASSIFIER, Classifier),
+        theirs=read_model(paths.SKLEARN_MODEL, Classifier),
         curve=load_curve(paths.POLYNOMIAL_MODEL),
         curve_points=json.loads(paths.CURVE_POINTS.read_bytes()),
         loss=Series(paths.LOSS),

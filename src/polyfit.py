@@ -4,9 +4,9 @@ from pathlib import Path
 
 from logitlab.base.errors import run
 from logitlab.base.files import write_csv, write_json
-from logitlab.models.storage import save_model, save_no_curve
 from logitlab.project import paths
 from logitlab.project.params import load_params
+from logitlab.storage.model_files import NoCurve, save_model
 
 HEADER = ("power", "estimate", "std_error")
 
@@ -14,14 +14,14 @@ HEADER = ("power", "estimate", "std_error")
 def main() -> None:
     settings = load_params().polyfit
     if settings.x is None:
-        save_no_curve(paths.POLYNOMIAL_MODEL)
+        save_model(NoCurve(), paths.POLYNOMIAL_MODEL)
         write_csv(HEADER, [], paths.POLYNOMIAL)
         write_json({"x": [], "y": [], "rows": [], "total": 0}, paths.CURVE_POINTS)
         print("no curve, because polyfit.x is empty")
         return
 
     # Imported here, so that a project without a curve doesn't wait for the numerical libraries.
-    from logitlab.models.polynomial_fitting import fit_polynomial
+    from logitlab.polynomial.fitting import fit_polynomial
 
     simulated = Path(settings.path).resolve() == paths.BODY.resolve()
     model, points = fit_polynomial(settings, simulated)

@@ -1,10 +1,10 @@
 """Assign each row to the test set or to a fold of the training set."""
 
 from logitlab.base.errors import run
+from logitlab.data.dataset import split_table
 from logitlab.project import paths
-from logitlab.project.data import load_schema
 from logitlab.project.params import load_params
-from logitlab.tables.dataset import split_table
+from logitlab.project.stage_inputs import load_schema
 
 
 def main() -> None:

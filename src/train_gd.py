@@ -2,11 +2,11 @@
 
 from logitlab.base.errors import run
 from logitlab.base.files import write_csv
-from logitlab.models.storage import save_model
-from logitlab.models.training import train_classifier
 from logitlab.project import paths
-from logitlab.project.data import load_dataset
 from logitlab.project.params import load_params
+from logitlab.project.stage_inputs import load_dataset
+from logitlab.storage.model_files import save_model
+from logitlab.training.trainer import train_classifier
 
 
 def main() -> None:

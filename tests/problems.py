@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
-from logitlab.numerics.design import Design, Problem
-from logitlab.numerics.objective import Penalty
+from logitlab.logistic.design import Design, Problem
+from logitlab.logistic.loss import Penalty
 
 
 @dataclass
@@ -42,11 +42,11 @@ class Case:
             logits = np.column_stack([np.zeros(len(logits)), logits])
         rows = np.arange(len(logits))
         value = self.weights @ logsumexp(logits - logits[rows, self.labels][:, None], axis=1)
-        chances = softmax(logits, axis=1)[:, -len(coefficients) :]
+        probabilities = softmax(logits, axis=1)[:, -len(coefficients) :]
         actual = np.eye(self.classes)[self.labels][:, -len(coefficients) :]
-        gradient = ((chances - actual).T * self.weights) @ matrix
+        gradient = ((probabilities - actual).T * self.weights) @ matrix
         gradient[:, 1:] += self.l2 * coefficients[:, 1:]
-        return value + self.l2 / 2 * (coefficients[:, 1:] ** 2).sum(), gradient, chances
+        return value + self.l2 / 2 * (coefficients[:, 1:] ** 2).sum(), gradient, probabilities
 
     def objective(self, coefficients):
         value = self.smooth_part(coefficients, self.matrix)[0]
@@ -58,47 +58,51 @@ class Case:
         ours = self.objective(coefficients)
         return (ours - self.objective(polish(coefficients))) / ours
 
-    def _newton(self, point):
+    def _newton(self, coefficients):
         matrix = self.matrix
         for _ in range(30):
-            value, gradient, chances = self.smooth_part(point, matrix)
+            value, gradient, probabilities = self.smooth_part(coefficients, matrix)
             hessian = np.block(
                 [
                     [
                         (matrix.T * (self.weights * p * ((k == m) - q))) @ matrix
-                        for m, q in enumerate(chances.T)
+                        for m, q in enumerate(probabilities.T)
                     ]
-                    for k, p in enumerate(chances.T)
+                    for k, p in enumerate(probabilities.T)
                 ]
             )
-            hessian += np.diag(np.tile(self.l2 * (np.arange(point.shape[1]) > 0), len(point)))
+            hessian += np.diag(
+                np.tile(self.l2 * (np.arange(coefficients.shape[1]) > 0), len(coefficients))
+            )
             scale = np.sqrt(hessian.diagonal()) + 1e-150
             unit = hessian / scale / scale[:, None] + 1e-13 * np.eye(len(scale))
-            step = (np.linalg.solve(unit, gradient.ravel() / scale) / scale).reshape(point.shape)
+            step = (np.linalg.solve(unit, gradient.ravel() / scale) / scale).reshape(
+                coefficients.shape
+            )
             if np.vdot(step, gradient) < 1e-12 * value:
                 break
-            while self.smooth_part(point - step, matrix)[0] > value:
+            while self.smooth_part(coefficients - step, matrix)[0] > value:
                 step /= 2
-            point = point - step
-        return point
+            coefficients = coefficients - step
+        return coefficients
 
-    def _bounded_search(self, point):
+    def _bounded_search(self, coefficients):
         matrix = self.matrix
         scale = np.sqrt(self.weights @ matrix**2) + 1e-3
-        l1 = self.l1 * (np.arange(point.shape[1]) > 0)
+        l1 = self.l1 * (np.arange(coefficients.shape[1]) > 0)
 
         def objective(halves):
-            up, down = halves.reshape(2, *point.shape) / scale
+            up, down = halves.reshape(2, *coefficients.shape) / scale
             value, gradient, _ = self.smooth_part(up - down, matrix)
             slopes = np.array([l1 + gradient, l1 - gradient]) / scale
             return value + ((up + down) * l1).sum(), slopes.ravel()
 
-        start = (np.maximum([point, -point], 0) * scale).ravel()
+        start = (np.maximum([coefficients, -coefficients], 0) * scale).ravel()
         options = {"ftol": 0, "gtol": 0, "maxiter": 200}
         found = minimize(
             objective, start, jac=True, bounds=[(0, None)] * len(start), options=options
         )
-        return np.subtract(*found.x.reshape(2, *point.shape)) / scale
+        return np.subtract(*found.x.reshape(2, *coefficients.shape)) / scale
 
 
 def hard_case(seed, least_rows=30, most_rows=30_000, most_columns=60, l1=False):

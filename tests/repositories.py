@@ -13,7 +13,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from harness import Project, table_b
-from logitlab.project.tools import dvc_repository
+from logitlab.vcs.tools import dvc_repository
 
 SECRET = "row-secret"  # in every row of the user's table
 # Appended to evaluation/summary.py, it shows in reports/metrics.json whose code ran.

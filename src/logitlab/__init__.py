@@ -6,17 +6,17 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from logitlab.models.logit_estimator import LogitClassifier
-    from logitlab.models.polynomial_estimator import PolynomialRegressor
-    from logitlab.models.storage import load_model
+    from logitlab.estimators.logit_classifier import LogitClassifier
+    from logitlab.estimators.polynomial_regressor import PolynomialRegressor
+    from logitlab.prediction.loading import load_model
 
 __all__ = ["LogitClassifier", "PolynomialRegressor", "load_model"]
 
 # Loaded on first use, because importing scikit-learn takes longer than most stages do.
 _HOMES = {
-    "LogitClassifier": "logitlab.models.logit_estimator",
-    "PolynomialRegressor": "logitlab.models.polynomial_estimator",
-    "load_model": "logitlab.models.storage",
+    "LogitClassifier": "logitlab.estimators.logit_classifier",
+    "PolynomialRegressor": "logitlab.estimators.polynomial_regressor",
+    "load_model": "logitlab.prediction.loading",
 }
 
 # DVC runs whichever `python` is first on PATH, and every stage imports this package first.

@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from logitlab.base.errors import LogitlabError, quoted, run
+from logitlab.base.errors import LogitlabError, run
+from logitlab.base.wording import quoted
 
 
 def main() -> None:

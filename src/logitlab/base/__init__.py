@@ -1,1 +1,1 @@
-"""What every layer shares: errors, settings, limits, safe writing and progress."""
+"""What every package shares: errors, settings, limits, seeded draws, safe writing and progress."""

@@ -2,34 +2,46 @@
 
 import gc
 import io
-import json
 import os
 import sys
-from collections.abc import Callable, Iterable
-from difflib import get_close_matches
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
+
+from logitlab.base.wording import Message, Naming
 
 
 class LogitlabError(ValueError):
-    """A fault that the user can mend. The message names the place, the cause and the way out."""
+    """A fault that the user can fix: its place and cause, then the way out, as in `Message`."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.message = Message(cause, remedy)
+        self.naming: Naming = {}
+
+    def __str__(self) -> str:
+        return self.message.worded(self.naming)
+
+    @property
+    def needs_params(self) -> bool:
+        """Whether the way out names a setting that only params.yaml offers."""
+        return any(not key.startswith(tuple(self.naming)) for key in self.message.settings)
+
+    def extended(self, before: str = "", after: str = "") -> "LogitlabError":
+        """With words before its cause, and more of a remedy."""
+        error = LogitlabError(before + self.message.fact, f"{self.message.remedy} {after}".strip())
+        error.naming = self.naming
+        return error
 
 
-def quoted(text: object) -> str:
-    """Users' text in quotes, with control characters escaped so that a message stays one line."""
-    return json.dumps(str(text), ensure_ascii=False)
-
-
-def listed(names: Iterable[object], most: int = 8) -> str:
-    shown = [quoted(name) for name in names]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
-
-
-def suggestion(name: str, choices: Iterable[str]) -> str:
-    """A sentence with the nearest choice or, where none is near, with the choices."""
-    known = list(choices)
-    near = get_close_matches(name, known, n=1)
-    return f"Did you mean {quoted(near[0])}?" if near else f"There are: {listed(known)}."
+@contextmanager
+def naming_settings(naming: Naming) -> Iterator[None]:
+    """Errors from the block call their settings as this interface does."""
+    try:
+        yield
+    except LogitlabError as error:
+        error.naming = {**naming, **error.naming}
+        raise
 
 
 def run(main: Callable[[], int | None]) -> NoReturn:

@@ -3,61 +3,20 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
 from logitlab.base import limits
-from logitlab.base.errors import quoted
-from logitlab.base.records import Record
+from logitlab.base.read_settings import ReadSettings
+from logitlab.base.sections import Name, Names, Section
 
-
-def _spell_booleans(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-def _as_list(value: object) -> object:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
-
-
-Name = Annotated[str, BeforeValidator(_spell_booleans)]
-Names = Annotated[list[Name], BeforeValidator(_as_list)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Section(Record):
-    @field_validator("*", mode="before")
-    @classmethod
-    def _true_is_no_number(cls, value: object) -> object:
-        return _spell_booleans(value)
-
-
-class ReadSettings(Section):
-    sheet: Name | None = None
-    separator: str | None = None
-    decimal: Literal[".", ","] | None = None
-    header: NonNegativeInt | None = None
-    encoding: str | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    missing: Names = Field(default_factory=list)
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_known(cls, name: str | None) -> str | None:
-        try:
-            "".encode(name or "utf-8")
-        except (LookupError, ValueError):
-            raise ValueError(
-                f"the encoding {quoted(str(name))} is unknown; give a name such as cp1252"
-            ) from None
-        return name
 
 
 class DataSettings(Section):

@@ -4,7 +4,7 @@ import json
 from typing import Literal
 
 from logitlab.base.errors import LogitlabError
-from logitlab.project.runs import WORKSPACE, Run, WorkspaceStatus
+from logitlab.compare.runs import WORKSPACE, Run, WorkspaceStatus
 
 
 def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_worse: bool) -> int:
@@ -15,9 +15,9 @@ def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_
     status = WorkspaceStatus() if after is WORKSPACE else after
 
     # Imported while `dvc status` runs.
+    from logitlab.compare.comparing import compare_runs
+    from logitlab.compare.verdict_text import as_markdown, as_text
     from logitlab.evaluation.summary import rounded
-    from logitlab.project.comparing import compare_runs
-    from logitlab.reporting.comparison import as_markdown, as_text
 
     found = compare_runs(before, after, status.stale_parts)
     if style == "json":

@@ -10,8 +10,8 @@ from pathlib import Path
 from logitlab.base.errors import LogitlabError
 from logitlab.base.files import scratch_folder, write_text
 from logitlab.base.settings import DataSettings, Params
-from logitlab.project.editing import save_params
-from logitlab.project.tools import git, start_repository
+from logitlab.commands.editing import save_params
+from logitlab.vcs.tools import git, start_repository
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _EXAMPLE = DataSettings(path="data/examples/synthetic.yaml", target="label")
@@ -101,9 +101,9 @@ def _bring_in(
     try:
         return bring_in(data, target, positive, read)
     except LogitlabError as error:
-        if "data." not in str(error).replace(data.name, ""):
+        if not error.needs_params:
             raise
-        raise LogitlabError(
-            f"{error} For a setting in params.yaml, run `logitlab init` without --data, edit that "
+        raise error.extended(
+            after="For a setting in params.yaml, run `logitlab init` without --data, edit that "
             "file, and then run `logitlab use`."
         ) from None

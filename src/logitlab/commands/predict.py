@@ -11,12 +11,12 @@ import pyarrow as pa
 from logitlab.base.errors import LogitlabError
 from logitlab.base.files import replacing
 from logitlab.base.progress import progress
-from logitlab.models.prediction import answer_names, describe_remarks, predict_file
-from logitlab.models.storage import load_model
-from logitlab.numerics.blocks import single_threaded_blas
+from logitlab.commands.options import overridden
+from logitlab.parallel.resources import single_threaded_blas
+from logitlab.prediction.answers import answer_names, describe_remarks, predict_file
+from logitlab.prediction.csv_text import csv_header, csv_lines
+from logitlab.prediction.loading import load_model
 from logitlab.project import paths
-from logitlab.project.options import overridden
-from logitlab.reporting.csv_text import csv_header, csv_lines
 
 
 def predict(
@@ -46,7 +46,7 @@ def predict(
         stack.enter_context(single_threaded_blas())
         header = None
         for (names, lines), found in progress(
-            predict_file(fitted, file, _as_csv, read), "predicting"
+            predict_file(fitted, file, _as_csv, _note, read), "predicting"
         ):
             if header is None:
                 stream.write(header := csv_header(names))
@@ -56,7 +56,11 @@ def predict(
             stream.write(csv_header(answer_names(fitted)))
         stream.flush()
     for line in describe_remarks(remarks):
-        print(f"note: {line}", file=sys.stderr)
+        _note(line)
+
+
+def _note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
 
 
 def _as_csv(columns: Mapping[str, pa.Array]) -> tuple[list[str], memoryview]:

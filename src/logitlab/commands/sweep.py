@@ -16,13 +16,14 @@ from dvc.utils.hydra import apply_overrides, get_hydra_sweeps
 from dvc.utils.serialize import load_path
 from hydra.errors import HydraException
 
-from logitlab.base.errors import LogitlabError, quoted, suggestion
+from logitlab.base.errors import LogitlabError
 from logitlab.base.files import scratch_folder
 from logitlab.base.progress import progress
-from logitlab.numerics.blocks import thread_count
-from logitlab.project.snapshots import Snapshot
-from logitlab.project.tools import dvc_repository, git, git_identity
-from logitlab.project.workers import Overrides, run_experiment, workers
+from logitlab.base.wording import quoted, suggestion
+from logitlab.parallel.resources import thread_count
+from logitlab.sweep.snapshots import Snapshot
+from logitlab.sweep.workers import Overrides, run_experiment, workers
+from logitlab.vcs.tools import dvc_repository, git, git_identity
 
 
 def sweep(overrides: list[str], name: str | None = None, jobs: int | None = None) -> int:
@@ -54,7 +55,7 @@ def sweep(overrides: list[str], name: str | None = None, jobs: int | None = None
                     print(f"error: {label} failed: {error}", file=sys.stderr)
 
     if runs:
-        from logitlab.commands.leaderboard import print_leaderboard
+        from logitlab.sweep.leaderboard import print_leaderboard
 
         print_leaderboard([runs[number] for number in sorted(runs)])
     if failures := len(grid) - len(runs):

@@ -8,13 +8,13 @@ from itertools import count
 from pathlib import Path
 
 from logitlab.base.files import scratch_folder
+from logitlab.commands.adoption import adopt
+from logitlab.commands.editing import save_params
+from logitlab.data.descriptions import describe_columns, describe_table
+from logitlab.examples.catalogue import is_example
 from logitlab.project import paths
-from logitlab.project.adoption import adopt
-from logitlab.project.editing import save_params
 from logitlab.project.params import load_params
-from logitlab.project.tools import dvc_repository, git
-from logitlab.tables.building import describe_columns, describe_table
-from logitlab.tables.examples import is_example
+from logitlab.vcs.tools import dvc_repository, git
 
 
 def use(

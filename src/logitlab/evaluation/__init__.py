@@ -1,1 +1,1 @@
-"""Metrics, intervals, thresholds, checks and the paired comparison."""
+"""Metrics, intervals, thresholds and checks."""

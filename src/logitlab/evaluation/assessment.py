@@ -7,23 +7,24 @@ from functools import partial
 
 import numpy as np
 
-from logitlab.base.errors import LogitlabError, quoted
+from logitlab.base.errors import LogitlabError
+from logitlab.base.seeded import uniform
 from logitlab.base.settings import EvaluateSettings
-from logitlab.evaluation import checks, coefficients, tables
+from logitlab.base.wording import quoted
+from logitlab.data.dataset import Dataset
+from logitlab.data.fingerprint import Fingerprint, digest_columns
+from logitlab.data.rows import Rows
+from logitlab.evaluation import checks, coefficients, plot_tables
 from logitlab.evaluation.leakage import copied_rows, leaking_columns
 from logitlab.evaluation.metrics import HEADLINE, score
+from logitlab.evaluation.plot_tables import ReportTable
 from logitlab.evaluation.scoring import Predictions, Totals
 from logitlab.evaluation.summary import ModelSummary, RowCounts, Summary, account_for_columns
-from logitlab.evaluation.tables import Table
 from logitlab.evaluation.thresholds import choose_threshold
+from logitlab.logistic.loss import class_log_probabilities
 from logitlab.models.classifier import Classifier
-from logitlab.models.polynomial import Polynomial
-from logitlab.numerics.arrays import uniform
-from logitlab.numerics.blocks import memory_budget, single_threaded_blas
-from logitlab.numerics.objective import log_probabilities
-from logitlab.tables.dataset import Dataset
-from logitlab.tables.fingerprint import Fingerprint, digest_columns
-from logitlab.tables.rows import Rows
+from logitlab.parallel.resources import memory_budget, single_threaded_blas
+from logitlab.polynomial.model import Polynomial
 
 _MOST_RANKED_CELLS = 4_000_000  # rows times classes; ranking needs them all in one place
 
@@ -32,12 +33,12 @@ _MOST_RANKED_CELLS = 4_000_000  # rows times classes; ranking needs them all in 
 class Assessment:
     classifier: Classifier  # ours, with its threshold and the fingerprint of its training rows
     summary: Summary
-    coefficients: Table
-    confusion: Table
-    roc: Table
-    precision_recall: Table
-    calibration: Table
-    thresholds: Table
+    coefficients: ReportTable
+    confusion: ReportTable
+    roc: ReportTable
+    precision_recall: ReportTable
+    calibration: ReportTable
+    thresholds: ReportTable
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def assess(
     with single_threaded_blas():
         scored = dataset.testing.sum(partial(_score_block, models, share))
     if not scored.totals["gd"].confusion.any():
-        raise LogitlabError("every test row has weight 0. Check data.weight.")
+        raise LogitlabError("every test row has weight 0.", "Check {data.weight}.")
     rankings = {}
     for name in scored.totals:
         joined = Predictions.join([block[name] for block in scored.ranked])
@@ -142,24 +143,30 @@ def assess(
     return Assessment(
         ours.model_copy(update={"trained_on": _fingerprint(dataset, ours)}),
         summary,
-        Table(coefficients.HEADER, list(terms)),
-        tables.confusion_table(totals, classes),
-        tables.roc_table(curves, classes),
-        tables.precision_table(curves, classes),
-        tables.calibration_table(totals),
-        tables.threshold_table(totals["gd"]),
+        ReportTable(coefficients.HEADER, list(terms)),
+        plot_tables.confusion_table(totals, classes),
+        plot_tables.roc_table(curves, classes),
+        plot_tables.precision_table(curves, classes),
+        plot_tables.calibration_table(totals),
+        plot_tables.threshold_table(totals["gd"]),
     )
 
 
 def _score_block(models: Mapping[str, Classifier], share: float, rows: Rows) -> _Scored:
     ours = models["gd"]
     design = ours.encoder.encode(rows)  # which both models share
-    log_chances = {name: log_probabilities(model.logits(design)) for name, model in models.items()}
+    log_probabilities = {
+        name: class_log_probabilities(model.logits(design)) for name, model in models.items()
+    }
     shares = np.array(ours.fit.class_weights) / sum(ours.fit.class_weights)
-    log_chances["baseline"] = np.repeat(np.log(shares)[:, None], len(rows), axis=1)
+    log_probabilities["baseline"] = np.repeat(np.log(shares)[:, None], len(rows), axis=1)
     deciders = {**models, "baseline": ours.model_copy(update={"threshold": 0.5})}
-    scored = {name: Predictions.of(deciders[name], rows, log_chances[name]) for name in deciders}
-    gaps = np.abs(np.exp(log_chances["gd"]) - np.exp(log_chances["sklearn"])).max(axis=0)
+    scored = {
+        name: Predictions.of(deciders[name], rows, log_probabilities[name]) for name in deciders
+    }
+    gaps = np.abs(np.exp(log_probabilities["gd"]) - np.exp(log_probabilities["sklearn"])).max(
+        axis=0
+    )
     ranked = uniform(rows.positions) < share
     return _Scored(
         {name: Totals.of(each) for name, each in scored.items()},

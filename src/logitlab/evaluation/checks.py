@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from logitlab.base.errors import listed, quoted
 from logitlab.base.records import Record
+from logitlab.base.wording import listed, quoted
 from logitlab.evaluation.leakage import Copies
 from logitlab.evaluation.metrics import Scores
 from logitlab.models.classifier import Classifier
@@ -30,7 +30,7 @@ def _skip(name: str, reason: str) -> Check:
 
 def convergence(ours: Classifier, theirs: Classifier) -> Check:
     endings = [
-        f"{owner} {model.fit.solver} did not converge: {model.fit.ending}"
+        f"{owner} {model.fit.solver} did not converge: {model.fit.termination_reason}"
         for owner, model in (("our", ours), ("scikit-learn's", theirs))
         if not model.fit.converged
     ]

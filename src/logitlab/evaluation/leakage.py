@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from logitlab.numerics.arrays import Floats, Hashes, scramble
-from logitlab.tables.dataset import Dataset
-from logitlab.tables.rows import Rows
-from logitlab.tables.sampling import class_sample
-from logitlab.tables.splitting import TEST
+from logitlab.base.arrays import Floats, Hashes
+from logitlab.base.seeded import scramble
+from logitlab.data.dataset import Dataset
+from logitlab.data.rows import Rows
+from logitlab.data.sampling import class_sample
+from logitlab.data.splitting import TEST
 
 _LEAK_CELLS = 1_000_000
 _LEAK_SHARE = 0.02  # of the disagreements between neighbours that chance would give

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from logitlab.base.errors import quoted
+from logitlab.base.arrays import Floats
 from logitlab.base.records import Record
+from logitlab.base.wording import quoted
 from logitlab.evaluation import intervals
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.ranking import Ranking
 from logitlab.evaluation.scoring import Totals, judged_classes
-from logitlab.numerics.arrays import Floats
 
 HEADLINE = ("accuracy", "log_loss", "auc", "precision", "recall", "specificity", "f1")
 
@@ -83,7 +83,11 @@ def _class_metrics(
         auc = intervals.area_under_curve(ranking.auc(), max(positives, 1), max(negatives, 1))
         average_precision = intervals.proportion(ranking.average_precision(), positives)
     else:
-        lacking = "specificity" if len(ranking.hits) and ranking.hits[-1] else "recall"
+        lacking = (
+            "specificity"
+            if len(ranking.true_positives) and ranking.true_positives[-1]
+            else "recall"
+        )
         auc = average_precision = Estimate(reason=_EMPTY[lacking].format(name))
     metrics = {"auc": auc}
     for metric, (above, below) in RATIOS.items():

@@ -11,11 +11,11 @@ from typing import Literal
 
 import numpy as np
 
+from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
 from logitlab.evaluation.metrics import HEADLINE, RATIOS
 from logitlab.evaluation.ranking import class_scores
 from logitlab.evaluation.scoring import Predictions
-from logitlab.numerics.arrays import Floats, Integers
 
 Verdict = Literal["better", "worse", "no detectable change", "not comparable", "no baseline"]
 
@@ -102,6 +102,8 @@ def _auc(scored: Predictions, label: int) -> tuple[float, Floats] | None:
     ranking, positive = scored.ranking(label), scored.labels == label
     if not ranking.has_both:
         return None
-    placements = ranking.placements(class_scores(scored.log_chances, label), positive)
-    shares = scored.weights / np.where(positive, ranking.hits[-1], ranking.alarms[-1])
+    placements = ranking.placements(class_scores(scored.log_probabilities, label), positive)
+    shares = scored.weights / np.where(
+        positive, ranking.true_positives[-1], ranking.false_positives[-1]
+    )
     return ranking.auc(), shares * (placements - ranking.auc())

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from logitlab.base.arrays import Floats, Integers, Mask
+from logitlab.data.rows import Rows
 from logitlab.evaluation.ranking import Ranking, class_scores
 from logitlab.models.classifier import Classifier
-from logitlab.numerics.arrays import Floats, Integers, Mask
-from logitlab.tables.rows import Rows
 
 SLIDER_STEPS = 100
 CALIBRATION_BINS = 10
@@ -21,14 +21,18 @@ class Predictions:
 
     labels: Integers
     weights: Floats
-    log_chances: Floats  # of shape (classes, rows)
+    log_probabilities: Floats  # of shape (classes, rows)
     decisions: Integers
 
     @classmethod
-    def of(cls, model: Classifier, rows: Rows, log_chances: Floats | None = None) -> Self:
-        log_chances = model.log_probabilities(rows) if log_chances is None else log_chances
+    def of(cls, model: Classifier, rows: Rows, log_probabilities: Floats | None = None) -> Self:
+        log_probabilities = (
+            model.log_probabilities(rows) if log_probabilities is None else log_probabilities
+        )
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        return cls(rows.labels.astype(np.intp), weights, log_chances, model.decide(log_chances))
+        return cls(
+            rows.labels.astype(np.intp), weights, log_probabilities, model.decide(log_probabilities)
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -40,14 +44,16 @@ class Predictions:
     @property
     def judged(self) -> range:
         """The classes that metrics are averaged over: of two, only the positive one."""
-        return judged_classes(len(self.log_chances))
+        return judged_classes(len(self.log_probabilities))
 
     @property
     def log_losses(self) -> Floats:
-        return -self.log_chances[self.labels, np.arange(len(self.labels))]
+        return -self.log_probabilities[self.labels, np.arange(len(self.labels))]
 
     def ranking(self, label: int) -> Ranking:
-        return Ranking.of(class_scores(self.log_chances, label), self.labels == label, self.weights)
+        return Ranking.of(
+            class_scores(self.log_probabilities, label), self.labels == label, self.weights
+        )
 
 
 def judged_classes(classes: int) -> range:
@@ -65,24 +71,26 @@ class Totals:
 
     @classmethod
     def of(cls, scored: Predictions) -> Self:
-        labels, weights, classes = scored.labels, scored.weights, len(scored.log_chances)
-        chances = np.exp(scored.log_chances)
+        labels, weights, classes = scored.labels, scored.weights, len(scored.log_probabilities)
+        probabilities = np.exp(scored.log_probabilities)
         cells = labels * classes + scored.decisions
         # Each row's Brier score, were it of each class. Two classes count only the positive one.
-        briers = ((chances**2).sum(axis=0) + 1 - 2 * chances) / (2 if classes == 2 else 1)
+        briers = ((probabilities**2).sum(axis=0) + 1 - 2 * probabilities) / (
+            2 if classes == 2 else 1
+        )
 
         # Of several classes, the confidence in the predicted one is what gets calibrated.
-        claimed, came_true = chances[1], labels == 1
+        claimed, came_true = probabilities[1], labels == 1
         if classes > 2:
-            claimed, came_true = chances.max(axis=0), labels == scored.decisions
+            claimed, came_true = probabilities.max(axis=0), labels == scored.decisions
         bins = _bins(claimed, CALIBRATION_BINS)
         parts = (weights, weights**2, weights * claimed, weights * came_true)
-        steps = labels * SLIDER_STEPS + _bins(chances[-1], SLIDER_STEPS)
+        steps = labels * SLIDER_STEPS + _bins(probabilities[-1], SLIDER_STEPS)
         return cls(
             _crosstab(cells, weights, classes, classes),
             _crosstab(cells, weights**2, classes, classes),
-            _loss_sums(-scored.log_chances, chances, scored),
-            _loss_sums(np.maximum(briers, 0), chances, scored),
+            _loss_sums(-scored.log_probabilities, probabilities, scored),
+            _loss_sums(np.maximum(briers, 0), probabilities, scored),
             np.array([np.bincount(bins, part, CALIBRATION_BINS) for part in parts]),
             _crosstab(steps, weights, classes, SLIDER_STEPS),
         )
@@ -96,13 +104,13 @@ def _crosstab(cells: Integers, weights: Floats, rows: int, columns: int) -> Floa
     return np.bincount(cells, weights, rows * columns).astype(np.float64).reshape(rows, columns)
 
 
-def _bins(chances: Floats, count: int) -> Integers:
-    return np.minimum((chances * count).astype(np.intp), count - 1)
+def _bins(probabilities: Floats, count: int) -> Integers:
+    return np.minimum((probabilities * count).astype(np.intp), count - 1)
 
 
-def _loss_sums(by_class: Floats, chances: Floats, scored: Predictions) -> Floats:
+def _loss_sums(by_class: Floats, probabilities: Floats, scored: Predictions) -> Floats:
     """Σ loss and Σ loss² as they came out, then as the model itself expects them."""
     losses = by_class[scored.labels, np.arange(len(scored.labels))]
-    expected = chances * by_class
+    expected = probabilities * by_class
     terms = (losses, losses**2, expected.sum(axis=0), (expected * by_class).sum(axis=0))
     return np.array([scored.weights @ term for term in terms])

@@ -3,13 +3,13 @@
 from typing import Any
 
 from logitlab.base.records import Record
+from logitlab.data.schema import Schema
 from logitlab.evaluation.checks import Check
 from logitlab.evaluation.coefficients import Goodness
 from logitlab.evaluation.metrics import HEADLINE, Scores
+from logitlab.features.encoder import OTHER
 from logitlab.models.classifier import Classifier, PenaltyScore
-from logitlab.models.polynomial import Polynomial
-from logitlab.tables.encoder import OTHER
-from logitlab.tables.schema import Schema
+from logitlab.polynomial.model import Polynomial
 
 
 class RowCounts(Record):
@@ -68,9 +68,11 @@ def account_for_columns(schema: Schema, model: Classifier) -> dict[str, str]:
     fates |= {column.name: "left out: constant in the training rows" for column in schema.features}
     for number in model.encoder.numbers:
         kind = "a date, in days" if number.column.kind == "date" else "a number"
-        steps = ["standardised"] * model.fit.settings.standardize + ["gaps get the training mean"]
+        steps = ["standardised"] * model.fit.settings.standardize + [
+            "missing values get the training mean"
+        ]
         fates[number.column.name] = (
-            f"{kind}: {'; '.join(steps)}" + " and a flag" * number.flags_gaps
+            f"{kind}: {'; '.join(steps)}" + " and a flag" * number.flags_missing
         )
     for category in model.encoder.categories:
         fate = f"{len(category.levels) + (category.reference is not None):,} levels"

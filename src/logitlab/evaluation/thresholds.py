@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
+from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import SolverSettings
+from logitlab.data.dataset import Dataset
+from logitlab.data.sampling import class_sample
 from logitlab.evaluation.scoring import Predictions
+from logitlab.logistic.loss import class_probabilities
 from logitlab.models.classifier import Classifier
-from logitlab.numerics.arrays import Floats
-from logitlab.numerics.blocks import single_threaded_blas
-from logitlab.numerics.objective import probabilities
-from logitlab.tables.dataset import Dataset
-from logitlab.tables.sampling import class_sample
+from logitlab.parallel.resources import single_threaded_blas
 
 _MOST_ROWS = 2_000_000
 
@@ -28,18 +28,22 @@ def choose_threshold(setting: float | str, dataset: Dataset, model: Classifier) 
     ranking = _out_of_fold(dataset, model).ranking(1)
     if not ranking.has_both:
         raise _too_few_rows()
-    merit: Floats = ranking.recall - ranking.false_alarm_rate
+    merit: Floats = ranking.recall - ranking.false_positive_rate
     if setting == "f1":
-        merit = 2 * ranking.hits / (ranking.hits + ranking.alarms + ranking.hits[-1])
+        merit = (
+            2
+            * ranking.true_positives
+            / (ranking.true_positives + ranking.false_positives + ranking.true_positives[-1])
+        )
     at = int(merit.round(12).argmax())
     # Halfway to the next lower score, so that rounding moves no row across it.
-    chances = np.append(probabilities(ranking.cuts[None])[1], 0)
-    return float(f"{chances[at : at + 2].mean():.6g}")
+    probabilities = np.append(class_probabilities(ranking.cuts[None])[1], 0)
+    return float(f"{probabilities[at : at + 2].mean():.6g}")
 
 
 def _out_of_fold(dataset: Dataset, model: Classifier) -> Predictions:
     # Imported here, because a fixed threshold needs no solver.
-    from logitlab.models.training import encoded_folds
+    from logitlab.training.trainer import encoded_folds
 
     settings = model.fit.settings
     parts: list[Predictions] = []
@@ -58,6 +62,6 @@ def _out_of_fold(dataset: Dataset, model: Classifier) -> Predictions:
 
 def _too_few_rows() -> LogitlabError:
     return LogitlabError(
-        "there are too few training rows of each class to choose a threshold by cross-validation. "
-        "Set evaluate.threshold to a number."
+        "there are too few training rows of each class to choose a threshold by cross-validation.",
+        "Set {evaluate.threshold} to a number.",
     )

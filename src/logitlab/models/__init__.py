@@ -1,1 +1,1 @@
-"""Fitted models, their file format, selection, inference and the estimators."""
+"""The fitted classifier, as its file holds it."""

@@ -1,23 +1,21 @@
 """A fitted classifier, as stored in models/gd.json, sklearn.json and classifier.json."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from logitlab.base.errors import listed
+from logitlab.base.arrays import Floats, Integers
+from logitlab.base.read_settings import ReadSettings
 from logitlab.base.records import Record
-from logitlab.base.settings import ModelSettings, ReadSettings
-from logitlab.numerics.arrays import Floats, Integers
-from logitlab.numerics.design import Design
-from logitlab.numerics.objective import log_probabilities
-from logitlab.tables.encoder import Encoder
-from logitlab.tables.fingerprint import Fingerprint
-from logitlab.tables.rows import Rows
-
-if TYPE_CHECKING:
-    import pandas as pd
+from logitlab.base.settings import ModelSettings
+from logitlab.base.wording import counted, listed
+from logitlab.data.fingerprint import Fingerprint
+from logitlab.data.rows import Rows
+from logitlab.features.encoder import Encoder
+from logitlab.logistic.design import Design
+from logitlab.logistic.loss import class_log_probabilities
+from logitlab.storage.model_files import StoredModel
 
 
 class Separation(Record):
@@ -51,7 +49,7 @@ class Fit(Record):
     sampled: bool = False  # the rows are a sample of the training rows
     iterations: int
     converged: bool
-    ending: str | None = None  # why it did not converge
+    termination_reason: str | None = None  # why it did not converge
     settings: ModelSettings  # with `auto` penalties replaced by those chosen
     penalty_scores: list[PenaltyScore] = Field(default_factory=list)
     class_weights: list[float]  # the summed row weights of each class
@@ -70,12 +68,13 @@ class Fit(Record):
         if self.penalty_scores:
             rows += f" with l2 {self.settings.l2} and l1 {self.settings.l1}, by cross-validation"
         if not self.converged:
-            return f"{self.solver} on {rows}: NOT CONVERGED, because {self.ending}"
-        plural = "s" * (self.iterations != 1)
-        return f"{self.solver} on {rows}: converged in {self.iterations:,} iteration{plural}"
+            return f"{self.solver} on {rows}: NOT CONVERGED, because {self.termination_reason}"
+        return f"{self.solver} on {rows}: converged in {counted(self.iterations, 'iteration')}"
 
 
-class Classifier(Record):
+class Classifier(StoredModel):
+    KIND = "classifier"
+
     target: str
     classes: list[str] = Field(min_length=2)  # of two, the second is the positive one
     reference: str | None = None  # the class that the others' estimates are relative to
@@ -96,15 +95,9 @@ class Classifier(Record):
                 raise ValueError("its coefficients do not match its terms and classes")
         return self
 
-    def predict(self, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
-        """A file's or a DataFrame's rows, with `prediction` and `probability_<class>` added."""
-        from logitlab.models.prediction import predict_frame
-
-        return predict_frame(self, table)
-
     def log_probabilities(self, rows: Rows) -> Floats:
         """Of shape (classes, rows)."""
-        return log_probabilities(self.logits(self.encoder.encode(rows)))
+        return class_log_probabilities(self.logits(self.encoder.encode(rows)))
 
     def logits(self, design: Design) -> Floats:
         logits = design.logits(np.array(self.coefficients))
@@ -112,13 +105,13 @@ class Classifier(Record):
             logits += design.squared().logits(np.array(self.squares))
         return logits
 
-    def decide(self, log_chances: Floats) -> Integers:
+    def decide(self, log_probabilities: Floats) -> Integers:
         """Each row's class: the likeliest or, of two, the positive one from the threshold up."""
         if len(self.classes) > 2:
-            return log_chances.argmax(axis=0)
+            return log_probabilities.argmax(axis=0)
         with np.errstate(divide="ignore"):
             cut = np.log(self.threshold) - np.log1p(-self.threshold)
-        return (log_chances[1] - log_chances[0] >= cut).astype(np.intp)
+        return (log_probabilities[1] - log_probabilities[0] >= cut).astype(np.intp)
 
     def contrasts(self) -> tuple[list[str], Floats]:
         """The classes that get estimates, and the matrix that makes them from the logits."""

@@ -1,1 +1,1 @@
-"""Params, paths, and all that talks to DVC or git."""
+"""A project's params and paths, as the stages see them."""

@@ -1,1 +1,1 @@
-"""Figures, HTML, Markdown and terminal text."""
+"""The figures and the HTML report."""

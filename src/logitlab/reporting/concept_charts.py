@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from logitlab.numerics.arrays import Floats
-from logitlab.numerics.objective import probabilities
+from logitlab.base.arrays import Floats
+from logitlab.logistic.loss import class_probabilities
 from logitlab.reporting.canvas import COLOURS, GUIDE, Canvas, Chart
 
-_CHANCES = np.linspace(0.005, 0.995, 199)
+_PROBABILITIES = np.linspace(0.005, 0.995, 199)
 _INPUTS = np.linspace(-6, 6, 241)
 
 
@@ -29,7 +29,9 @@ def _sigmoids(canvas: Canvas) -> None:
 
 
 def _log_odds(canvas: Canvas) -> None:
-    canvas.line(_CHANCES, np.log(_CHANCES / (1 - _CHANCES)), color=COLOURS[0], linewidth=2)
+    canvas.line(
+        _PROBABILITIES, np.log(_PROBABILITIES / (1 - _PROBABILITIES)), color=COLOURS[0], linewidth=2
+    )
     key = "p = 0.6 gives ln 1.5"
     canvas.line(0.6, np.log(1.5), key, color=COLOURS[1], marker="o", markersize=7, linestyle="")
     note = "The sigmoid's inverse. The model is linear on this scale."
@@ -37,7 +39,7 @@ def _log_odds(canvas: Canvas) -> None:
 
 
 def _losses(canvas: Canvas) -> None:
-    _both_losses(_CHANCES, _CHANCES, canvas)
+    _both_losses(_PROBABILITIES, _PROBABILITIES, canvas)
     note = "For y = 1. Only cross-entropy punishes a confident mistake hard."
     canvas.describe("Cross-entropy and squared error", note, "predicted probability p", "loss")
 
@@ -51,10 +53,12 @@ def _convexity(canvas: Canvas) -> None:
     canvas.describe("Squared error is not convex in w", note, "weight w, with p = σ(wx)", "loss")
 
 
-def _both_losses(x: Floats, chances: Floats, canvas: Canvas) -> None:
-    canvas.line(x, -np.log(chances), "cross-entropy, −ln p", color=COLOURS[0], linewidth=2)
-    canvas.line(x, (1 - chances) ** 2, "squared error, (1 − p)²", color=COLOURS[1], linewidth=2)
+def _both_losses(x: Floats, probabilities: Floats, canvas: Canvas) -> None:
+    canvas.line(x, -np.log(probabilities), "cross-entropy, −ln p", color=COLOURS[0], linewidth=2)
+    canvas.line(
+        x, (1 - probabilities) ** 2, "squared error, (1 − p)²", color=COLOURS[1], linewidth=2
+    )
 
 
 def _sigmoid(logits: Floats) -> Floats:
-    return probabilities(logits[None])[1]
+    return class_probabilities(logits[None])[1]

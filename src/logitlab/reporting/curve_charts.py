@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from logitlab.models.polynomial import Polynomial
+from logitlab.polynomial.model import Polynomial
 from logitlab.reporting.canvas import ALERT, COLOURS, FAINT, MODELS, MUTED, Canvas, Chart
 from logitlab.reporting.findings import Findings
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from logitlab.base.arrays import Floats
 from logitlab.base.files import spreadsheet_text
 from logitlab.evaluation.coefficients import Coefficient, coefficient_rows
 from logitlab.evaluation.summary import ModelSummary, Summary
 from logitlab.models.classifier import Classifier
-from logitlab.models.polynomial import Polynomial
-from logitlab.numerics.arrays import Floats
+from logitlab.polynomial.model import Polynomial
 
 _MOST_COEFFICIENTS = 600
 _FAMILIES = {"logistic": "", "gda": " GDA", "naive_bayes": " naive Bayes"}
@@ -87,7 +87,7 @@ class Findings:
     def spreads(self) -> dict[str, float]:
         """The standard deviation of each numeric column, and their product for a product."""
         encoder = self.ours.encoder
-        spreads = [number.spread or 1.0 for number in encoder.numbers]
+        spreads = [number.std or 1.0 for number in encoder.numbers]
         spreads += [
             np.prod([spreads[at] for at in each.factors]).item() for each in encoder.products
         ]

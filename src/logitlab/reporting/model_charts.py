@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from logitlab.evaluation.coefficients import Coefficient
 from logitlab.evaluation.scoring import judged_classes
+from logitlab.features.encoder import INTERCEPT
 from logitlab.reporting.canvas import (
     ALERT,
     COLOURS,
@@ -20,7 +21,6 @@ from logitlab.reporting.canvas import (
     class_style,
 )
 from logitlab.reporting.findings import Findings
-from logitlab.tables.encoder import INTERCEPT
 
 _MOST_ODDS = 20
 _MOST_NUMBERED_CLASSES = 20

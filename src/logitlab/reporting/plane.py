@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from logitlab.base.arrays import Floats, Integers, Mask
+from logitlab.base.seeded import uniform
+from logitlab.data.dataset import Dataset
+from logitlab.data.rows import Rows
+from logitlab.data.sampling import class_sample
+from logitlab.data.schema import Column
+from logitlab.data.splitting import TEST
 from logitlab.models.classifier import Classifier
-from logitlab.numerics.arrays import Floats, Integers, Mask, uniform
-from logitlab.tables.dataset import Dataset
-from logitlab.tables.rows import Rows
-from logitlab.tables.sampling import class_sample
-from logitlab.tables.schema import Column
-from logitlab.tables.splitting import TEST
 
 _MOST_POINTS = 1500
 _MOST_CELLS = 4_000_000  # points or grid nodes, times terms
@@ -22,7 +23,7 @@ _MOST_CELLS = 4_000_000  # points or grid nodes, times terms
 class Sample:
     """In every array the last axis runs over the rows."""
 
-    numbers: Floats  # the encoder's numeric columns; NaN is a gap
+    numbers: Floats  # the encoder's numeric columns; NaN is a missing value
     logits: Floats  # of shape (models, logits, rows)
     labels: Integers
     held_out: Mask
@@ -81,7 +82,7 @@ def column_plane(sample: Sample, models: Mapping[str, Classifier]) -> Plane | No
         )
         return np.array([model.logits(design) for model in models.values()])
 
-    # What levels, gaps and the scatter about the plane add to the logits, on average.
+    # What levels, missing values and the scatter about the plane add to the logits, on average.
     rest = _linear_fit(points, sample.logits[..., shown] - from_numbers(points))
     return Plane(
         [encoder.numbers[at].column for at in chosen],

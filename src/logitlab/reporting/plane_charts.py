@@ -7,11 +7,11 @@ from contourpy import contour_generator
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
-from logitlab.numerics.arrays import Floats, Integers
+from logitlab.base.arrays import Floats, Integers
+from logitlab.data.dataset import Dataset
 from logitlab.reporting.canvas import COLOURS, MODELS, MUTED, Canvas, Chart, class_style
 from logitlab.reporting.findings import Findings
 from logitlab.reporting.plane import Plane, column_plane, sample_rows, score_plane
-from logitlab.tables.dataset import Dataset
 
 _BREAK = np.full((1, 2), np.nan)
 
@@ -25,8 +25,8 @@ def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
     shown = f"All {shown}" if rows == total else f"A seeded sample of {rows:,} of the {shown}"
     if rows < total and _favours_a_class(sample.labels, found.ours.fit.class_weights):
         shown += " (rare classes over-represented)"
-    gaps = rows - len(plane.labels)
-    whole = f"{shown}, less {gaps:,} with a gap" if gaps else shown
+    missing = rows - len(plane.labels)
+    whole = f"{shown}, less {missing:,} with a missing value" if missing else shown
     charts: dict[str, Chart] = {
         "data": partial(_data, found, plane, whole),
         "boundary": partial(_boundary, found, plane, whole),

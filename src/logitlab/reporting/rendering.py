@@ -16,7 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from logitlab.base.files import scratch_folder
-from logitlab.numerics.blocks import thread_count
+from logitlab.parallel.resources import thread_count
 from logitlab.reporting.canvas import RC, Canvas, Chart
 from logitlab.reporting.lettering import FONT, Lettering
 

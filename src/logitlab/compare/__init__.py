@@ -1,0 +1,1 @@
+"""Whether a change between two runs is real or noise."""

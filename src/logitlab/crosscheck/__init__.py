@@ -1,0 +1,1 @@
+"""The independent fits of `train_sklearn`."""

@@ -1,0 +1,204 @@
+"""The same objective fitted by scikit-learn, as an independent check, and its generative models."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from logitlab.base.arrays import Floats
+from logitlab.base.errors import LogitlabError
+from logitlab.base.progress import waiting
+from logitlab.base.settings import ModelSettings, SklearnSettings
+from logitlab.crosscheck.generative import fit_gda, fit_naive_bayes
+from logitlab.data.dataset import Dataset
+from logitlab.data.sampling import class_sample
+from logitlab.logistic.centring import Centring
+from logitlab.logistic.design import Design, Problem, concatenate
+from logitlab.logistic.loss import Penalty, cross_entropy
+from logitlab.models.classifier import Classifier, Fit
+from logitlab.parallel.resources import single_threaded_blas
+from logitlab.solvers.firth import with_pseudo_rows
+from logitlab.solvers.newton.solver import DEFAULT_GAP, solve
+from logitlab.training.logistic_fit import LOOSE_GAP, balancing, describe_excess, excess, penalty_of
+
+_MOST_DENSE_CELLS = 40_000_000
+_MOST_NEWTON_COEFFICIENTS = 1000
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    coefficients: Floats
+    solver: str
+    iterations: int = 1
+    termination_reason: str | None = None
+    squares: Floats | None = None
+
+
+def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -> Classifier:
+    """It takes from our model the encoder and the penalty, never a coefficient to start from."""
+    share = min(1.0, (settings.max_rows or dataset.split.train) / dataset.split.train)
+    rows = class_sample(dataset.training, share, np.array(ours.fit.class_weights))
+    design = concatenate(list(rows.map(ours.encoder.encode)))
+    pa.default_memory_pool().release_unused()  # scikit-learn is about to need the room
+    weighted, classes = design, len(ours.classes)
+    if ours.fit.settings.class_weight:
+        weighted = design.reweighted(balancing(np.array(ours.fit.class_weights))[design.labels])
+
+    objective = ours.fit.settings
+    if settings.C is not None:
+        objective = objective.model_copy(update={"l2": 1 / settings.C, "l1": 0.0, "firth": False})
+    if settings.model == "gda":
+        outcome = _Outcome(fit_gda(weighted, classes), "gda")
+    elif settings.model == "naive_bayes":
+        linear, squares = fit_naive_bayes(weighted, classes)
+        outcome = _Outcome(linear, "naive_bayes", squares=squares)
+    else:
+        outcome = _fit_logistic(weighted, ours, objective, settings.solver)
+
+    is_free = settings.model == "logistic" and not objective.penalised
+    fit = Fit(
+        solver=outcome.solver,
+        rows=len(design),
+        sampled=share < 1,
+        iterations=outcome.iterations,
+        converged=outcome.termination_reason is None,
+        termination_reason=outcome.termination_reason,
+        settings=objective,
+        class_weights=ours.fit.class_weights,
+        deviance=0,
+        dropped=ours.fit.dropped if is_free else [],
+        separation=ours.fit.separation if is_free else None,
+    )
+    model = ours.model_copy(
+        update={
+            "family": settings.model,
+            "coefficients": outcome.coefficients.tolist(),
+            "squares": None if outcome.squares is None else outcome.squares.tolist(),
+        }
+    )
+    deviance = 2 * design.weighted(cross_entropy(model.logits(design), design.labels)[0]).sum()
+    return model.model_copy(update={"fit": fit.model_copy(update={"deviance": float(deviance)})})
+
+
+def _fit_logistic(
+    design: Design, ours: Classifier, objective: ModelSettings, solver: str
+) -> _Outcome:
+    classes, kept = len(ours.classes), np.ones(design.terms, bool)
+    penalty = penalty_of(objective, np.ones(design.terms - 1))
+    if penalty.is_zero and ours.fit.dropped:
+        kept[ours.fit.dropped] = False
+        design, penalty = design.select(kept), penalty.select(kept)
+    if objective.firth:
+        # scikit-learn has no Firth penalty, but the estimate is a fixed point that it can check.
+        design = with_pseudo_rows(design, classes, np.array(ours.coefficients)[:, kept])
+    problem = Problem.in_memory(design, classes)
+    separated = penalty.is_zero and ours.fit.separation is not None
+
+    optimum = None
+    for outcome in _attempts(design, problem, penalty, solver):
+        if separated:
+            outcome = replace(outcome, termination_reason=ours.fit.termination_reason)
+            break
+        # scikit-learn can stop far from the optimum without a warning, so the gap is measured.
+        if optimum is None:
+            optimum = solve(problem, penalty, gap=DEFAULT_GAP / 10).coefficients
+        with single_threaded_blas():
+            left = excess(problem, penalty, outcome.coefficients, optimum)
+        if solver == "auto":
+            outcome = replace(outcome, termination_reason=None)
+        if left <= (DEFAULT_GAP if solver == "auto" else LOOSE_GAP):
+            break
+        stop = outcome.termination_reason or "it stopped by its own rule"
+        outcome = replace(outcome, termination_reason=f"{stop}, and {describe_excess(left)}")
+    else:
+        if solver == "auto" and left > LOOSE_GAP:
+            raise LogitlabError(
+                f"none of scikit-learn's solvers converged: {describe_excess(left)}.",
+                "Set {model.standardize} to true, or name a {train_sklearn.solver} to go on "
+                "regardless.",
+            )
+        if solver == "auto":
+            outcome = replace(outcome, termination_reason=None)
+    coefficients = np.zeros((problem.logits, len(kept)))
+    coefficients[:, kept] = outcome.coefficients
+    return replace(outcome, coefficients=coefficients)
+
+
+def _attempts(
+    design: Design, problem: Problem, penalty: Penalty, solver: str
+) -> Iterator[_Outcome]:
+    """The named solver at scikit-learn's defaults, or else each that suits, the fastest first."""
+    l2, l1 = penalty.l2[-1], 0.0 if penalty.l1 is None else penalty.l1[-1]
+    options: dict[str, Any] = {"C": 1 / (l2 + l1) if l2 + l1 else np.inf, "random_state": 0}
+    options["l1_ratio"] = l1 / (l2 + l1) if l1 else 0.0
+    if solver != "auto":
+        yield _run(_matrix(design), design, {**options, "solver": solver})
+        return
+
+    # Centring changes only the intercept, and scaling only the units, as long as the penalty on
+    # the column is nil or stays negligible. The caller checks the result on the true objective.
+    means = design.dense.mean(axis=0)
+    dense = design.dense - means
+    spreads = np.sqrt(np.einsum("ij,ij->j", dense, dense) / len(dense))
+    scales = np.ones(design.terms)
+    scales[1 : design.dense_terms] = (
+        np.where(spreads > 0, spreads, 1) if penalty.is_zero else np.maximum(spreads / 100, 1)
+    )
+    dense /= scales[1 : design.dense_terms]
+    matrix = _matrix(replace(design, dense=dense))
+    del dense
+    for tuning in _tunings(problem, bool(l2), bool(l1)):
+        outcome = _run(matrix, design, options | tuning)
+        if l1 and not outcome.coefficients[:, 1:].any():
+            # saga watches only the slopes. If they stay zero, it stops before the intercept is fit.
+            alone = _run(np.zeros((len(design), 1)), design, {"solver": "newton-cg", "tol": 1e-10})
+            outcome.coefficients[:, 0] = alone.coefficients[:, 0]
+        yield replace(outcome, coefficients=Centring(means).undo(outcome.coefficients / scales))
+
+
+def _tunings(problem: Problem, has_l2: bool, has_l1: bool) -> list[dict[str, Any]]:
+    if has_l1:
+        saga = [{"solver": "saga", "tol": 1e-5, "max_iter": 100_000}]
+        # liblinear penalises the intercept, which a large scale makes negligible.
+        liblinear = {"solver": "liblinear", "intercept_scaling": 1e3, "max_iter": 200}
+        quicker = [liblinear | {"tol": tol} for tol in (1e-5, 1e-7)]
+        return saga if has_l2 or problem.classes > 2 else [*quicker, *saga]
+    newton = {"solver": "newton-cholesky", "tol": 1e-7, "max_iter": 200}
+    conjugate = {"solver": "newton-cg", "tol": 1e-7, "max_iter": 500}
+    order = [conjugate]
+    if problem.logits * problem.terms <= _MOST_NEWTON_COEFFICIENTS:
+        # scikit-learn's Hessian takes a pass for each pair of classes.
+        order = [newton, conjugate] if problem.classes <= 8 else [conjugate, newton]
+    return [*order, order[0] | {"tol": 1e-13}]
+
+
+def _matrix(design: Design) -> Any:
+    is_sparse = design.sparse is not None and len(design) * design.terms > max(
+        _MOST_DENSE_CELLS * (design.terms <= 300), 3 * design.cells
+    )
+    return design.matrix(sparse=is_sparse)
+
+
+def _run(matrix: Any, design: Design, options: dict[str, Any]) -> _Outcome:
+    solver = options["solver"]
+    with warnings.catch_warnings(record=True) as caught, waiting(f"fitting by {solver}"):
+        warnings.simplefilter("always")
+        try:
+            fitted = LogisticRegression(**options).fit(matrix, design.labels, design.weights)
+        except ValueError as error:
+            raise LogitlabError(
+                f"scikit-learn's {solver} can't fit this model: {' '.join(str(error).split())}",
+                "Set {train_sklearn.solver} to auto.",
+            ) from None
+    iterations = int(np.max(fitted.n_iter_))
+    warned = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
+    termination_reason = f"it gave up after {iterations:,} iterations" if warned else None
+    coefficients = np.column_stack([fitted.intercept_, fitted.coef_])
+    if len(coefficients) > 1:
+        coefficients[:, 0] -= coefficients[:, 0].mean()
+    return _Outcome(coefficients, solver, iterations, termination_reason)

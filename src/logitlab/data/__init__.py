@@ -1,0 +1,1 @@
+"""The pipeline's table: its schema, rows, split and samples."""

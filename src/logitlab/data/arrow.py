@@ -1,0 +1,76 @@
+"""Between Arrow and NumPy.
+
+pyarrow's own conversions import pandas, which takes longer than reading a small table.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+
+def to_arrow(values: NDArray[np.generic]) -> pa.Array:
+    if values.dtype == bool:
+        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_floats(numbers: pa.Array) -> NDArray[np.float64]:
+    """Nulls become NaN."""
+    if numbers.null_count:
+        numbers = pc.fill_null(numbers, to_arrow(np.array([np.nan]))[0])
+    return to_numpy(numbers).astype(np.float64, copy=False)
+
+
+def as_floats(cells: pa.Array) -> NDArray[np.float64]:
+    """Of any type that Arrow can cast. Huge whole numbers are rounded."""
+    return to_floats(cells.cast(pa.float64(), safe=False))
+
+
+def to_numpy(numbers: pa.Array) -> NDArray[Any]:
+    """A view of numbers that have no nulls."""
+    return np.from_dlpack(numbers) if len(numbers) else np.empty(0, int)
+
+
+def to_flags(flags: pa.Array) -> NDArray[np.bool_]:
+    """Nulls become False."""
+    return as_floats(flags) == 1
+
+
+def text_array(texts: Sequence[str | None]) -> pa.Array:
+    encoded = [(text or "").encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    present = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (present, offsets, b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def unchunked(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return column.combine_chunks() if len(column) else pa.nulls(0, column.type)
+
+
+def decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_time(kind))
+
+
+def is_flat(kind: pa.DataType) -> bool:
+    """Whether a cell is one value that has a spelling, unlike a list or raw bytes."""
+    if pa.types.is_dictionary(kind):
+        return is_flat(kind.value_type)
+    text = kind in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null())
+    return bool(text or is_number(kind) or pa.types.is_temporal(kind))

@@ -1,0 +1,224 @@
+"""`LogitClassifier`: the pipeline's encoder and solvers as a scikit-learn estimator."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, assert_all_finite, check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from logitlab.base.arrays import Floats, Integers
+from logitlab.base.errors import LogitlabError, naming_settings
+from logitlab.base.settings import ModelSettings, SolverSettings
+from logitlab.estimators.inputs import Prepared, prepare_matrix, prepare_table
+from logitlab.logistic.design import Problem
+from logitlab.logistic.loss import class_log_probabilities, class_probabilities
+from logitlab.parallel.resources import single_threaded_blas
+from logitlab.training import penalty_selection
+from logitlab.training.logistic_fit import balancing, fit_logistic, penalty_of, require_optimum
+
+
+class LogitClassifier(ClassifierMixin, BaseEstimator):
+    """Logistic regression that minimises Σ weight·cross-entropy + (l2/2)·‖β‖² + l1·‖β‖₁.
+
+    `l2`, `l1`, `standardize`, `firth` and `class_weight` are those of `model` in params.yaml;
+    `tol`, `max_iter` and `seed` are those of `train_gd`. An "auto" penalty is chosen over `cv`,
+    which is as in scikit-learn, from the values in `grid` or else from the pipeline's.
+
+    X is an array, a sparse matrix or a DataFrame. A DataFrame with text, dates or missing values is
+    encoded as the pipeline encodes a table. `coef_` is in the columns' own units, in the order of
+    `terms_`.
+    """
+
+    def __init__(
+        self,
+        l2: float | Literal["auto"] = 1.0,
+        l1: float | Literal["auto"] = 0.0,
+        standardize: bool = True,
+        *,
+        firth: bool = False,
+        class_weight: Literal["balanced"] | Mapping[Any, float] | None = None,
+        tol: float | None = None,
+        max_iter: int = 10_000,
+        cv: Any = 5,
+        grid: Sequence[float] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.l2 = l2
+        self.l1 = l1
+        self.standardize = standardize
+        self.firth = firth
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cv = cv
+        self.grid = grid
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        settings = ModelSettings(
+            l2=self.l2,
+            l1=self.l1,
+            standardize=self.standardize,
+            firth=self.firth,
+            class_weight=None if isinstance(self.class_weight, Mapping) else self.class_weight,
+        )
+        solver = SolverSettings(tol=self.tol, max_iter=self.max_iter, seed=self.seed)
+        is_table = isinstance(X, pd.DataFrame) and not _is_plain(X)
+        X = self._validated(X, is_table, reset=True)
+        self.classes_, labels = _encode_labels(y, X.shape[0])
+        weights = _checked_weights(sample_weight, labels, len(self.classes_))
+        prepare = prepare_table if is_table else prepare_matrix
+
+        try:
+            with single_threaded_blas():
+                prepared = prepare(X, labels, weights, len(self.classes_), settings)
+                problem = prepared.problem.reweighted(self._class_factors(labels, weights))
+                if "auto" in (settings.l2, settings.l1):
+                    pairs = penalty_selection.candidates(
+                        settings, problem, prepared.scales, self.grid
+                    )
+                    folds = self._folds(prepare, X, labels, weights, settings)
+                    self.penalty_scores_ = penalty_selection.score_penalties(
+                        folds, pairs, self.seed
+                    )
+                    settings = penalty_selection.with_best(settings, self.penalty_scores_)
+                terms = self._terms(prepared)
+                penalty = penalty_of(settings, prepared.scales)
+                fitted = fit_logistic(problem, penalty, settings.firth, solver, terms)
+        except LogitlabError:
+            if not is_table:  # looking for these only now saves every sound fit a pass over X
+                assert_all_finite(X, input_name="X")
+            raise
+        with naming_settings({"model.": "", "train_gd.": ""}):
+            require_optimum(fitted)
+
+        self._encode, self._coefficients = prepared.encode, fitted.coefficients
+        self._is_table = is_table
+        shown = fitted.coefficients
+        shown = prepared.encoder.in_table_units(shown) if prepared.encoder else shown
+        self.intercept_, self.coef_, self.terms_ = shown[:, 0], shown[:, 1:], terms[1:]
+        self.l2_, self.l1_ = float(settings.l2) * settings.penalised, float(settings.l1)
+        self.n_iter_ = len(fitted.objectives)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        logits = self._logits(X)
+        return logits[0] if len(logits) == 1 else logits.T
+
+    def predict(self, X: Any) -> np.ndarray:
+        logits = self._logits(X)
+        return self.classes_[(logits[0] >= 0) * 1 if len(logits) == 1 else logits.argmax(axis=0)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        return class_probabilities(self._logits(X)).T
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        return class_log_probabilities(self._logits(X)).T
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _validated(self, X: Any, is_table: bool, reset: bool) -> Any:
+        if is_table and not isinstance(X, pd.DataFrame):
+            raise LogitlabError("this model was fitted on a DataFrame, and needs one to predict.")
+        if reset and type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64:
+            # On a small table, the general check takes a sixth of the fit's time.
+            self.n_features_in_ = X.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+            return X
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            skip_check_array=is_table,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=not reset,
+        )
+
+    def _logits(self, X: Any) -> Floats:
+        check_is_fitted(self, "coef_")
+        design = self._encode(self._validated(X, self._is_table, reset=False))
+        return np.hstack([rows.logits(self._coefficients) for rows in design.cache_blocks()])
+
+    def _terms(self, prepared: Prepared) -> list[str]:
+        if prepared.encoder:
+            return prepared.encoder.terms
+        plain = (f"x{at}" for at in range(self.n_features_in_))
+        return ["(intercept)", *getattr(self, "feature_names_in_", plain)]
+
+    def _class_factors(self, labels: Integers, weights: Floats | None) -> Floats | None:
+        if self.class_weight is None:
+            return None
+        if isinstance(self.class_weight, Mapping):
+            return compute_class_weight(
+                dict(self.class_weight), classes=self.classes_, y=self.classes_
+            )
+        return balancing(np.bincount(labels, weights).astype(np.float64))
+
+    def _folds(
+        self,
+        prepare: Callable[..., Prepared],
+        X: Any,
+        labels: Integers,
+        weights: Floats | None,
+        settings: ModelSettings,
+    ) -> Iterator[penalty_selection.Fold]:
+        classes = len(self.classes_)
+        for learning, judging in check_cv(self.cv, labels, classifier=True).split(X, labels):
+            own, other = (None if weights is None else weights[at] for at in (learning, judging))
+            if np.bincount(labels[learning], own, classes).all():
+                fold = prepare(
+                    _safe_indexing(X, learning), labels[learning], own, classes, settings
+                )
+                design = fold.encode(_safe_indexing(X, judging))
+                design = replace(design, labels=labels[judging], weights=other)
+                factors = self._class_factors(labels[learning], own)
+                held_out = Problem.in_memory(design, classes).reweighted(factors).blocks
+                yield penalty_selection.Fold(
+                    fold.problem.reweighted(factors), fold.scales, held_out
+                )
+
+
+def _is_plain(frame: pd.DataFrame) -> bool:
+    return all(dtype.kind in "biuf" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
+
+
+def _encode_labels(y: Any, rows: int) -> tuple[np.ndarray, Integers]:
+    if y is None:
+        raise LogitlabError("LogitClassifier requires y to be passed, but the target y is None.")
+    if not (isinstance(y, np.ndarray) and y.ndim == 1):
+        y = column_or_1d(y, warn=True)
+    if len(y) != rows:
+        raise LogitlabError(f"X has {rows:,} rows, but y has {len(y):,}.")
+    if y.dtype.kind in "biu" and y.min() == 0 and y.max() == 1:  # the usual case needs no search
+        return np.array([0, 1], y.dtype), y.astype(np.int8)
+    codes, classes = pd.factorize(y, sort=True, use_na_sentinel=False)
+    assert_all_finite(classes, input_name="y")
+    if classes.dtype.kind not in "biu":
+        check_classification_targets(np.repeat(classes, 3))
+    if len(classes) < 2:
+        raise LogitlabError(f"y has only one class, {classes[0]}, and at least two are needed.")
+    return classes.astype(y.dtype), codes.astype(np.min_scalar_type(-len(classes)))
+
+
+def _checked_weights(sample_weight: Any, labels: Integers, classes: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="weights")
+    if weights.shape != labels.shape or weights.min() < 0:
+        raise LogitlabError("sample_weight should hold one weight of zero or more for each row.")
+    if not np.bincount(labels, weights, classes).all():
+        raise LogitlabError(
+            "sample_weight is zero for all rows of a class; each needs some weight."
+        )
+    return weights

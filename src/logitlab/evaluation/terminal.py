@@ -1,0 +1,37 @@
+"""The few lines that `evaluate` prints."""
+
+from collections.abc import Iterator
+
+from logitlab.base.wording import quoted
+from logitlab.evaluation.intervals import Estimate
+from logitlab.evaluation.summary import Summary
+
+_SHOWN = {"accuracy": "accuracy", "log_loss": "log-loss", "auc": "AUC", "f1": "F1"}
+
+
+def describe_run(summary: Summary) -> Iterator[str]:
+    rows = summary.rows
+    scored = f"{rows.test:,} test rows" if rows.test else f"the {rows.train:,} training rows"
+    setting = f"{len(summary.classes)} classes"
+    if summary.positive is not None:
+        setting = f"positive class {quoted(summary.positive)}, threshold {summary.threshold:g}"
+    yield f"{scored}{' (simulated)' * summary.simulated}, {setting}; 95% intervals in brackets"
+    yield " " * 10 + "".join(f"{title:<22}" for title in _SHOWN.values()).rstrip()
+    for name, scores in (("gd", summary.gd), ("sklearn", summary.sklearn)):
+        cells = "".join(f"{_cell(scores.metrics[metric]):<22}" for metric in _SHOWN)
+        yield f"{name:<10}{cells}{'' if scores.converged else 'NOT CONVERGED'}".rstrip()
+    guessing = (summary.baseline.metrics[metric].value for metric in ("accuracy", "log_loss"))
+    yield f"{'majority':<10}" + "".join(f"{value:<22.3f}" for value in guessing).rstrip()
+    for metric, reason in summary.undefined.items():
+        yield f"{metric} is undefined: {reason}"
+    for check in summary.checks:
+        if check.outcome == "fired":
+            yield f"check {check.name}: {check.detail}. {check.advice}"
+        elif check.name == "agreement":
+            yield check.detail
+
+
+def _cell(estimate: Estimate) -> str:
+    if estimate.value is None:
+        return "undefined"
+    return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]"

@@ -1,0 +1,85 @@
+"""Summaries of one block of rows that add up to those of the whole table."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitlab.base.arrays import Floats
+from logitlab.data.rows import Levels
+
+
+@dataclass(frozen=True, slots=True)
+class Moments:
+    """Weighted, over the values that are present."""
+
+    weight: float = 0.0
+    mean: float = 0.0
+    squares: float = 0.0  # about the mean
+    lowest: float = np.inf
+    highest: float = -np.inf
+    missing: int = 0
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats | None) -> "Moments":
+        missing = 0
+        if np.isnan(lowest := values.min(initial=np.inf)):
+            present = ~np.isnan(values)
+            missing = len(values) - int(present.sum())
+            values, weights = values[present], None if weights is None else weights[present]
+            lowest = values.min(initial=np.inf)
+        if not len(values):
+            return cls(missing=missing)
+        weight = len(values) if weights is None else weights.sum()
+        with np.errstate(over="ignore", invalid="ignore"):  # the encoder names such a column
+            mean = (values.sum() if weights is None else values @ weights) / weight
+            deviations = values - mean
+            squares = (deviations if weights is None else deviations * weights) @ deviations
+        return cls(float(weight), float(mean), float(squares), lowest, values.max(), missing)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        share = other.weight / weight if weight else 0.0
+        distance = other.mean - self.mean
+        return Moments(
+            weight,
+            self.mean + share * distance,
+            self.squares + other.squares + self.weight * share * distance * distance,
+            min(self.lowest, other.lowest),
+            max(self.highest, other.highest),
+            self.missing + other.missing,
+        )
+
+    @property
+    def varies(self) -> bool:
+        return self.lowest < self.highest
+
+    @property
+    def has_two_values(self) -> bool:
+        """Only then does the variance reach its bound, (mean − lowest)·(highest − mean)."""
+        bound = (self.mean - self.lowest) * (self.highest - self.mean)
+        return self.squares >= (1 - 1e-9) * self.weight * bound
+
+
+def count_levels(column: Levels, weights: Floats | None) -> Counter[str]:
+    """Rows of each spelling. A weight above one counts as that many rows."""
+    counts = np.bincount(
+        column.codes, None if weights is None else np.maximum(weights, 1), len(column.names)
+    )
+    return Counter({column.names[code]: int(counts[code]) for code in counts.nonzero()[0].tolist()})
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingStatistics:
+    rows: int
+    class_weights: Floats  # the summed row weights of each class
+    moments: list[Moments]
+    levels: list[Counter[str]]
+
+    def __add__(self, other: "TrainingStatistics") -> "TrainingStatistics":
+        return TrainingStatistics(
+            self.rows + other.rows,
+            self.class_weights + other.class_weights,
+            [ours + theirs for ours, theirs in zip(self.moments, other.moments, strict=True)],
+            [ours + theirs for ours, theirs in zip(self.levels, other.levels, strict=True)],
+        )

@@ -1,0 +1,108 @@
+"""Spreadsheets. A sheet is written out as text, so one set of rules finds the table in both."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from logitlab.base import limits
+from logitlab.base.errors import LogitlabError
+from logitlab.base.read_settings import ReadSettings
+from logitlab.base.wording import Message, listed, quoted, suggestion
+from logitlab.data.names import Lookup
+from logitlab.ingest.formats.text import TextPart
+
+
+def open_workbook(path: Path, title: str, expected: Sequence[str], read: ReadSettings) -> TextPart:
+    """The sheet that is named, or else the first that has the expected columns."""
+    try:
+        _check_size(path, title)
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            first = None
+            for sheet in _sheets(book, title, read):
+                cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
+                rows = cells.to_python(skip_empty_area=False)
+                if not rows:
+                    continue
+                part = _as_text(rows, f"{title}, sheet {quoted(sheet)}", expected, read)
+                if len(book.sheet_names) > 1 and read.sheet is None:
+                    chosen = f"read sheet {quoted(sheet)} of {listed(book.sheet_names)};"
+                    part.notes.append(Message(chosen, "{data.read.sheet} picks another"))
+                if all(map(Lookup(part.names), expected)):
+                    return part
+                first = first or part
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise LogitlabError(
+            f"{title} can't be read as a workbook ({error}). Save it again, without a password."
+        ) from None
+    if first is None:
+        raise LogitlabError(f"{title} is empty{'' if read.sheet is None else ' in that sheet'}.")
+    return first
+
+
+def _sheets(book: CalamineWorkbook, title: str, read: ReadSettings) -> list[str]:
+    if read.sheet is None:
+        return [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+        ]
+    if name := Lookup(book.sheet_names)(read.sheet):
+        return [name]
+    hint = suggestion(read.sheet, book.sheet_names)
+    raise LogitlabError(
+        f"{title} has no sheet {quoted(read.sheet)}. {hint}", "Set {data.read.sheet}."
+    )
+
+
+def _as_text(
+    rows: Sequence[Sequence[object]], title: str, expected: Sequence[str], read: ReadSettings
+) -> TextPart:
+    def spell(cell: object) -> str:
+        if isinstance(cell, timedelta):
+            cell = cell / timedelta(days=1)
+        if not isinstance(cell, float):
+            return " ".join(str(cell).splitlines())  # one line a row keeps the sheet's row numbers
+        number = repr(cell).removesuffix(".0")
+        if number[-4:-3] == ".":
+            number += "0"  # so that 1.234 can't pass for a thousand
+        return number.replace(".", read.decimal or ".")
+
+    width = len(rows[0])
+    margin = next((i for i in range(width) if any(row[i] != "" for row in rows)), 0)
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(map(spell, row[margin:]) for row in rows)
+    data = text.getvalue().encode()
+
+    def buffers(size: int) -> Iterator[bytes]:
+        return (data[start : start + size] for start in range(0, len(data), size))
+
+    return TextPart(buffers, title, "row", expected, read.model_copy(update={"separator": "\t"}))
+
+
+def _check_size(path: Path, title: str) -> None:
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > limits.WORKBOOK_BYTES:
+            raise LogitlabError(
+                f"{title} unpacks to over {limits.WORKBOOK_BYTES:,} bytes, which is the limit. "
+                "Save the sheet as CSV."
+            )
+        for name in archive.namelist():
+            with archive.open(name) as entry:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', entry.read(4096))
+            if corner is None:
+                continue
+            columns = sum((code - 64) * 26**power for power, code in enumerate(corner[1][::-1]))
+            if columns * int(corner[2]) > limits.WORKBOOK_CELLS:
+                raise LogitlabError(
+                    f"{title} has a sheet that reaches to {(corner[1] + corner[2]).decode()}, and "
+                    f"the limit is {limits.WORKBOOK_CELLS:,} cells. Clear the stray cells, or "
+                    "save the sheet as CSV."
+                )

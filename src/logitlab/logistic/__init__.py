@@ -1,0 +1,1 @@
+"""The logistic model as arrays: design matrix, loss, information and separation."""

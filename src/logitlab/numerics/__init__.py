@@ -1,1 +1,0 @@
-"""Objective, solvers, least squares and separation: arrays in, arrays out, no files."""

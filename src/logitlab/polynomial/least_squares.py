@@ -1,0 +1,200 @@
+"""Least-squares polynomials: normal equations in a well-conditioned basis, then refinement."""
+
+import math
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from logitlab.base.arrays import Floats, Integers, Mask
+from logitlab.base.errors import LogitlabError
+from logitlab.parallel.blocks import Blocks, LocalBlocks
+from logitlab.polynomial.compensated import power_above, residual_products
+from logitlab.polynomial.newton_basis import Basis, leja_points
+
+BLOCK_ROWS = 2**16 - 1  # one row more would cost the compensated sums a bit
+_SIZES = (1e-100, 1e100)  # squares and their sums stay far inside the range of float64
+_WELL_CONDITIONED = 1e7
+_EPSILON = 2.0**-52
+_REFINED = 2.0**-70  # relative accuracy of the compensated residuals
+_MOST_REFINEMENTS = 8
+
+
+@dataclass(frozen=True)
+class Points:
+    x: Floats
+    y: Floats
+    rows: Integers  # position of each point in its table, from 0
+
+    def __getitem__(self, chosen: Mask | Integers | slice) -> "Points":
+        return Points(self.x[chosen], self.y[chosen], self.rows[chosen])
+
+    def __add__(self, other: "Points") -> "Points":
+        x, y = np.append(self.x, other.x), np.append(self.y, other.y)
+        return Points(x, y, np.append(self.rows, other.rows))
+
+
+@dataclass(frozen=True)
+class Extent:
+    count: int = 0
+    x_low: float = math.inf
+    x_high: float = -math.inf
+    y_low: float = math.inf
+    y_high: float = -math.inf
+
+    @classmethod
+    def of(cls, points: Points) -> "Extent":
+        x, y = points.x, points.y
+        if len(x) == 0:
+            return cls()
+        ends = [float(end) for end in (x.min(), x.max(), y.min(), y.max())]
+        if not all(abs(end) <= _SIZES[1] for end in ends):
+            first = np.argmin(np.maximum(np.abs(x), np.abs(y)) <= _SIZES[1])
+            raise LogitlabError(
+                f"row {points.rows[first] + 1} holds a value that is not a finite number of at "
+                f"most {_SIZES[1]:g} in size. Remove the row, or change the units."
+            )
+        return cls(len(x), *ends)
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(
+            self.count + other.count,
+            *(min(self.x_low, other.x_low), max(self.x_high, other.x_high)),
+            *(min(self.y_low, other.y_low), max(self.y_high, other.y_high)),
+        )
+
+    @property
+    def y_size(self) -> float:
+        return max(self.y_high, -self.y_low)
+
+
+@dataclass(frozen=True)
+class Curve:
+    basis: Basis
+    coefficients: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.basis.evaluate(self.coefficients, x)
+
+
+@dataclass(frozen=True)
+class CurveFit:
+    curve: Curve
+    extent: Extent
+    root: Floats  # (AᵀA)^−½, for the basis columns A
+    squared_error: float
+    powers: Floats  # w₀…w_D; NaN where float64 cannot hold one
+    power_errors: Floats  # their standard errors at a residual standard deviation of 1
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        return self.extent.count - len(self.powers)
+
+
+def in_blocks(x: Floats, y: Floats) -> Blocks[Points]:
+    points = Points(x, y, np.arange(len(x)))
+    starts = range(0, max(len(x), 1), BLOCK_ROWS)
+    return LocalBlocks.of(points[start : start + BLOCK_ROWS] for start in starts)
+
+
+def measure(blocks: Blocks[Points]) -> Extent:
+    """The count and ranges of the points, which are refused if no curve can be fitted to them."""
+    extent = blocks.sum(Extent.of)
+    if extent.count == 0:
+        raise LogitlabError(
+            "no row has both an x and a y. Fill the missing values, or choose other columns."
+        )
+    if any(0 < size < _SIZES[0] for size in (extent.x_high - extent.x_low, extent.y_size)):
+        raise LogitlabError(f"x or y varies by less than {_SIZES[0]:g}. Change the units.")
+    return extent
+
+
+def basis_through(blocks: Blocks[Points], degree: int) -> Basis:
+    """A basis with nodes at the points, of the given degree or the highest that they allow."""
+    count = degree + 1
+    finalists = reduce(
+        lambda kept, new: leja_points(np.append(kept, new), count)[0],
+        filter(len, blocks.map(partial(_candidate_nodes, count))),
+    )
+    return Basis.through(finalists, degree)
+
+
+def fit_curve(blocks: Blocks[Points], degree: int) -> CurveFit:
+    extent = measure(blocks)
+    basis = Basis.across(extent.x_low, extent.x_high, degree)
+    sums = blocks.sum(partial(_cross_products, basis))
+    sizes, directions = np.linalg.eigh(sums[:-1, :-1])
+    if sizes[-1] > _WELL_CONDITIONED * sizes[0]:
+        basis = basis_through(blocks, degree)
+        if basis.degree < degree:
+            values = f"{basis.degree + 1} distinct value{'s' if basis.degree else ''}"
+            raise LogitlabError(
+                f"x has only {values}, too few for degree {degree}. The highest degree that these "
+                f"data allow is {basis.degree}; set the degree to that or less."
+            )
+        sums = blocks.sum(partial(_cross_products, basis))
+        sizes, directions = np.linalg.eigh(sums[:-1, :-1])
+    root = (directions / np.sqrt(sizes)) @ directions.T
+    condition = float(sizes[-1] / sizes[0])
+    high, low, squared_error = _refine(blocks, basis, extent, root, sums[-1, :-1], condition)
+
+    powers = basis.exact_powers(high, low)
+    noise = _REFINED * extent.y_size * math.sqrt(extent.count)
+    with np.errstate(all="ignore"):
+        spreads = np.hypot.reduce(basis.powers_matrix() @ root, axis=1, initial=0.0)
+        spreads[~np.isfinite(spreads) | (spreads == 0)] = np.nan
+        # What is smaller than the rounding of the arithmetic is zero, as for x² in y = 3 + 2x.
+        powers[np.abs(powers) <= noise * spreads] = 0
+    squared_error = squared_error if squared_error > 64 * noise**2 else 0.0
+    return CurveFit(Curve(basis, high), extent, root, squared_error, powers, spreads)
+
+
+def leverages(basis: Basis, root: Floats, x: Floats) -> Floats:
+    """The variance of the fitted curve at each x, in units of the residual variance."""
+    whitened = root @ basis.columns(x)
+    return np.einsum("ij,ij->j", whitened, whitened)
+
+
+def _refine(
+    blocks: Blocks[Points],
+    basis: Basis,
+    extent: Extent,
+    root: Floats,
+    aty: Floats,
+    condition: float,
+) -> tuple[Floats, Floats, float]:
+    """The coefficients as a sum of two floats each, and the residual sum of squares."""
+    y_unit = power_above(extent.y_size)
+    high = root @ (root @ aty) / y_unit
+    low = np.zeros_like(high)
+    for _ in range(_MOST_REFINEMENTS):
+        work = partial(_residual_products, basis, high, low, extent.x_high - extent.x_low, y_unit)
+        exact, rest, squares = zip(*blocks.map(work), strict=True)
+        gradient = np.array([math.fsum(parts) for parts in np.array(exact + rest).T.tolist()])
+        whitened = root @ gradient
+        step = root @ whitened
+        low = low + step
+        total = high + low
+        high, low = total, low - (total - high)
+        # The step is wrong by condition·ε of its size, and the residuals' own rounding moves the
+        # solution by √condition times as much as itself. Past that, another pass gains nothing.
+        if math.sqrt(condition) * _EPSILON * np.abs(step).max() <= _REFINED:
+            break
+    return high * y_unit, low * y_unit, (math.fsum(squares) - whitened @ whitened) * y_unit**2
+
+
+def _candidate_nodes(count: int, points: Points) -> Floats:
+    return leja_points(points.x, count)[0] if len(points.x) else points.x
+
+
+def _cross_products(basis: Basis, points: Points) -> Floats:
+    columns = basis.columns(points.x, points.y)
+    return columns @ columns.T
+
+
+def _residual_products(
+    basis: Basis, high: Floats, low: Floats, x_width: float, y_unit: float, points: Points
+) -> tuple[Floats, Floats, float]:
+    if len(points.x) == 0:
+        return np.zeros_like(high), np.zeros_like(high), 0.0
+    return residual_products(basis, points.x, points.y * (1 / y_unit), high, low, x_width)

@@ -1,0 +1,206 @@
+"""A fitted polynomial, as stored in models/polyfit.json."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from logitlab.base.arrays import Floats
+from logitlab.base.read_settings import ReadSettings
+from logitlab.base.records import Record
+from logitlab.base.wording import quoted
+from logitlab.polynomial.least_squares import leverages
+from logitlab.polynomial.newton_basis import Basis
+from logitlab.storage.model_files import NoCurve, StoredModel, parse_model
+
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_NEGLIGIBLE = 1e-12  # share of the curve's size below which a term is left out of the formula
+
+
+class StoredCurve(Record):
+    """The curve in the basis that it was fitted in. Raw powers would lose digits."""
+
+    nodes: list[float]
+    scales: list[PositiveFloat]
+    coefficients: list[float]
+    root: list[list[float]]  # (AᵀA)^−½, which gives the bands
+
+    @property
+    def basis(self) -> Basis:
+        return Basis(np.array(self.nodes), np.array(self.scales))
+
+
+class Line(Record):
+    """scikit-learn's straight line through all rows."""
+
+    intercept: float
+    slope: float
+    rmse: float | None  # held out, on the polynomial's folds
+    r2: float | None
+
+    def predict(self, x: Floats) -> Floats:
+        return self.intercept + self.slope * np.asarray(x, dtype=np.float64)
+
+
+class DegreeScore(Record):
+    degree: NonNegativeInt
+    train_rmse: float
+    rmse: float | None  # held out; None if some fold's training rows leave the curve open
+
+
+class SizeScore(Record):
+    rows: PositiveInt  # training rows
+    train_rmse: float
+    rmse: float  # held out
+    best_degree: NonNegativeInt  # the degree with the least held-out error at this size
+
+
+class InfluentialRow(Record):
+    row: PositiveInt  # 1 is the first row under the header
+    leverage: float
+    cooks_distance: float | None  # None if the curve would follow this row wherever it lay
+
+
+class HeldOutErrors(Record):
+    """Squared held-out errors summed over fixed groups of rows, to pair one run with another."""
+
+    digest: str  # of the row numbers and their y
+    rows: list[PositiveInt]
+    squares: list[NonNegativeFloat]
+
+
+class Polynomial(StoredModel):
+    KIND = "polynomial"
+
+    x: str
+    y: str
+    source: str  # the file's name
+    read: ReadSettings
+    simulated: bool
+    rows: PositiveInt
+    dropped: NonNegativeInt  # rows with a missing value in x or y
+    x_range: tuple[float, float]
+    degree: NonNegativeInt
+    auto_degree: bool
+    rmse: float | None  # held out, by cross-validation
+    r2: float | None
+    undefined: dict[str, str]  # name of a field that is or holds None -> reason
+    estimates: list[float | None]  # w₀…w_D, for display
+    std_errors: list[float | None]
+    residual_sd: NonNegativeFloat | None
+    t_quantile: PositiveFloat | None  # standard errors from the curve to the edge of a 95% band
+    line: Line | None
+    influential: list[InfluentialRow]
+    degree_curve: list[DegreeScore]
+    learning_curve: list[SizeScore]
+    curve: StoredCurve
+    held_out: HeldOutErrors | None
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> Self:
+        curve = self.curve
+        lengths = {len(self.estimates), len(self.std_errors), len(curve.root)}
+        lengths |= {len(curve.nodes) + 1, len(curve.scales) + 1}
+        if lengths | {len(row) for row in (curve.coefficients, *curve.root)} != {self.degree + 1}:
+            raise ValueError("its coefficients do not match its degree")
+        if self.held_out and len(self.held_out.rows) != len(self.held_out.squares):
+            raise ValueError("its held-out errors do not match their groups")
+        return self
+
+    def predict(self, x: Floats) -> Floats:
+        """The curve at each x; NaN where x is missing or the result overflows."""
+        x = np.asarray(x, dtype=np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _finite(self.curve.basis.evaluate(np.array(self.curve.coefficients), x))
+
+    def confidence_band(self, x: Floats) -> tuple[Floats, Floats]:
+        """Lower and upper 95% bounds on the mean of y at each x; NaN if `residual_sd` is None."""
+        return self._band(x, own_variance=0)
+
+    def prediction_band(self, x: Floats) -> tuple[Floats, Floats]:
+        """Lower and upper 95% bounds on one new y at each x; NaN if `residual_sd` is None."""
+        return self._band(x, own_variance=1)
+
+    def predict_columns(self, x: Floats) -> dict[str, np.ndarray]:
+        x = np.asarray(x, dtype=np.float64)
+        lower, upper = self.prediction_band(x)
+        outside = (x < self.x_range[0]) | (x > self.x_range[1])
+        return {
+            "prediction": self.predict(x),
+            "lower": lower,
+            "upper": upper,
+            "extrapolated": outside,
+        }
+
+    def formula(self) -> str:
+        """The right-hand side in raw powers of x, to six digits, such as `3 + 2·x`."""
+        if None in self.estimates:
+            return f"a polynomial in x ({self.undefined['estimates']})"
+        smallest = _NEGLIGIBLE * max(map(abs, self.curve.coefficients))
+        reach = max(map(abs, self.x_range)) or 1.0
+        text = ""
+        for power, estimate in enumerate(self.estimates):
+            if estimate and abs(estimate) > smallest:
+                exponent = str(power).translate(_SUPERSCRIPTS) if power > 1 else ""
+                term = f"{abs(estimate):.6g}" + (f"·x{exponent}" if power else "")
+                text += f" {'-' if estimate < 0 else '+'} {term}"
+            smallest /= reach
+        return (text[3:] if text.startswith(" +") else f"-{text[3:]}") if text else "0"
+
+    def describe(self) -> list[str]:
+        chosen = " (chosen by cross-validation)" if self.auto_degree else ""
+        rows = f"{self.rows:,} {'simulated ' if self.simulated else ''}{_rows(self.rows)}"
+        missing = f"; {self.dropped:,} incomplete ones left out" if self.dropped else ""
+        lines = [
+            f"{quoted(self.y)} from {quoted(self.x)}: degree {self.degree}{chosen} on {rows}"
+            + missing,
+            f"y = {self.formula()}",
+            self._describe_error(),
+        ]
+        if self.influential:
+            numbers = ", ".join(str(found.row) for found in self.influential)
+            lines.append(
+                f"influential, and worth checking in {self.source}: "
+                f"{_rows(len(self.influential))} {numbers}"
+            )
+        return lines
+
+    def _describe_error(self) -> str:
+        if self.rmse is None:
+            return f"held-out RMSE is undefined: {self.undefined['rmse']}"
+        text = f"held-out RMSE {self.rmse:.4g}"
+        if self.r2 is not None:
+            text += f", R² {self.r2:.4g}"
+        if self.line and self.line.rmse is not None:
+            text += f"; the straight line's RMSE is {self.line.rmse:.4g}"
+        return text
+
+    def _band(self, x: Floats, own_variance: int) -> tuple[Floats, Floats]:
+        x = np.asarray(x, dtype=np.float64)
+        if self.residual_sd is None or self.t_quantile is None:
+            return np.full(x.shape, np.nan), np.full(x.shape, np.nan)
+        middle = self.predict(x)
+        with np.errstate(over="ignore", invalid="ignore"):
+            leverage = leverages(self.curve.basis, np.array(self.curve.root), x.ravel())
+            half = self.t_quantile * self.residual_sd * np.sqrt(own_variance + leverage)
+            half = half.reshape(x.shape)
+            return _finite(middle - half), _finite(middle + half)
+
+
+def load_curve(path: Path) -> Polynomial | None:
+    return parse_curve(path.read_bytes(), str(path))
+
+
+def parse_curve(text: bytes | str, place: str) -> Polynomial | None:
+    """None if the project has no curve."""
+    model = parse_model(text, place, Polynomial, NoCurve)
+    return model if isinstance(model, Polynomial) else None
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _rows(count: int) -> str:
+    return "row" if count == 1 else "rows"

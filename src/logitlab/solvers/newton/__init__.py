@@ -1,0 +1,1 @@
+"""The default solver: quasi-Newton steps from a subsampled Hessian."""

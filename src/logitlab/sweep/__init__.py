@@ -1,0 +1,1 @@
+"""Running a grid of experiments, and ranking them."""

@@ -1,1 +1,0 @@
-"""Reading tables, column kinds, examples, splitting and encoding."""

@@ -1,0 +1,1 @@
+"""Calling git and DVC."""

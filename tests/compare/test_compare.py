@@ -1,0 +1,173 @@
+"""`logitlab compare` in real repositories, reproduced by the real DVC."""
+
+import json
+import shutil
+from contextlib import chdir, redirect_stdout
+from io import StringIO
+
+import numpy as np
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from sklearn.metrics import log_loss
+
+from harness import Project, table_b
+from logitlab import load_model
+from logitlab.commands.compare import compare as run_compare
+from logitlab.compare.text_tables import figure, markdown_table
+from repositories import reproduce
+
+
+def table(rows=600):
+    frame = table_b(800)
+    return frame.assign(extra=np.random.default_rng(1).standard_normal(800))[:rows]
+
+
+def evaluated(project):
+    reproduce(project, "evaluate")
+    return project
+
+
+def compare(project, *revisions):
+    with chdir(project.root), redirect_stdout(printed := StringIO()):
+        status = run_compare(list(revisions), "json", fail_if_worse=True)
+    found = json.loads(printed.getvalue())
+    assert status == (found["verdict"] == "worse")
+    return found
+
+
+@pytest.fixture(scope="module")
+def main_branch(tmp_path_factory):
+    project = Project.copy_to(tmp_path_factory.mktemp("main") / "project")
+    project.use(table().drop(columns="extra")).set({"polyfit.x": None}).commit()
+    return evaluated(project).commit()
+
+
+@pytest.fixture
+def branch(main_branch, tmp_path):
+    project = Project(shutil.copytree(main_branch.root, tmp_path / "project"))
+    project.shell("git", "checkout", "-q", "-b", "change")
+    return project
+
+
+def test_dropping_the_best_feature_is_worse_even_in_a_shallow_clone(branch, tmp_path):
+    evaluated(branch.set({"data.drop": ["a"]})).commit()
+    found = compare(branch, "main")
+    assert (found["verdict"], found["rows"]) == ("worse", 179)
+    assert found["params"] == {"data.drop": {"before": [], "after": ["a"]}}
+    assert (found["coefficients"][0]["term"], found["coefficients"][0]["after"]) == ("a", None)
+    assert found["flipped"] == found["now_right"] + found["now_wrong"] > 0
+    assert (
+        found["metrics"]["log_loss"]["after"]
+        == branch.json("reports/metrics.json")["gd"]["log_loss"]
+    )
+
+    branch.shell("git", "clone", "-q", "--depth=1", branch.root.as_uri(), tmp_path / "clone")
+    clone = Project(tmp_path / "clone")
+    missing = clone.shell("logitlab", "compare", "main", check=False)
+    assert (missing.returncode, "git fetch" in missing.stderr) == (1, True)
+    clone.shell("git", "fetch", "-q", "--depth=1", "origin", "main:main")
+    assert "own.csv does not exist" in compare(clone, "main", "HEAD")["reason"]
+    shutil.copy(branch.root / "data/own.csv", clone.root / "data")
+    assert compare(clone, "main")["metrics"] == found["metrics"]
+    gate = clone.shell(
+        "logitlab", "compare", "main", "HEAD", "--md", "--fail-if-worse", check=False
+    )
+    assert (gate.returncode, gate.stdout.splitlines()[0]) == (1, "## Verdict: worse")
+    assert compare(clone, "HEAD", "main")["verdict"] == "better"
+
+
+def test_another_solver_or_threshold_is_no_detectable_change(branch):
+    changes = ("-S", "train_gd.solver=sgd", "-S", "evaluate.threshold=0.8")
+    branch.shell("dvc", "exp", "run", "-n", "by-sgd", *changes, "evaluate")
+    found = compare(branch, "main", "by-sgd")
+    assert found["verdict"] == "no detectable change"
+    assert found["flipped"] > 10
+    assert found["metrics"]["recall"]["high"] < 0 < found["metrics"]["specificity"]["low"]
+
+
+def test_it_pairs_after_rows_and_a_column_are_added_and_never_uses_training_rows(branch):
+    old = load_model(branch.root / "models/classifier.json")
+    trained = np.flatnonzero(pd.read_parquet(branch.root / "data/split.parquet").fold >= 0)
+    evaluated(branch.use(table(800)).set({"split.seed": 1}))
+    held_out = table(800)[pd.read_parquet(branch.root / "data/split.parquet").fold < 0]
+    shared = held_out.drop(trained, errors="ignore")
+    found = compare(branch)
+    assert found["rows"] == len(shared) < len(held_out)
+    expected = log_loss(shared.label, old.predict(shared).probability_1)
+    assert found["metrics"]["log_loss"]["before"] == pytest.approx(expected, 1e-5)
+
+
+def test_a_column_deleted_from_the_file_is_found_in_the_cache(branch):
+    evaluated(branch.use(table()[["b", "label"]]))
+    assert compare(branch)["verdict"] == "worse"
+    shutil.rmtree(branch.root / ".dvc/cache")
+    found = compare(branch)
+    assert (found["verdict"], 'no column "a"' in found["reason"]) == ("not comparable", True)
+
+
+def test_shuffled_rows_are_not_comparable(branch):
+    found = compare(evaluated(branch.use(table().sample(frac=1, random_state=0))))
+    assert found["verdict"] == "not comparable"
+    assert "nothing shows which rows it has not seen" in found["reason"]
+
+
+def test_a_run_without_test_rows_is_not_comparable_and_new_checks_are_shown(branch):
+    evaluated(branch.use(table().eval("extra = label * 9 + extra")).set({"split.test_size": 0}))
+    found = compare(branch)
+    assert found["reason"].startswith("no row was held out by both runs")
+    assert [check["name"] for check in found["new_checks"]] == ["target_leak"]
+
+
+@pytest.mark.parametrize(
+    "changed", ["params.yaml", "src/logitlab/logistic", "models/classifier.json"]
+)
+def test_stale_outputs_are_never_judged(branch, changed):
+    if changed == "params.yaml":
+        branch.set({"model.l2": 1000})
+    else:
+        name = changed if changed.endswith("json") else f"{changed}/objective.py"
+        (branch.root / name).write_bytes((branch.root / name).read_bytes() + b"\n")
+    for found in (compare(branch), compare(branch.commit(), "main", "change")):
+        assert (found["verdict"], found["metrics"]) == ("not comparable", {})
+        assert "stale" in found["reason"]
+        assert changed in found["reason"]
+
+
+def test_params_that_yaml_1_1_would_misread_are_not_taken_for_stale(branch):
+    branch.use(table().rename(columns={"extra": "no"})).set({"data.drop": ["no"]})
+    evaluated(branch.set({"train_gd.tol": 1e-06})).commit()
+    assert compare(branch, "main", "change")["verdict"] == "no detectable change"
+
+
+def test_the_polynomial_has_a_verdict_of_its_own_in_every_style(branch):
+    evaluated(branch.set({"polyfit.x": "height"})).commit()
+    evaluated(branch.set({"polyfit.degree": 0}))
+    found = compare(branch)
+    assert (found["verdict"], found["polynomial"]["verdict"]) == ("no detectable change", "worse")
+    assert (
+        found["polynomial"]["rmse_after"] == branch.json("reports/metrics.json")["polyfit"]["rmse"]
+    )
+    for style in ([], ["--md"]):
+        assert "Polynomial: worse" in branch.shell("logitlab", "compare", *style).stdout
+
+
+def test_a_base_without_a_model_is_no_baseline(branch):
+    found = compare(branch, "main~1")
+    assert (found["verdict"], found["metrics"]["auc"]["before"]) == ("no baseline", None)
+    assert found["metrics"]["auc"]["after"] > 0.8
+
+
+def test_small_numbers_keep_their_digits():
+    assert (figure(3e-9), figure(6e-9, "+")) == ("3e-09", "+6e-09")
+
+
+def test_names_stay_text_in_markdown():
+    names = ["年齢", "cost_$_per_$", "<b>x</b>", "a|b", "[x](y) `z` *w*", "_u_", "a\\", "@you #1"]
+    page = (
+        MarkdownIt("commonmark")
+        .enable("table")
+        .parse(markdown_table(["name"], [[n] for n in names]))
+    )
+    cells = [token.children for token in page if token.type == "inline"][1:]
+    assert ["".join(c.content for c in cell if c.type == "text") for cell in cells] == names

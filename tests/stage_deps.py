@@ -1,0 +1,70 @@
+"""The code that each stage depends on. `python tests/stage_deps.py` writes it into dvc.yaml.
+
+A stage depends on every module that it imports, even lazily. A folder stands for its modules if
+each of them can change the stage, because DVC parses its lock file again for every stage.
+"""
+
+import ast
+import re
+from functools import cache
+from pathlib import Path
+
+import grimp
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = Path("src/logitlab")
+UPSTREAM = {
+    "generate": [],
+    "split": ["generate"],
+    "train_gd": ["split"],
+    "train_sklearn": ["train_gd"],
+    "polyfit": ["generate"],
+    "evaluate": ["train_sklearn", "polyfit"],
+    "plot": ["evaluate"],
+}
+
+
+@cache
+def import_graph():
+    return grimp.build_graph("logitlab", cache_dir=None, exclude_type_checking_imports=True)
+
+
+def imported_files(stage):
+    script = ast.parse((ROOT / f"src/{stage}.py").read_text(encoding="utf-8"))
+    named = {
+        module
+        for node in ast.walk(script)
+        if isinstance(node, ast.ImportFrom)
+        for module in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    } & import_graph().modules
+    files = set()
+    for module in named.union(*map(import_graph().find_upstream_modules, named)):
+        path = Path("src", *module.split("."))
+        files.add(path / "__init__.py" if (ROOT / path).is_dir() else path.with_suffix(".py"))
+        files.update(folder / "__init__.py" for folder in path.parents[:-2])
+    return files
+
+
+def influences(stage):
+    return imported_files(stage).union(*map(influences, UPSTREAM[stage]))
+
+
+def code_deps(stage):
+    def widest(file):
+        for folder in reversed(file.parents[:-3]):
+            if {each.relative_to(ROOT) for each in (ROOT / folder).rglob("*.py")} <= allowed:
+                return folder
+        return file
+
+    allowed = influences(stage)
+    return sorted({widest(file).as_posix() for file in imported_files(stage)})
+
+
+if __name__ == "__main__":
+    pipeline, stages = ROOT / "dvc.yaml", iter(UPSTREAM)
+    text = re.sub(
+        rf"(      - {PACKAGE.as_posix()}/.*\n)+",
+        lambda _: "".join(f"      - {dep}\n" for dep in code_deps(next(stages))),
+        pipeline.read_text(encoding="utf-8"),
+    )
+    pipeline.write_text(text, encoding="utf-8", newline="\n")

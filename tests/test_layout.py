@@ -1,0 +1,34 @@
+"""The layout of the source, beyond the layers that import-linter checks."""
+
+import ast
+from collections import Counter
+
+import pytest
+from ruamel.yaml import YAML
+
+from harness import ROOT, STAGES
+from stage_deps import PACKAGE, code_deps
+
+MODULES = [file for file in (ROOT / PACKAGE).rglob("*.py") if file.stem != "__init__"]
+
+
+def repeated(names):
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_depends_on_all_that_it_imports_and_nothing_that_cannot_change_it(stage):
+    deps = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"][stage]["deps"]
+    assert {f"src/{stage}.py", "requirements.txt"} <= set(deps)
+    declared = [dep for dep in deps if dep.startswith(f"{PACKAGE.as_posix()}/")]
+    assert declared == code_deps(stage), "run `python tests/stage_deps.py`"
+
+
+def test_no_two_modules_share_a_name():
+    assert repeated(file.stem for file in MODULES) == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in MODULES)
+    classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert repeated(each.name for each in classes) == []
