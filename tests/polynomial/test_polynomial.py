@@ -68,6 +68,8 @@ def test_weight_from_height(project, body, capsys):
     assert model.rmse < model.line.rmse == pytest.approx(refitted_rmse(x, y, 1))
     lower, upper = model.confidence_band(np.array([165.0, 200.0]))
     assert (upper - lower)[1] > 4 * (upper - lower)[0]
+    lower, upper = model.prediction_band(np.array([125.0, 185.0]))
+    assert (upper - lower)[1] > 2 * (upper - lower)[0]  # children's weights vary less
     assert (model.simulated, model.influential, model.undefined) == (True, [], {})
     assert "200 simulated rows" in capsys.readouterr().out
     points = {"x": list(x), "y": list(y), "rows": list(range(1, 201)), "total": 200}
@@ -121,10 +123,18 @@ def test_wrong_settings_are_named(project, body, changes, message):
         project.set(changes).run("polyfit")
 
 
-def test_a_damaged_model_is_refused(project, body):
+@pytest.mark.parametrize(
+    ("record", "field", "message"),
+    [
+        ("curve", "coefficients", "do not match its degree"),
+        ("variance", "root", "do not match its degree"),
+        ("variance", "ratios", "do not match their knots"),
+    ],
+)
+def test_a_damaged_model_is_refused(project, body, record, field, message):
     content = project.run("polyfit").json(OUTPUTS[0])
-    content["curve"]["coefficients"].pop()
-    with pytest.raises(LogitlabError, match="do not match its degree"):
+    content[record][field].pop()
+    with pytest.raises(LogitlabError, match=message):
         parse_curve(json.dumps(content), "polyfit.json")
 
 
@@ -174,7 +184,7 @@ def test_what_is_undefined_has_a_reason(fit, x, y, degree, undefined):
     assert "nan" not in " ".join(model.describe())
 
 
-def test_a_table_of_gaps_is_refused(fit):
+def test_a_table_of_missing_values_is_refused(fit):
     with pytest.raises(LogitlabError, match="no row has both"):
         fit([1.0, np.nan], [np.nan, 2.0])
 
@@ -241,6 +251,24 @@ def test_auto_mostly_finds_the_true_degree():
     assert degrees.count(3) >= 50
 
 
+def test_auto_passes_over_a_degree_that_swings_wide_in_one_fold(reference_data):
+    path = reference_data / "r/mcycle.csv"
+    model, _ = fit_polynomial(PolyfitSettings(path=str(path), x="times", y="accel", degree="auto"))
+    _, x, y = np.loadtxt(path, delimiter=",", skiprows=1).T
+    assert model.degree == PolynomialRegressor("auto").fit(x, y).degree_ == 8
+    assert refitted_rmse(x, y, 8) == pytest.approx(27.68, abs=0.005)
+    assert "RMSE 27.68 at this degree" in model.describe()[2]
+
+
+def test_auto_never_takes_a_degree_that_a_lower_one_beats():
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        x = random.lognormal(0, 0.5, random.integers(30, 150))  # a thin tail makes curves swing
+        y = np.sin(4 * x) + 0.3 * random.standard_t(4, len(x))
+        chosen = PolynomialRegressor("auto").fit(x, y).degree_
+        assert np.argmin([refitted_rmse(x, y, degree) for degree in range(chosen + 1)]) == chosen
+
+
 def test_a_fold_never_helps_to_choose_the_degree_that_predicts_it(fit):
     x, y = noisy_cubic(100)
     first = fold_of(np.arange(100)) == 0
@@ -305,11 +333,11 @@ def test_comparison_says_why_it_cannot_pair(fit):
     assert compare_polynomials(None, model).verdict == "no baseline"
 
 
-def test_comparison_raises_few_false_alarms(fit):
-    random, alarms = np.random.default_rng(0), []
+def test_comparison_gives_few_false_positives(fit):
+    random, detected = np.random.default_rng(0), []
     for _ in range(80):
         a, b, noise = random.uniform(-1, 1, (3, 100))
         base = fit(a, a + b + noise, 1)
         others = (fit(b, a + b + noise, 1), fit(a, a + b + noise, 2))
-        alarms += [compare_polynomials(base, o).verdict in ("better", "worse") for o in others]
-    assert np.mean(alarms) <= 0.07
+        detected += [compare_polynomials(base, o).verdict in ("better", "worse") for o in others]
+    assert np.mean(detected) <= 0.07

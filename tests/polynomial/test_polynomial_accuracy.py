@@ -18,7 +18,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.polynomial.least_squares import BLOCK_ROWS, fit_curve, in_blocks
 
 _random = np.random.default_rng(0)
-SPREADS = {
+DISTRIBUTIONS = {
     "uniform": _random.random(120),
     "skewed": _random.lognormal(0, 2, 120),
     "clustered": np.append(_random.normal(0, 1e-3, 60), _random.normal(5, 1e-6, 60)),
@@ -48,7 +48,7 @@ def test_nist_sets_to_thirteen_digits(reference_data, name):
     coefficients = np.array(certified["coefficients"], dtype=float)
     fit = fit_curve(in_blocks(x, y), certified["degree"])
     np.testing.assert_allclose(fit.powers, coefficients, rtol=1e-13)
-    residual_sd = np.sqrt(fit.squared_error / fit.degrees_of_freedom)
+    residual_sd = fit.residual_sd
     np.testing.assert_allclose(residual_sd, float(certified["residual_sd"]), rtol=1e-13)
     errors = np.array(certified["std_errors"], dtype=float)
     np.testing.assert_allclose(residual_sd * fit.power_errors, errors, rtol=1e-12)
@@ -67,9 +67,9 @@ def test_large_residuals_cost_no_digits(noise):
 
 
 @pytest.mark.parametrize("degree", [0, 1, 7, 30])
-@pytest.mark.parametrize("spread", SPREADS)
-def test_any_spread_of_x_at_any_degree(spread, degree):
-    x = SPREADS[spread]
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+def test_any_distribution_of_x_at_any_degree(distribution, degree):
+    x = DISTRIBUTIONS[distribution]
     y = np.sin(x.argsort().argsort() / 20) + np.random.default_rng(2).normal(0, 0.1, len(x))
     with localcontext(prec=900):  # fractions would take minutes at degree 30
         coefficients, fitted = solve_normal_equations(x, y, degree, Decimal)
@@ -79,7 +79,7 @@ def test_any_spread_of_x_at_any_degree(spread, degree):
 
 
 def test_skewed_x_in_several_blocks():
-    x = np.sort(SPREADS["skewed"])
+    x = np.sort(DISTRIBUTIONS["skewed"])
     y = np.random.default_rng(3).standard_normal(len(x))
     with localcontext(prec=400):
         _, fitted = solve_normal_equations(x, y, 12, Decimal)
@@ -116,7 +116,7 @@ def test_x_over_many_orders_of_magnitude_is_interpolated(x):
 
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-60, 1e60), (1e60, 1e-60)])
 def test_units_never_change_predictions(x_unit, y_unit):
-    x, y = SPREADS["uniform"], np.cos(9 * SPREADS["uniform"])
+    x, y = DISTRIBUTIONS["uniform"], np.cos(9 * DISTRIBUTIONS["uniform"])
     scaled = PolynomialRegressor(8).fit(x * x_unit, y * y_unit).predict(x * x_unit) / y_unit
     np.testing.assert_allclose(scaled, np.polynomial.Chebyshev.fit(x, y, 8)(x), atol=1e-12)
 

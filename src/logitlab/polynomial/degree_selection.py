@@ -1,7 +1,7 @@
-"""Cross-validation of polynomials of every degree, from one small triangle for each fold.
+"""Cross-validation of polynomials of every degree, from one small R factor for each fold.
 
-The triangle is R in the QR factorisation of [A y], for the basis columns A. It stands in for its
-rows in any least-squares fit or squared error, and triangles merge by stacking.
+That is R in the QR factorisation of [A y], for the basis columns A. It stands in for its rows in
+any least-squares fit or squared error, and R factors merge by stacking.
 """
 
 from dataclasses import dataclass
@@ -36,30 +36,34 @@ def group_of(rows: Integers) -> Integers:
 class FoldFactors:
     basis: Basis
     extent: Extent
-    triangles: Floats  # (folds, terms + 1, terms + 1), with y measured from its lowest value
+    r_factors: Floats  # (folds, terms + 1, terms + 1), with y measured from its lowest value
 
     @classmethod
     def of(cls, blocks: Blocks[Points], extent: Extent, highest_degree: int) -> "FoldFactors":
         basis = basis_through(blocks, highest_degree)
-        triangles = reduce(
-            lambda kept, new: _triangle(np.concatenate([kept, new], axis=1)),
-            blocks.map(partial(_fold_triangles, basis, extent.y_low)),
+        r_factors = reduce(
+            lambda kept, new: _r_factor(np.concatenate([kept, new], axis=1)),
+            blocks.map(partial(_fold_r_factors, basis, extent.y_low)),
         )
-        return cls(basis, extent, triangles)
+        return cls(basis, extent, r_factors)
 
     def training_errors(self) -> Floats:
         """Squared error by degree, of the fits to all rows."""
-        squares = _triangle(np.vstack(list(self.triangles)))[1:, -1] ** 2
+        squares = _r_factor(np.vstack(list(self.r_factors)))[1:, -1] ** 2
         return np.cumsum(squares[::-1])[::-1]
 
     def errors(self, hidden: int | None = None) -> Floats:
         """Held-out squared error by fold and degree, as if the hidden fold did not exist."""
-        triangles = self.triangles if hidden is None else np.delete(self.triangles, hidden, axis=0)
-        return _squared_errors(triangles, _solve_each_degree(_without_each(triangles)))
+        r_factors = self.r_factors if hidden is None else np.delete(self.r_factors, hidden, axis=0)
+        return _squared_errors(r_factors, _solve_each_degree(_without_each(r_factors)))
 
     def best_degree(self, hidden: int | None = None) -> int:
-        """The lowest degree whose held-out error is within a standard error of the least."""
-        counts = np.delete(_row_counts(self.triangles), [] if hidden is None else hidden)
+        """The best degree up to the lowest that is within a standard error of the best of all.
+
+        Paired standard errors differ by degree. A curve that swings wide in one fold has a large
+        one, and so can pass where a lower and steadier degree, with less error, does not.
+        """
+        counts = np.delete(_row_counts(self.r_factors), [] if hidden is None else hidden)
         errors = self.errors(hidden)[counts > 0]
         totals = errors.sum(axis=0)
         if len(errors) < 2 or np.isnan(totals).all():
@@ -69,11 +73,12 @@ class FoldFactors:
         rounding = (_ROUNDING * self.extent.y_size) ** 2 * self.extent.count
         with np.errstate(over="ignore", invalid="ignore"):
             margin = excess.std(axis=0, ddof=1) * np.sqrt(len(errors)) + rounding
-        return int(np.argmax(excess.sum(axis=0) <= margin))
+        enough = np.argmax(excess.sum(axis=0) <= margin)
+        return int(np.nanargmin(totals[: enough + 1]))
 
     def held_out_curves(self, blocks: Blocks[Points], degrees: list[int]) -> list[Curve] | None:
         """For each fold, the curve of its degree through the others; None if one has no such."""
-        solutions = _solve_each_degree(_without_each(self.triangles))
+        solutions = _solve_each_degree(_without_each(self.r_factors))
         curves = []
         for fold, degree in enumerate(degrees):
             coefficients = solutions[fold, : degree + 1, degree].copy()
@@ -92,17 +97,17 @@ class FoldFactors:
         """Mean squared training and held-out error by degree, learning from `size` rows a fold."""
         folds = fold_of(shuffled.rows)
         samples = [shuffled[np.flatnonzero(folds != fold)[:size]] for fold in range(FOLDS)]
-        training = np.array([_triangle_of(self.basis, self.extent.y_low, s) for s in samples])
+        training = np.array([_r_factor_of(self.basis, self.extent.y_low, s) for s in samples])
         return self._mean_errors(training)
 
     def errors_at_full_size(self) -> tuple[Floats, Floats]:
-        return self._mean_errors(_without_each(self.triangles))
+        return self._mean_errors(_without_each(self.r_factors))
 
     def _mean_errors(self, training: Floats) -> tuple[Floats, Floats]:
         solutions = _solve_each_degree(training)
         return (
             _squared_errors(training, solutions).sum(axis=0) / _row_counts(training).sum(),
-            _squared_errors(self.triangles, solutions).sum(axis=0) / self.extent.count,
+            _squared_errors(self.r_factors, solutions).sum(axis=0) / self.extent.count,
         )
 
 
@@ -121,37 +126,37 @@ def _outside(fold: int, points: Points) -> Points:
     return points[fold_of(points.rows) != fold]
 
 
-def _triangle(rows: Floats) -> Floats:
+def _r_factor(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def _row_counts(triangles: Floats) -> Floats:
-    return np.round(triangles[:, 0, 0] ** 2)  # the first column is all ones
+def _row_counts(r_factors: Floats) -> Floats:
+    return np.round(r_factors[:, 0, 0] ** 2)  # the first column is all ones
 
 
-def _triangle_of(basis: Basis, y_origin: float, points: Points) -> Floats:
-    triangle = np.zeros((basis.degree + 2, basis.degree + 2))
-    triangle[: len(points.x)] = _triangle(basis.columns(points.x, points.y - y_origin).T)
-    return triangle
+def _r_factor_of(basis: Basis, y_origin: float, points: Points) -> Floats:
+    r_factor = np.zeros((basis.degree + 2, basis.degree + 2))
+    r_factor[: len(points.x)] = _r_factor(basis.columns(points.x, points.y - y_origin).T)
+    return r_factor
 
 
-def _fold_triangles(basis: Basis, y_origin: float, points: Points) -> Floats:
+def _fold_r_factors(basis: Basis, y_origin: float, points: Points) -> Floats:
     folds = fold_of(points.rows)
     members = (points[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
-    return np.array([_triangle_of(basis, y_origin, inside) for inside in members])
+    return np.array([_r_factor_of(basis, y_origin, inside) for inside in members])
 
 
-def _without_each(triangles: Floats) -> Floats:
-    others = [np.delete(triangles, fold, axis=0) for fold in range(len(triangles))]
-    return _triangle(np.reshape(others, (len(triangles), -1, triangles.shape[-1])))
+def _without_each(r_factors: Floats) -> Floats:
+    others = [np.delete(r_factors, fold, axis=0) for fold in range(len(r_factors))]
+    return _r_factor(np.reshape(others, (len(r_factors), -1, r_factors.shape[-1])))
 
 
-def _solve_each_degree(triangles: Floats) -> Floats:
-    """Coefficients by triangle, term and degree; NaN for a degree that the rows leave open.
+def _solve_each_degree(r_factors: Floats) -> Floats:
+    """Coefficients by R factor, term and degree; NaN for a degree that the rows leave open.
 
     A lower degree uses the leading columns, whose inverse is the leading part of the inverse.
     """
-    factors, targets = triangles[:, :-1, :-1].copy(), triangles[:, :-1, -1]
+    factors, targets = r_factors[:, :-1, :-1].copy(), r_factors[:, :-1, -1]
     norms = np.linalg.norm(factors, axis=1)
     terms = np.arange(factors.shape[-1])
     pivots = factors[:, terms, terms]
@@ -166,7 +171,7 @@ def _solve_each_degree(triangles: Floats) -> Floats:
     return np.cumsum(steps, axis=2) / np.where(singular, 1, norms)[:, :, None]
 
 
-def _squared_errors(triangles: Floats, solutions: Floats) -> Floats:
+def _squared_errors(r_factors: Floats, solutions: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
-        errors = np.sum((triangles[:, :, :-1] @ solutions - triangles[:, :, -1:]) ** 2, axis=1)
+        errors = np.sum((r_factors[:, :, :-1] @ solutions - r_factors[:, :, -1:]) ** 2, axis=1)
     return np.where(np.isfinite(errors), errors, np.nan)

@@ -20,15 +20,16 @@ from logitlab.polynomial.model import (
     DegreeScore,
     HeldOutErrors,
     InfluentialRow,
-    Line,
     Polynomial,
     SizeScore,
     StoredCurve,
+    StraightLine,
 )
 from logitlab.polynomial.points import CurveTable, open_curve_table
+from logitlab.polynomial.variance import fit_variance
 
-PLOTTED_POINTS = 2000
-_NAMED_ROWS = 10
+PLOTTED_POINTS = 2000  # more would only hide each other
+_NAMED_ROWS = 10  # influential ones: as many as a reader will look up
 _SCORED_DEGREE = 10  # the degree curve runs this far, or two past the fitted degree
 _LEARNING_SIZES = (5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 
@@ -91,12 +92,8 @@ def _analyse(
         influential=_named_rows(examined, influential),
         degree_curve=_degree_curve(folds, _last_scored(degree)),
         learning_curve=_learning_curve(folds, sample, degree),
-        curve=StoredCurve(
-            nodes=fit.curve.basis.nodes.tolist(),
-            scales=fit.curve.basis.scales.tolist(),
-            coefficients=fit.curve.coefficients.tolist(),
-            root=fit.root.tolist(),
-        ),
+        curve=StoredCurve.of(fit),
+        variance=fit_variance(blocks, fit, sample),
         held_out=held_out,
         **fields,
     )
@@ -110,18 +107,11 @@ def _last_scored(degree: int) -> int:
 def _inference(fit: CurveFit) -> dict[str, Any]:
     from scipy.special import stdtrit
 
-    residual_sd = (
-        math.sqrt(fit.squared_error / fit.degrees_of_freedom)
-        if fit.degrees_of_freedom
-        else math.nan
-    )
     return {
         "estimates": [_number(estimate) for estimate in fit.powers],
-        "std_errors": [_number(residual_sd * spread) for spread in fit.power_errors.tolist()],
-        "residual_sd": _number(residual_sd),
-        "t_quantile": float(stdtrit(fit.degrees_of_freedom, 0.975))
-        if fit.degrees_of_freedom
-        else None,
+        "std_errors": [_number(fit.residual_sd * error) for error in fit.power_errors.tolist()],
+        "residual_sd": _number(fit.residual_sd),
+        "t_quantile": _number(stdtrit(fit.degrees_of_freedom, 0.975)),
     }
 
 
@@ -172,18 +162,18 @@ def _scores(
     return _number(math.sqrt(squared_error / folds.extent.count)), r2
 
 
-def _straight_line(table: CurveTable, folds: FoldFactors) -> Line | None:
+def _straight_line(table: CurveTable, folds: FoldFactors) -> StraightLine | None:
     if folds.basis.degree == 0:
         return None
     from sklearn.linear_model import LinearRegression
 
-    # The folds' triangles give the same line as the rows would, however many rows there are.
-    rows = np.vstack(list(folds.triangles))
+    # The folds' R factors give the same line as the rows would, however many rows there are.
+    rows = np.vstack(list(folds.r_factors))
     level, rise = LinearRegression(fit_intercept=False).fit(rows[:, :2], rows[:, -1]).coef_
     slope = rise * folds.basis.scales[0]
     intercept = folds.extent.y_low + level - slope * folds.basis.nodes[0]
     rmse, r2 = _scores(folds, _held_out_errors(table, folds, [1] * FOLDS))
-    return Line(intercept=intercept, slope=slope, rmse=rmse, r2=r2)
+    return StraightLine(intercept=intercept, slope=slope, rmse=rmse, r2=r2)
 
 
 def _degree_curve(folds: FoldFactors, last: int) -> list[DegreeScore]:

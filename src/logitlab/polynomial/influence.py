@@ -11,7 +11,6 @@ from logitlab.polynomial.least_squares import CurveFit, Points, leverages
 
 _ALONE = 0.99  # above this leverage, one row all but decides the curve at its x
 _PINNED = 1e-8  # with a leverage this close to 1, the curve follows the row wherever it lies
-_ROUNDING = 2.0**-44
 _SAMPLE_SEED = 1
 
 
@@ -29,11 +28,7 @@ def influential_points(blocks: Blocks[Points], fit: CurveFit, most: int) -> Poin
 def cooks_distances(fit: CurveFit, points: Points) -> tuple[Floats, Floats]:
     """Each point's leverage, and Cook's distance, which is NaN where it is 0/0."""
     leverage, _, shift = _deletion_effects(fit, points)
-    variance = (
-        fit.squared_error / fit.degrees_of_freedom
-        if fit.squared_error and fit.degrees_of_freedom
-        else np.nan
-    )
+    variance = fit.residual_sd**2 or np.nan
     return leverage, np.where(np.isinf(shift), np.nan, shift / variance)
 
 
@@ -52,8 +47,7 @@ def _deletion_effects(fit: CurveFit, points: Points) -> tuple[Floats, Floats, Fl
 
 
 def _strongest(fit: CurveFit, most: int, points: Points) -> Points:
-    exact = fit.squared_error <= (_ROUNDING * fit.extent.y_size) ** 2 * fit.extent.count
-    if exact or fit.degrees_of_freedom < 2:
+    if fit.is_exact or fit.degrees_of_freedom < 2:
         return points[:0]
     leverage, saved, shift = _deletion_effects(fit, points)
     others_variance = (fit.squared_error - saved) / (fit.degrees_of_freedom - 1)

@@ -8,16 +8,19 @@ import numpy as np
 
 from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.base.errors import LogitlabError
+from logitlab.base.wording import counted
 from logitlab.parallel.blocks import Blocks, LocalBlocks
 from logitlab.polynomial.compensated import power_above, residual_products
 from logitlab.polynomial.newton_basis import Basis, leja_points
 
 BLOCK_ROWS = 2**16 - 1  # one row more would cost the compensated sums a bit
 _SIZES = (1e-100, 1e100)  # squares and their sums stay far inside the range of float64
-_WELL_CONDITIONED = 1e7
+_WELL_CONDITIONED = 1e7  # of AᵀA: up to here, a refinement gains nine digits or more
 _EPSILON = 2.0**-52
 _REFINED = 2.0**-70  # relative accuracy of the compensated residuals
-_MOST_REFINEMENTS = 8
+_MOST_REFINEMENTS = 8  # one or two are usual
+_ROUNDING = 2.0**-44  # relative to y: what evaluating a curve of 31 terms may lose
+_NOISE_MARGIN = 8  # residuals within this many times the arithmetic's noise count as zero
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,16 @@ class CurveFit:
     def degrees_of_freedom(self) -> int:
         return self.extent.count - len(self.powers)
 
+    @property
+    def residual_sd(self) -> float:
+        """NaN if the curve has as many coefficients as there are rows."""
+        return math.sqrt(self.squared_error / (self.degrees_of_freedom or math.nan))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals are no more than rounding."""
+        return self.squared_error <= (_ROUNDING * self.extent.y_size) ** 2 * self.extent.count
+
 
 def in_blocks(x: Floats, y: Floats) -> Blocks[Points]:
     points = Points(x, y, np.arange(len(x)))
@@ -127,7 +140,7 @@ def fit_curve(blocks: Blocks[Points], degree: int) -> CurveFit:
     if sizes[-1] > _WELL_CONDITIONED * sizes[0]:
         basis = basis_through(blocks, degree)
         if basis.degree < degree:
-            values = f"{basis.degree + 1} distinct value{'s' if basis.degree else ''}"
+            values = counted(basis.degree + 1, "distinct value")
             raise LogitlabError(
                 f"x has only {values}, too few for degree {degree}. The highest degree that these "
                 f"data allow is {basis.degree}; set the degree to that or less."
@@ -141,12 +154,12 @@ def fit_curve(blocks: Blocks[Points], degree: int) -> CurveFit:
     powers = basis.exact_powers(high, low)
     noise = _REFINED * extent.y_size * math.sqrt(extent.count)
     with np.errstate(all="ignore"):
-        spreads = np.hypot.reduce(basis.powers_matrix() @ root, axis=1, initial=0.0)
-        spreads[~np.isfinite(spreads) | (spreads == 0)] = np.nan
+        errors = np.hypot.reduce(basis.powers_matrix() @ root, axis=1, initial=0.0)
+        errors[~np.isfinite(errors) | (errors == 0)] = np.nan
         # What is smaller than the rounding of the arithmetic is zero, as for x² in y = 3 + 2x.
-        powers[np.abs(powers) <= noise * spreads] = 0
-    squared_error = squared_error if squared_error > 64 * noise**2 else 0.0
-    return CurveFit(Curve(basis, high), extent, root, squared_error, powers, spreads)
+        powers[np.abs(powers) <= noise * errors] = 0
+    squared_error = squared_error if squared_error > (_NOISE_MARGIN * noise) ** 2 else 0.0
+    return CurveFit(Curve(basis, high), extent, root, squared_error, powers, errors)
 
 
 def leverages(basis: Basis, root: Floats, x: Floats) -> Floats:
@@ -170,7 +183,7 @@ def _refine(
     for _ in range(_MOST_REFINEMENTS):
         work = partial(_residual_products, basis, high, low, extent.x_high - extent.x_low, y_unit)
         exact, rest, squares = zip(*blocks.map(work), strict=True)
-        gradient = np.array([math.fsum(parts) for parts in np.array(exact + rest).T.tolist()])
+        gradient = np.array([math.fsum(terms) for terms in np.array(exact + rest).T.tolist()])
         whitened = root @ gradient
         step = root @ whitened
         low = low + step

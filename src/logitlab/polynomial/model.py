@@ -9,9 +9,10 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from logitlab.base.arrays import Floats
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.records import Record
-from logitlab.base.wording import quoted
-from logitlab.polynomial.least_squares import leverages
+from logitlab.base.wording import counted, quoted
+from logitlab.polynomial.least_squares import CurveFit, leverages
 from logitlab.polynomial.newton_basis import Basis
+from logitlab.polynomial.variance import VarianceFunction
 from logitlab.storage.model_files import NoCurve, StoredModel, parse_model
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -24,14 +25,23 @@ class StoredCurve(Record):
     nodes: list[float]
     scales: list[PositiveFloat]
     coefficients: list[float]
-    root: list[list[float]]  # (AᵀA)^−½, which gives the bands
+    root: list[list[float]]  # (AᵀA)^−½, which gives the bands under one variance
+
+    @classmethod
+    def of(cls, fit: CurveFit) -> Self:
+        return cls(
+            nodes=fit.curve.basis.nodes.tolist(),
+            scales=fit.curve.basis.scales.tolist(),
+            coefficients=fit.curve.coefficients.tolist(),
+            root=fit.root.tolist(),
+        )
 
     @property
     def basis(self) -> Basis:
         return Basis(np.array(self.nodes), np.array(self.scales))
 
 
-class Line(Record):
+class StraightLine(Record):
     """scikit-learn's straight line through all rows."""
 
     intercept: float
@@ -90,11 +100,12 @@ class Polynomial(StoredModel):
     std_errors: list[float | None]
     residual_sd: NonNegativeFloat | None
     t_quantile: PositiveFloat | None  # standard errors from the curve to the edge of a 95% band
-    line: Line | None
+    line: StraightLine | None
     influential: list[InfluentialRow]
     degree_curve: list[DegreeScore]
     learning_curve: list[SizeScore]
     curve: StoredCurve
+    variance: VarianceFunction | None = None  # None: one variance at every x
     held_out: HeldOutErrors | None
 
     @model_validator(mode="after")
@@ -102,6 +113,8 @@ class Polynomial(StoredModel):
         curve = self.curve
         lengths = {len(self.estimates), len(self.std_errors), len(curve.root)}
         lengths |= {len(curve.nodes) + 1, len(curve.scales) + 1}
+        if self.variance:
+            lengths |= {len(self.variance.root), *map(len, self.variance.root)}
         if lengths | {len(row) for row in (curve.coefficients, *curve.root)} != {self.degree + 1}:
             raise ValueError("its coefficients do not match its degree")
         if self.held_out and len(self.held_out.rows) != len(self.held_out.squares):
@@ -116,11 +129,11 @@ class Polynomial(StoredModel):
 
     def confidence_band(self, x: Floats) -> tuple[Floats, Floats]:
         """Lower and upper 95% bounds on the mean of y at each x; NaN if `residual_sd` is None."""
-        return self._band(x, own_variance=0)
+        return self._band(x, of_new_row=False)
 
     def prediction_band(self, x: Floats) -> tuple[Floats, Floats]:
         """Lower and upper 95% bounds on one new y at each x; NaN if `residual_sd` is None."""
-        return self._band(x, own_variance=1)
+        return self._band(x, of_new_row=True)
 
     def predict_columns(self, x: Floats) -> dict[str, np.ndarray]:
         x = np.asarray(x, dtype=np.float64)
@@ -148,22 +161,30 @@ class Polynomial(StoredModel):
             smallest /= reach
         return (text[3:] if text.startswith(" +") else f"-{text[3:]}") if text else "0"
 
+    @property
+    def counted_rows(self) -> str:
+        return counted(self.rows, "simulated row" if self.simulated else "row")
+
     def describe(self) -> list[str]:
         chosen = " (chosen by cross-validation)" if self.auto_degree else ""
-        rows = f"{self.rows:,} {'simulated ' if self.simulated else ''}{_rows(self.rows)}"
-        missing = f"; {self.dropped:,} incomplete ones left out" if self.dropped else ""
+        rows = self.counted_rows
+        if self.dropped:
+            rows += f"; {counted(self.dropped, 'incomplete row')} left out"
         lines = [
-            f"{quoted(self.y)} from {quoted(self.x)}: degree {self.degree}{chosen} on {rows}"
-            + missing,
+            f"{quoted(self.y)} from {quoted(self.x)}: degree {self.degree}{chosen} on {rows}",
             f"y = {self.formula()}",
             self._describe_error(),
         ]
+        if self.variance and self.residual_sd:
+            deviations = self.residual_sd * np.sqrt(self.variance.ratios)
+            lines.append(
+                f"the residual standard deviation varies with x, from {deviations.min():.3g} to "
+                f"{deviations.max():.3g}; the bands allow for that, and the standard errors do not"
+            )
         if self.influential:
             numbers = ", ".join(str(found.row) for found in self.influential)
-            lines.append(
-                f"influential, and worth checking in {self.source}: "
-                f"{_rows(len(self.influential))} {numbers}"
-            )
+            noun = "row" if len(self.influential) == 1 else "rows"
+            lines.append(f"influential, and worth checking in {self.source}: {noun} {numbers}")
         return lines
 
     def _describe_error(self) -> str:
@@ -172,19 +193,24 @@ class Polynomial(StoredModel):
         text = f"held-out RMSE {self.rmse:.4g}"
         if self.r2 is not None:
             text += f", R² {self.r2:.4g}"
+        fixed = next((each.rmse for each in self.degree_curve if each.degree == self.degree), None)
+        if self.auto_degree and fixed is not None:
+            text += f", choosing the degree anew for each fold (RMSE {fixed:.4g} at this degree)"
         if self.line and self.line.rmse is not None:
             text += f"; the straight line's RMSE is {self.line.rmse:.4g}"
         return text
 
-    def _band(self, x: Floats, own_variance: int) -> tuple[Floats, Floats]:
+    def _band(self, x: Floats, of_new_row: bool) -> tuple[Floats, Floats]:
         x = np.asarray(x, dtype=np.float64)
         if self.residual_sd is None or self.t_quantile is None:
             return np.full(x.shape, np.nan), np.full(x.shape, np.nan)
-        middle = self.predict(x)
+        middle, root = self.predict(x), np.array((self.variance or self.curve).root)
+        t_quantile = self.variance.t_quantile(x) if self.variance else self.t_quantile
         with np.errstate(over="ignore", invalid="ignore"):
-            leverage = leverages(self.curve.basis, np.array(self.curve.root), x.ravel())
-            half = self.t_quantile * self.residual_sd * np.sqrt(own_variance + leverage)
-            half = half.reshape(x.shape)
+            ratio = leverages(self.curve.basis, root, x.ravel()).reshape(x.shape)
+            if of_new_row:
+                ratio += self.variance.ratio(x) if self.variance else 1
+            half = t_quantile * self.residual_sd * np.sqrt(ratio)
             return _finite(middle - half), _finite(middle + half)
 
 
@@ -200,7 +226,3 @@ def parse_curve(text: bytes | str, place: str) -> Polynomial | None:
 
 def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
-
-
-def _rows(count: int) -> str:
-    return "row" if count == 1 else "rows"

@@ -82,15 +82,15 @@ class Basis:
         Raw powers come from sums that cancel, so this is Horner's rule on whole numbers.
         """
         terms = self.degree + 1
-        parts, denominator = _over_one_denominator([*high.tolist(), *low.tolist()])
+        numerators, denominator = _over_one_denominator([*high.tolist(), *low.tolist()])
         nodes, node_unit = _over_one_denominator(self.nodes.tolist())
-        powers = [parts[terms - 1] + parts[-1]]
+        powers = [numerators[terms - 1] + numerators[-1]]
         unit = 1
         for k in reversed(range(self.degree)):
             up, down = float(self.scales[k]).as_integer_ratio()
             unit *= down * node_unit
             powers = [(a * node_unit - b * nodes[k]) * up for a, b in pairwise([0, *powers, 0])]
-            powers[0] += (parts[k] + parts[terms + k]) * unit
+            powers[0] += (numerators[k] + numerators[terms + k]) * unit
         return np.array([_quotient(power, denominator * unit) for power in powers])
 
 

@@ -1,0 +1,154 @@
+"""How the variance about the curve changes with x, so that the bands can follow it.
+
+Squared residuals are summed at a few knots. Their logarithm is smoothed by a gamma regression
+whose prior is a trend plus a random walk along the knots, averaged over the walk's roughness
+with weights from the marginal likelihood in Laplace's approximation.
+"""
+
+from dataclasses import astuple, dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+from pydantic import PositiveFloat, model_validator
+
+from logitlab.base.arrays import Floats
+from logitlab.base.records import Record
+from logitlab.parallel.blocks import Blocks
+from logitlab.polynomial.least_squares import CurveFit, Points, leverages
+
+_KNOTS = 25  # fine enough to follow a jump, and still a small file
+_FEWEST_DEGREES_OF_FREEDOM = 10  # fewer residuals hardly give one variance
+# Prior standard deviations of the log variance's change from one end of x to the other.
+_TREND = 3.0  # a standard deviation that grows fivefold is ordinary
+_ROUGHNESSES = (0.5, 1, 2, 4, 8, 16)  # of the random walk: from gentle bends to jumps
+_SMALLEST_RATIO = 1e-12  # keeps the logarithm finite where the curve meets every row
+_TOLERANCE = 1e-4  # of the log variance: far less than its standard error
+_MOST_STEPS = 200  # each moves the log variance by up to about 1
+
+
+class VarianceFunction(Record):
+    """The variance at each knot. It is interpolated between them, and constant beyond them."""
+
+    knots: list[float]
+    ratios: list[PositiveFloat]  # to the variance of all residuals
+    t_quantiles: list[PositiveFloat]  # larger where few rows tell the variance
+    root: list[list[float]]  # of the coefficients' sandwich covariance, in place of (AᵀA)^−½
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> Self:
+        if not 0 < len(self.knots) == len(self.ratios) == len(self.t_quantiles):
+            raise ValueError("its variances do not match their knots")
+        return self
+
+    def ratio(self, x: Floats) -> Floats:
+        return _ratio(np.array(self.knots), np.log(self.ratios), x)
+
+    def t_quantile(self, x: Floats) -> Floats:
+        return np.interp(x, self.knots, self.t_quantiles)
+
+
+@dataclass(frozen=True)
+class _Posterior:
+    log_ratios: Floats
+    variances: Floats  # of those
+    log_evidence: float  # the log Bayes factor against one variance
+
+
+def fit_variance(blocks: Blocks[Points], fit: CurveFit, sample: Points) -> VarianceFunction | None:
+    """None unless the residuals show that the variance changes."""
+    knots = _knots(np.sort([fit.extent.x_low, *sample.x, fit.extent.x_high]))
+    if fit.is_exact or fit.degrees_of_freedom < _FEWEST_DEGREES_OF_FREEDOM or len(knots) < 2:
+        return None
+    sums = blocks.sum(partial(_residual_sums, fit, knots))
+    # Heavy tails must not pass for a changing variance, so this test uses the kurtosis of all
+    # residuals, as Koenker's does. What is left of it after a first fit then weighs the second.
+    constant = np.zeros(len(knots))
+    first = _averaged_posterior(sums, _dispersion(sums, constant))
+    if first.log_evidence < 0:  # as for about 97% of tables with one variance
+        return None
+    posterior = _averaged_posterior(sums, _dispersion(sums, first.log_ratios))
+
+    from scipy.special import stdtrit
+
+    # The log of a variance with ν degrees of freedom has a variance of about 2/ν.
+    degrees_of_freedom = np.maximum(2 / posterior.variances, 1)
+    products = blocks.sum(partial(_weighted_products, fit, knots, posterior.log_ratios))
+    sizes, directions = np.linalg.eigh(products)
+    return VarianceFunction(
+        knots=knots.tolist(),
+        ratios=np.exp(posterior.log_ratios).tolist(),
+        t_quantiles=stdtrit(degrees_of_freedom, 0.975).tolist(),
+        root=((directions * np.sqrt(np.maximum(sizes, 0))).T @ fit.root).tolist(),
+    )
+
+
+def _knots(sorted_x: Floats) -> Floats:
+    """Evenly spaced in rank plus distance, so both a crowd of rows and a thin tail get some."""
+    width = np.ptp(sorted_x) or 1.0
+    places = np.linspace(0, 1, len(sorted_x)) + (sorted_x - sorted_x[0]) / width
+    return np.unique(np.interp(np.linspace(0, 2, _KNOTS), places, sorted_x))
+
+
+def _ratio(knots: Floats, log_ratios: Floats, x: Floats) -> Floats:
+    return np.exp(np.interp(x, knots, log_ratios))
+
+
+def _residual_sums(fit: CurveFit, knots: Floats, points: Points) -> Floats:
+    """By nearest knot, the sums of d, r², d², r²d and r⁴.
+
+    r is the residual over its pooled standard deviation, and d = 1 − leverage is the row's degrees
+    of freedom, which is also the mean of r² under one variance.
+    """
+    nearest = np.searchsorted((knots[:-1] + knots[1:]) / 2, points.x)
+    d = np.maximum(1 - leverages(fit.curve.basis, fit.root, points.x), 0)
+    r2 = ((points.y - fit.curve(points.x)) / fit.residual_sd) ** 2 + _SMALLEST_RATIO * d
+    return np.array([np.bincount(nearest, v, len(knots)) for v in (d, r2, d * d, r2 * d, r2 * r2)])
+
+
+def _dispersion(sums: Floats, log_ratios: Floats) -> float:
+    """How much more the squared residuals vary than those of normal errors; at least 1."""
+    _, _, dd, r2d, r4 = sums
+    ratios = np.exp(log_ratios)
+    return max(float(np.sum(r4 / ratios**2 - 2 * r2d / ratios + dd) / (2 * dd.sum())), 1.0)
+
+
+def _averaged_posterior(sums: Floats, dispersion: float) -> _Posterior:
+    counts, squares = sums[:2] / (2 * dispersion)
+    posteriors = [astuple(_posterior(counts, squares, roughness)) for roughness in _ROUGHNESSES]
+    log_ratios, variances, log_evidences = map(np.array, zip(*posteriors, strict=True))
+    total = np.logaddexp.reduce(log_evidences)
+    weights = np.exp(log_evidences - total)
+    mean = weights @ log_ratios
+    variance = weights @ (variances + (log_ratios - mean) ** 2)
+    return _Posterior(mean, variance, total - np.log(len(weights)))
+
+
+def _posterior(counts: Floats, squares: Floats, roughness: float) -> _Posterior:
+    """Minimises Σ(counts·g + squares·e⁻ᵍ) + ½ gᵀPg over the log ratios g, for the prior's P."""
+    steps = len(counts) - 1
+    step_covariance = roughness**2 / steps * np.eye(steps) + (_TREND / steps) ** 2
+    differences = np.diff(np.eye(len(counts)), axis=0)
+    precision = differences.T @ np.linalg.solve(step_covariance, differences)
+
+    g = np.zeros(len(counts))
+    for _ in range(_MOST_STEPS):
+        scaled = squares * np.exp(-g)
+        # The larger of the observed and the expected curvature keeps a step from overshooting.
+        curvature = np.diag(np.maximum(scaled, counts)) + precision
+        step = np.linalg.solve(curvature, scaled - counts - precision @ g)
+        g += step
+        if np.abs(step).max() < _TOLERANCE:
+            break
+
+    information = np.diag(counts) + precision
+    gain = squares.sum() - counts @ g - squares @ np.exp(-g) - g @ precision @ g / 2
+    complexity = np.linalg.slogdet(information)[1] + np.linalg.slogdet(step_covariance)[1]
+    log_evidence = gain - (complexity - np.log(counts.sum())) / 2
+    return _Posterior(g, np.diag(np.linalg.inv(information)), float(log_evidence))
+
+
+def _weighted_products(fit: CurveFit, knots: Floats, log_ratios: Floats, points: Points) -> Floats:
+    """The middle of the sandwich, for columns that have been made orthonormal."""
+    whitened = fit.root @ fit.curve.basis.columns(points.x)
+    return (whitened * _ratio(knots, log_ratios, points.x)) @ whitened.T
