@@ -12,7 +12,7 @@ from logitlab.project.params import load_params
 from logitlab.project.stage_inputs import load_dataset
 from logitlab.reporting.concept_charts import concept_charts
 from logitlab.reporting.curve_charts import curve_charts
-from logitlab.reporting.findings import Findings, Series
+from logitlab.reporting.findings import Findings, PlotTable
 from logitlab.reporting.model_charts import model_charts
 from logitlab.reporting.page import build_page
 from logitlab.reporting.plane_charts import plane_charts
@@ -27,11 +27,11 @@ def load_findings() -> Findings:
         theirs=read_model(paths.SKLEARN_MODEL, Classifier),
         curve=load_curve(paths.POLYNOMIAL_MODEL),
         curve_points=json.loads(paths.CURVE_POINTS.read_bytes()),
-        loss=Series(paths.LOSS),
-        roc=Series(paths.ROC),
-        precision_recall=Series(paths.PRECISION_RECALL),
-        calibration=Series(paths.CALIBRATION),
-        thresholds=Series(paths.THRESHOLDS),
+        loss=PlotTable(paths.LOSS),
+        roc=PlotTable(paths.ROC),
+        precision_recall=PlotTable(paths.PRECISION_RECALL),
+        calibration=PlotTable(paths.CALIBRATION),
+        thresholds=PlotTable(paths.THRESHOLDS),
     )
 
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 from itertools import combinations
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +18,7 @@ from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_s
 from harness import Project, table_b
 from logitlab import load_model
 from logitlab.reporting import rendering
-from logitlab.reporting.canvas import Canvas
+from logitlab.reporting.canvas import RC, Canvas
 from logitlab.reporting.lettering import Lettering
 
 # matplotlib only warns when it draws an empty box for a character.
@@ -51,7 +52,7 @@ def draw(project):
 def assert_tidy(canvas):
     """No text is cut off by the edge or lies on other text."""
     figure, axes = canvas.figure, canvas.axes
-    shown = list(figure.texts)
+    shown = [*figure.texts, *(text for legend in figure.legends for text in legend.get_texts())]
     for axis in (axes.xaxis, axes.yaxis):
         low, high = sorted(axis.get_view_interval())
         ticks = zip(axis.get_majorticklocs(), axis.get_majorticklabels(), strict=True)
@@ -234,9 +235,10 @@ def test_twenty_classes_name_their_regions_and_their_weakest_curves(project):
 ODD_TABLES = {
     "one column": (lambda t: t.drop(columns="b"), {}),
     "only levels": (lambda t: t.assign(a=np.where(t.a > 0, "up", "down")).drop(columns="b"), {}),
+    "a reference class": (lambda t: t.assign(label=t.index % 3), {"model.l2": 0}),
     "no effect left": (lambda t: t, {"model.l1": 1e4}),
     "huge and nearly constant": (lambda t: t.assign(a=t.a * 1e9, b=5000 + t.b / 1e4), {}),
-    "dates and gaps": (
+    "dates and missing values": (
         lambda t: t.assign(
             a=pd.Timestamp("2024-01-01") + pd.to_timedelta((200 * t.a).round(), "D"),
             b=t.b.mask(t.index % 5 == 0),
@@ -273,6 +275,19 @@ def titled(name):
         canvas.describe("Title", "Note.", canvas.name(name), "y")
 
     return rendering.render({"only": chart}, [name])["only"]
+
+
+@pytest.mark.parametrize("name", ["W" * 60, "i" * 200, "$a$ b " * 30, "_hidden"])
+def test_notes_and_legends_of_any_letters_fit(name):
+    with matplotlib.rc_context(RC):
+        canvas = Canvas(Lettering())
+        for _ in range(30):
+            canvas.key(canvas.name(name), color="black")
+        canvas.describe("Title", f"Some words, {name} and some more words. " * 2, "x", "y")
+        canvas.finish().draw_without_rendering()
+        assert_tidy(canvas)
+    assert texts(canvas).count(canvas.name(name)) >= 24
+    assert "and 6 more" in texts(canvas)
 
 
 def test_chinese_is_drawn_with_an_installed_font():

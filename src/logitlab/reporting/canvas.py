@@ -1,9 +1,8 @@
-"""The look of every figure: one panel, with a title above it and a key below.
+"""The look of every figure: one panel, with a title above it and a legend below."""
 
-Margins come from measuring the few texts that vary, which is far quicker than a layout pass.
-"""
-
-from collections.abc import Callable, Sequence
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -31,8 +30,18 @@ MODELS: dict[str, Style] = {
 GUIDE: Style = {"color": "#8b94a3", "linewidth": 1, "linestyle": (0, (1, 2)), "zorder": 1}
 
 DPI = 160
-_WIDTH, _EDGE, _LINE, _SIZE = 360, 10, 13, 9  # in points
-_MOST_KEYS = 24
+# Lengths are in points.
+_INCH = 72
+_WIDTH, _EDGE, _PAD = 360, 10, 3
+_ROOM = _WIDTH - 2 * _EDGE
+_SIZE, _LINE = 9, 13  # of the type, and from one line to the next
+_LABEL = 22  # a title or an axis label, with the space around it
+_HANDLE = 3.3 * _SIZE  # a legend's handle, with the padding that RC sets on both sides
+_WIDE_TICK = 40  # five labels wider than this would touch
+_WHOLE_PIXELS = 9  # is 20 pixels
+_MOST_CHARACTERS = 76  # of ordinary text in a line
+_MOST_KEYS = 24  # a longer legend would dwarf the panel
+MOST_NAMED_TICKS = 25  # more names would collide
 _RULER: Any = RendererAgg(1, 1, DPI)  # type: ignore[no-untyped-call]
 RC: Style = {
     "font.size": _SIZE,
@@ -45,6 +54,12 @@ RC: Style = {
     "axes.axisbelow": True,
     "axes.grid": True,
     "grid.color": FAINT,
+    "legend.frameon": False,
+    "legend.borderpad": 0,
+    "legend.borderaxespad": 0,
+    "legend.handlelength": 1.8,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.0,
     "lines.markersize": 4,
     "svg.fonttype": "none",
     "svg.hashsalt": "logitlab",
@@ -68,7 +83,7 @@ class Canvas:
         self.keys: list[tuple[str, Style]] = []
         self._lettering = lettering
         self._labels = ("", "")
-        self._points = Affine2D().scale(1 / 72) + self.figure.dpi_scale_trans
+        self._points = Affine2D().scale(1 / _INCH) + self.figure.dpi_scale_trans
         for axis in (self.axes.xaxis, self.axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(_tick)
@@ -96,7 +111,7 @@ class Canvas:
 
     def name_ticks(self, axis: Axis, names: Sequence[str], room: float) -> None:
         """One name for each whole number from 0, or for every few where they would collide."""
-        places = range(0, len(names), -(-len(names) // 25))
+        places = range(0, len(names), math.ceil(len(names) / MOST_NAMED_TICKS))
         axis.set_ticks(places, [self.name(names[at], room) for at in places])
         axis.grid(False)
 
@@ -110,75 +125,64 @@ class Canvas:
         axis.set_major_formatter(_tick)
 
     def finish(self) -> Figure:
-        """Place everything, from the bottom up."""
+        """Place the legend, the panel and the heading, from the bottom up.
+
+        The margins are ours for speed. With matplotlib's constrained layout the example's figures
+        take 1.3 times as long, and its pipeline has no such time to spare (docs/performance.md).
+        """
         x_ticks, y_ticks = self.axes.get_xticklabels(), self.axes.get_yticklabels()
-        widest = max((self._width(tick.get_text()) for tick in x_ticks), default=0)
-        if widest > 40 and isinstance(locator := self.axes.xaxis.get_major_locator(), MaxNLocator):
+        widest = self._widest(tick.get_text() for tick in x_ticks)
+        locator = self.axes.xaxis.get_major_locator()
+        if widest > _WIDE_TICK and isinstance(locator, MaxNLocator):
             locator.set_params(nbins=3)
-        left = _EDGE + 22 + max((self._width(tick.get_text()) for tick in y_ticks), default=0)
-        slanted = [self._width(tick.get_text()) for tick in x_ticks if tick.get_rotation()]
-        label_at = self._draw_key() + 4
-        bottom = label_at + 20 + max(slanted, default=10)
-        right = max(2 * _EDGE, 0 if slanted else min(widest / 2 + 3, 4 * _EDGE))
-        width, top = _WIDTH - left - right, bottom + self.height
+        if any(tick.get_rotation() for tick in x_ticks):
+            tick_height, overhang = widest, 0.0
+        else:
+            tick_height, overhang = _SIZE, widest / 2 + _PAD
+        left = _EDGE + _LABEL + self._widest(tick.get_text() for tick in y_ticks)
+        width = _WIDTH - left - np.clip(overhang, 2 * _EDGE, 4 * _EDGE)
+        label_at = _EDGE + self._draw_legend()
+        bottom = label_at + _LABEL + tick_height
         self._text(left + width / 2, label_at, self._labels[0], ha="center")
         upright = {"rotation": 90, "rotation_mode": "anchor", "ha": "center"}
-        self._text(_EDGE + 8, bottom + self.height / 2, self._labels[1], **upright)
+        self._text(_EDGE + _SIZE, bottom + self.height / 2, self._labels[1], **upright)
 
-        words = self.note.split()
-        lines = self._flow([self._width(word) + 2.9 for word in words])
-        # Rounded to whole pixels here, so that the titles of neighbouring figures are level.
-        heading = _LINE * len(lines) + 22
-        total = 9 * np.ceil((top + _LINE + heading) / 9)
-        top = total - heading
-        for line in reversed(lines):
-            self._text(_EDGE, top, " ".join(words[at] for at, _ in line), color=MUTED)
-            top += _LINE
-        self._text(_EDGE, top + 3, self.title, size=12, weight="bold", family=FONT)
-        self.figure.set_size_inches(_WIDTH / 72, total / 72)
+        lines = self._wrap(self.note)
+        total = bottom + self.height + _LINE * (len(lines) + 1) + _LABEL
+        total = _WHOLE_PIXELS * math.ceil(total / _WHOLE_PIXELS)  # so neighbours' titles are level
+        self._text(_EDGE, total - _LABEL + _PAD, self.title, size=12, weight="bold", family=FONT)
+        for number, line in enumerate(lines, start=1):
+            self._text(_EDGE, total - _LABEL - _LINE * number, line, color=MUTED)
+        self.figure.set_size_inches(_WIDTH / _INCH, total / _INCH)
         self.axes.set_position((left / _WIDTH, bottom / total, width / _WIDTH, self.height / total))
         for axis, place in ((self.axes.xaxis, (0.5, 0)), (self.axes.yaxis, (0, 0.5))):
             axis.set_label_coords(*place)  # spares measuring every tick again
         return self.figure
 
-    def _draw_key(self) -> float:
+    def _draw_legend(self) -> float:
+        """Returns the height that it takes."""
+        if not self.keys:
+            return _PAD
         keys = self.keys[:_MOST_KEYS]
         if extra := len(self.keys) - len(keys):
             keys.append((f"and {extra} more", {"linestyle": ""}))
-        marks = [10 if style.get("linestyle") == "" else 22 for _, style in keys]
-        widths = [
-            mark + self._width(text) + 11 for mark, (text, _) in zip(marks, keys, strict=True)
-        ]
-        y = float(_EDGE)
-        for line in reversed(self._flow(widths)):
-            for at, x in line:
-                text, style = keys[at]
-                ends = x + np.linspace(0, marks[at] - 5, 3)
-                placed: Style = {
-                    "markevery": [1],
-                    "solid_capstyle": "butt",
-                    "transform": self._points,
-                }
-                self.figure.add_artist(Line2D(ends, [y + 3] * 3, **(style | placed)))
-                self._text(x + marks[at], y, text)
-            y += _LINE + 1
-        return y
+        texts = [text for text, _ in keys]
+        handles = [Line2D([], [], solid_capstyle="butt", **style) for _, style in keys]
+        columns = max(int((_ROOM + _SIZE) // (_HANDLE + self._widest(texts))), 1)
+        corner = {"bbox_to_anchor": (_EDGE, _EDGE - _PAD), "bbox_transform": self._points}
+        legend = self.figure.legend(handles, texts, loc="lower left", ncols=columns, **corner)
+        return legend.get_window_extent(_RULER).height * _INCH / DPI + 2 * _PAD
 
-    @staticmethod
-    def _flow(widths: Sequence[float]) -> list[list[tuple[int, float]]]:
-        """Items broken into lines, each item as its index and its left edge."""
-        lines: list[list[tuple[int, float]]] = []
-        x = np.inf
-        for at, width in enumerate(widths):
-            if x + width > _WIDTH - _EDGE / 2:
-                lines.append([])
-                x = _EDGE
-            lines[-1].append((at, x))
-            x += width
-        return lines
+    def _wrap(self, text: str) -> list[str]:
+        """textwrap counts characters, and wide ones, as in users' names, need shorter lines."""
+        attempts = (textwrap.wrap(text, length) for length in range(_MOST_CHARACTERS, 0, -4))
+        return next(lines for lines in attempts if self._widest(lines) <= _ROOM)
 
     def _text(self, x: float, y: float, text: str, **style: Any) -> None:
         self.figure.text(x, y, text, transform=self._points, **style)
+
+    def _widest(self, texts: Iterable[str]) -> float:
+        return max(map(self._width, texts), default=0)
 
     def _width(self, text: str) -> float:
         return sum(_advance(character, self._lettering.families) for character in text)
@@ -187,7 +191,7 @@ class Canvas:
 def _tick(value: float, _: float) -> str:
     """The whole value: a shared factor or offset in the axis's corner is easily overlooked."""
     value = float(f"{value:.12g}")
-    commas = "," * (abs(value) >= 1e4)  # but none in a year
+    commas = "," if abs(value) >= 1e4 else ""  # but none in a year
     text = f"{value + 0.0:{commas}.12g}"
     if value and not 1e-4 <= abs(value) < 1e8:
         text = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
@@ -196,9 +200,10 @@ def _tick(value: float, _: float) -> str:
 
 @cache
 def _advance(character: str, families: tuple[str, ...]) -> float:
+    """A character's width. It is measured between bars, since a space alone has none."""
     font = FontProperties(family=list(families), size=_SIZE)
     framed, frame = (
         _RULER.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{character}|", "||")
     )
-    return (framed - frame) * 72 / DPI
+    return (framed - frame) * _INCH / DPI

@@ -11,6 +11,7 @@ from logitlab.reporting.canvas import ALERT, COLOURS, FAINT, MODELS, MUTED, Canv
 from logitlab.reporting.findings import Findings
 
 _ADULT_HEIGHTS = (150, 200)  # in cm: always in view for the simulated people
+_NAMED_ROWS = 5  # as many as fit in the legend
 _RING = {"color": ALERT, "marker": "o", "markersize": 9, "fillstyle": "none", "linestyle": ""}
 
 
@@ -50,11 +51,12 @@ def _polynomial(curve: Polynomial, points: dict[str, list[float]], canvas: Canva
     axes.set(xlim=grid[[0, -1]], ylim=(max(low, y.min() - room), min(high, y.max() + room)))
     if count := len(curve.influential):
         marked = np.isin(rows, [each.row for each in curve.influential])
-        numbers = ", ".join(str(each.row) for each in curve.influential[:5])
-        key = f"influential: row{'s' * (count > 1)} {numbers}{', …' * (count > 5)}"
+        numbers = ", ".join(str(each.row) for each in curve.influential[:_NAMED_ROWS])
+        more = ", …" if count > _NAMED_ROWS else ""
+        key = f"influential: {'row' if count == 1 else 'rows'} {numbers}{more}"
         canvas.line(x[marked], y[marked], key, **_RING, gid="influential")
     canvas.height = 215
-    note = f"Fitted to {_rows(curve)}"
+    note = f"Fitted to {curve.counted_rows}"
     note += f"; a seeded sample of {len(x):,} is drawn." if len(x) < curve.rows else "."
     canvas.describe("The polynomial", note, canvas.name(curve.x, 250), canvas.name(curve.y, 200))
 
@@ -68,7 +70,8 @@ def _degrees(curve: Polynomial, canvas: Canvas) -> None:
         key = "chosen" if curve.auto_degree else "in use"
         canvas.line(curve.degree, own, key, **_RING, gid="degree")
     canvas.axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    canvas.describe("Error by degree", f"Cross-validation on {_rows(curve)}.", "degree", "RMSE")
+    note = f"Cross-validation on {curve.counted_rows}."
+    canvas.describe("Error by degree", note, "degree", "RMSE")
 
 
 def _sizes(curve: Polynomial, canvas: Canvas) -> None:
@@ -77,7 +80,7 @@ def _sizes(curve: Polynomial, canvas: Canvas) -> None:
     if max(sizes) > 5 * min(sizes):
         canvas.log_scale("x")
     best = ", ".join(str(each.best_degree) for each in curve.learning_curve)
-    note = f"Degree {curve.degree} on random parts of {_rows(curve)}."
+    note = f"Degree {curve.degree} on random subsets of {curve.counted_rows}."
     note += f" Best degree at each size: {best}."
     canvas.describe("Learning curve", note, "training rows", "RMSE")
 
@@ -90,7 +93,3 @@ def _errors(x: list[int], scores: list[Any], canvas: Canvas) -> None:
         canvas.line(x, y, key, color=colour, marker=marker, linewidth=1.8)
     if np.nanmax(errors) > 20 * np.nanmin(errors) > 0:
         canvas.log_scale("y")
-
-
-def _rows(curve: Polynomial) -> str:
-    return f"{curve.rows:,} {'simulated ' * curve.simulated}rows"

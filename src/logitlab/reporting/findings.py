@@ -16,11 +16,11 @@ from logitlab.evaluation.summary import ModelSummary, Summary
 from logitlab.models.classifier import Classifier
 from logitlab.polynomial.model import Polynomial
 
-_MOST_COEFFICIENTS = 600
+_MOST_COEFFICIENTS = 600  # keeps the page small; reports/coefficients.csv has them all
 _FAMILIES = {"logistic": "", "gda": " GDA", "naive_bayes": " naive Bayes"}
 
 
-class Series:
+class PlotTable:
     """The numbers of a CSV file under reports/, grouped by its `model` and `class` columns."""
 
     def __init__(self, path: Path) -> None:
@@ -44,11 +44,11 @@ class Findings:
     theirs: Classifier
     curve: Polynomial | None
     curve_points: dict[str, list[float]]
-    loss: Series
-    roc: Series
-    precision_recall: Series
-    calibration: Series
-    thresholds: Series
+    loss: PlotTable
+    roc: PlotTable
+    precision_recall: PlotTable
+    calibration: PlotTable
+    thresholds: PlotTable
 
     @property
     def scores(self) -> dict[str, ModelSummary]:
@@ -57,16 +57,17 @@ class Findings:
     @property
     def titles(self) -> dict[str, str]:
         titles = {"gd": "logitlab", "sklearn": f"scikit-learn{_FAMILIES[self.theirs.family]}"}
-        titles["sklearn"] += " on a sample" * self.theirs.fit.sampled
+        if self.theirs.fit.sampled:
+            titles["sklearn"] += " on a sample"
         return {
-            model: title + " (not converged)" * (not self.scores[model].converged)
+            model: title if self.scores[model].converged else f"{title} (not converged)"
             for model, title in titles.items()
         }
 
     @property
     def simulated(self) -> str:
         """A word to put before "rows"."""
-        return "simulated " * self.summary.simulated
+        return "simulated " if self.summary.simulated else ""
 
     @property
     def scored_rows(self) -> str:
@@ -84,14 +85,12 @@ class Findings:
         return len(self.ours.contrasts()[0]) * len(self.ours.encoder.terms)
 
     @cached_property
-    def spreads(self) -> dict[str, float]:
+    def standard_deviations(self) -> dict[str, float]:
         """The standard deviation of each numeric column, and their product for a product."""
         encoder = self.ours.encoder
-        spreads = [number.std or 1.0 for number in encoder.numbers]
-        spreads += [
-            np.prod([spreads[at] for at in each.factors]).item() for each in encoder.products
-        ]
-        return dict(zip(encoder.terms[1:], spreads, strict=False))
+        stds = [number.std or 1.0 for number in encoder.numbers]
+        stds += [np.prod([stds[at] for at in each.factors]).item() for each in encoder.products]
+        return dict(zip(encoder.terms[1:], stds, strict=False))
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
@@ -102,7 +101,7 @@ class Findings:
 
     def clarity(self, row: Coefficient) -> float:
         """Standard errors from zero or, without them, the effect of one standard deviation."""
-        unit = row.std_error or 1 / self.spreads.get(row.term, 1)
+        unit = row.std_error or 1 / self.standard_deviations.get(row.term, 1)
         return abs(row.estimate or 0) / unit
 
     def names(self) -> Iterator[str]:

@@ -20,7 +20,7 @@ class Lettering:
 
     @classmethod
     def covering(cls, names: Iterable[str]) -> "Lettering":
-        """Installed fonts fill the gaps in ours. What is still missing gets a number."""
+        """Installed fonts supply what ours lacks. What is still missing gets a number."""
         text = "\n".join(map(one_line, names))
         families, missing = [FONT], {character for character in text if not character.isascii()}
         missing -= _glyphs(font_manager.findfont(FONT), missing)

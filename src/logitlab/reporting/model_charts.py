@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
@@ -15,6 +16,7 @@ from logitlab.reporting.canvas import (
     GUIDE,
     INK,
     MODELS,
+    MOST_NAMED_TICKS,
     Canvas,
     Chart,
     Style,
@@ -22,8 +24,8 @@ from logitlab.reporting.canvas import (
 )
 from logitlab.reporting.findings import Findings
 
-_MOST_ODDS = 20
-_MOST_NUMBERED_CLASSES = 20
+_MOST_ODDS = 20  # rows that can be read at a glance
+_MOST_NUMBERED_CLASSES = 20  # with more, a cell is too small for its count
 _WEAKEST = 4  # of more classes than colours, those whose curves are named
 _BACKGROUND: Style = {"color": "#c3c9d3", "linewidth": 1, "zorder": 1.5}
 
@@ -54,10 +56,10 @@ def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
     cells.set(edgecolor="white", linewidth=4 / size, rasterized=size > 30)
     axes.set(ylim=(size - 0.5, -0.5), frame_on=False)
     canvas.height = min(120 + 20 * size, 290)
-    slanted = max(map(len, classes)) * min(size, 25) > 45
+    slanted = max(map(len, classes)) * min(size, MOST_NAMED_TICKS) > 45
     canvas.name_ticks(axes.yaxis, classes, 75)
     canvas.name_ticks(axes.xaxis, classes, 75 if slanted else 230 / size)
-    axes.tick_params("x", labelrotation=90 * slanted)
+    axes.tick_params("x", labelrotation=90 if slanted else 0)
     if size <= _MOST_NUMBERED_CLASSES:
         type_size = min(13, 330 / size / len(_count(counts.max())))
         for (row, column), count in np.ndenumerate(counts):
@@ -109,7 +111,7 @@ def _class_curves(found: Findings, table: str, metric: str, canvas: Canvas) -> s
     if is_crowded:
         canvas.key(f"the other {len(names) - _WEAKEST} classes", **_BACKGROUND)
         whose += f" The {_WEAKEST} weakest are in colour."
-    return f"On {found.scored_rows}, with the {{}} in the key.{whose}"
+    return f"On {found.scored_rows}, with the {{}} in the legend.{whose}"
 
 
 def _calibration(found: Findings, canvas: Canvas) -> None:
@@ -137,30 +139,39 @@ def _loss(found: Findings, canvas: Canvas) -> None:
         canvas.log_scale("x")
     if len(losses) and losses.max() > 50 * losses.min() > 0:
         canvas.log_scale("y")
-    ending = "converged" if fit.converged else "NOT CONVERGED"
-    note = f"The {fit.solver} solver on {fit.rows:,} {found.simulated}rows: {ending}."
+    outcome = "converged" if fit.converged else "NOT CONVERGED"
+    note = f"The {fit.solver} solver on {fit.rows:,} {found.simulated}rows: {outcome}."
     canvas.describe("Training loss", note, "iteration", "mean loss, with any penalty")
 
 
 def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) -> None:
     """Drawn as log-odds, which cannot overflow, and labelled as ratios."""
     rows = sorted(effects, key=found.clarity, reverse=True)[:_MOST_ODDS]
-    rows.sort(key=lambda row: (row.estimate or 0) * found.spreads.get(row.term, 1))
+    rows.sort(key=lambda row: (row.estimate or 0) * found.standard_deviations.get(row.term, 1))
     axes, classes = canvas.axes, found.summary.classes
     values = np.array([(row.estimate, row.low, row.high) for row in rows], dtype=float).T
-    middle, low, high = values * [found.spreads.get(row.term, 1) for row in rows]
+    middle, low, high = values * [found.standard_deviations.get(row.term, 1) for row in rows]
     labels = np.array([classes.index(row.of_class) for row in rows])
     is_crowded = len(classes) > len(COLOURS)  # so each row names its class
     for label in np.unique(labels).tolist():
-        at, style = np.flatnonzero(labels == label), class_style(label if classes[2:] else 0)
+        at, style = np.flatnonzero(labels == label), class_style(label if len(classes) > 2 else 0)
         axes.hlines(at, low[at], high[at], color=style["color"], linewidth=1.6, alpha=0.6)
         key = None if is_crowded else f"class {canvas.name(classes[label], 100)}"
         canvas.line(middle[at], at, key, **style, linestyle="", markersize=5, gid="odds")
     axes.axvline(0, color=INK, linewidth=1, zorder=1)
     axes.set_ylim(-0.7, len(rows) - 0.3)
-    names = [row.term + f" → {row.of_class}" * is_crowded for row in rows]
+    names = [f"{row.term} → {row.of_class}" if is_crowded else row.term for row in rows]
     canvas.name_ticks(axes.yaxis, names, 150)
     canvas.height = max(14 * len(rows), 90)
+    _tick_ratios(axes)
+    note = _odds_note(found, rows, len(effects), has_intervals=bool(np.isfinite(low).any()))
+    if len(classes) > 2 and found.ours.reference is not None:
+        note += f" Against {canvas.name(found.ours.reference)}."
+    canvas.describe("Odds ratios", note, "odds ratio (1: no effect)", "")
+
+
+def _tick_ratios(axes: Axes) -> None:
+    """Ticks at the powers of the smallest round ratio that gives no more than five."""
     reach = np.ptp(axes.get_xlim())
     bases = (1.001, 1.01, 1.1, 1.25, 1.5, 2, 5, 10, 100)
     step = next(
@@ -170,18 +181,19 @@ def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) ->
     powers = places / np.log(10)
     axes.set_xticks(places, [f"{10**p:.3g}" if abs(p) < 2.9 else f"1e{p:.0f}" for p in powers])
 
-    note = f"The {len(rows)} clearest effects" if len(rows) < len(effects) else "Effects"
-    note += " in simulated rows" * found.summary.simulated
+
+def _odds_note(found: Findings, rows: list[Coefficient], total: int, has_intervals: bool) -> str:
+    note = f"The {len(rows)} clearest effects" if len(rows) < total else "Effects"
+    note += " in simulated rows" if found.summary.simulated else ""
     note += f" ({rows[0].note.partition(';')[0]})" if rows[0].note else ""
-    note += ", with 95% intervals." if np.isfinite(low).any() else ", without intervals."
-    note += " A numeric column moves by one standard deviation." * bool(found.spreads)
+    note += ", with 95% intervals." if has_intervals else ", without intervals."
+    if found.standard_deviations:
+        note += " A numeric column moves by one standard deviation."
     if found.ours.encoder.products:
         note += " With powers and products, no term can be read alone."
     if found.lacks_reference_levels:
         note += " Compare a column's levels with each other, not with 1."
-    if classes[2:] and found.ours.reference is not None:
-        note += f" Against {canvas.name(found.ours.reference)}."
-    canvas.describe("Odds ratios", note, "odds ratio (1: no effect)", "")
+    return note
 
 
 def _penalty(found: Findings, canvas: Canvas) -> None:

@@ -15,12 +15,12 @@ from logitlab.data.schema import Column
 from logitlab.data.splitting import TEST
 from logitlab.models.classifier import Classifier
 
-_MOST_POINTS = 1500
+_FEWEST_POINTS, _MOST_POINTS = 300, 1500  # enough to show a shape, and too few to hide it
 _MOST_CELLS = 4_000_000  # points or grid nodes, times terms
 
 
 @dataclass(frozen=True)
-class Sample:
+class PlottedRows:
     """In every array the last axis runs over the rows."""
 
     numbers: Floats  # the encoder's numeric columns; NaN is a missing value
@@ -37,24 +37,25 @@ class Plane:
     points: Floats  # one or two rows of coordinates
     labels: Integers
     held_out: Mask
-    jitter: Floats  # two rows of numbers within ±0.5, to spread points that coincide
+    jitter: Floats  # two rows of numbers within ±0.5, to separate points that coincide
     logits: Callable[[Floats], Floats]  # from coordinates to shape (models, logits, places)
     grid_side: int = 150
 
 
-def sample_rows(dataset: Dataset, models: Mapping[str, Classifier]) -> Sample:
+def sample_rows(dataset: Dataset, models: Mapping[str, Classifier]) -> PlottedRows:
     ours = models["gd"]
-    wanted = np.clip(_MOST_CELLS // ours.encoder.dense_terms, 300, _MOST_POINTS)
+    wanted = np.clip(_MOST_CELLS // ours.encoder.dense_terms, _FEWEST_POINTS, _MOST_POINTS)
     share = wanted / (dataset.split.train + dataset.split.test)
     blocks = class_sample(dataset.rows, share, np.array(ours.fit.class_weights))
-    parts = list(blocks.map(partial(_sample_block, models)))
-    joined = [np.concatenate([getattr(p, f.name) for p in parts], -1) for f in fields(Sample)]
+    sampled = list(blocks.map(partial(_sample_block, models)))
+    names = [field.name for field in fields(PlottedRows)]
+    joined = [np.concatenate([getattr(block, name) for block in sampled], -1) for name in names]
     # Row weights can make a large class look rare, and then it gives too many rows.
     step = max(joined[0].shape[-1] // (2 * wanted), 1)
-    return Sample(*(array[..., ::step] for array in joined))
+    return PlottedRows(*(array[..., ::step] for array in joined))
 
 
-def column_plane(sample: Sample, models: Mapping[str, Classifier]) -> Plane | None:
+def column_plane(sample: PlottedRows, models: Mapping[str, Classifier]) -> Plane | None:
     """The plane of the two numeric columns that best explain our logits.
 
     The other columns follow those two by least squares, so the plane runs through the cloud of
@@ -96,7 +97,7 @@ def column_plane(sample: Sample, models: Mapping[str, Classifier]) -> Plane | No
     )
 
 
-def score_plane(sample: Sample) -> Plane:
+def score_plane(sample: PlottedRows) -> Plane:
     """Our log-odds or, for several classes, the two directions in which our logits vary most."""
     points = logits = sample.logits[0]
     if len(logits) > 1:
@@ -109,11 +110,11 @@ def score_plane(sample: Sample) -> Plane:
     return Plane([], len(logits) <= 3, points, sample.labels, sample.held_out, sample.jitter, fit)
 
 
-def _sample_block(models: Mapping[str, Classifier], rows: Rows) -> Sample:
+def _sample_block(models: Mapping[str, Classifier], rows: Rows) -> PlottedRows:
     encoder = models["gd"].encoder
     design = encoder.encode(rows)  # which both models share
     numbers = [rows.numbers[number.column.name] for number in encoder.numbers]
-    return Sample(
+    return PlottedRows(
         np.reshape(numbers, (len(numbers), len(rows))),
         np.array([model.logits(design) for model in models.values()]),
         rows.labels,

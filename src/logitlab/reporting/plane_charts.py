@@ -14,6 +14,9 @@ from logitlab.reporting.findings import Findings
 from logitlab.reporting.plane import Plane, column_plane, sample_rows, score_plane
 
 _BREAK = np.full((1, 2), np.nan)
+_COARSE_VALUES = 12  # with no more distinct values than this, points hide each other
+_JITTER = 0.08  # share of the range: less than the step between so many values
+_NAMED_REGION = 0.02  # share of the plane that has room for a name
 
 
 def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
@@ -63,7 +66,9 @@ def _boundary(found: Findings, plane: Plane, shown: str, canvas: Canvas) -> None
         if model == "gd" and len(logits) > len(COLOURS):
             _name_regions(found.summary.classes, nodes, logits.argmax(axis=0), canvas)
         style = MODELS[model] | ({"linewidth": 1.3} if threshold is None else {})
-        key = found.titles[model] + " (no boundary in view)" * bool(np.isnan(borders).all())
+        key = found.titles[model]
+        if np.isnan(borders).all():
+            key += " (no boundary in view)"
         canvas.line(borders[:, 0], borders[:, 1], key, **style, zorder=4, gid=model)
     _points(found, plane, canvas)
     note = shown + (f"; threshold {threshold:.3g}." if threshold is not None else ".")
@@ -76,10 +81,10 @@ def _boundary(found: Findings, plane: Plane, shown: str, canvas: Canvas) -> None
 
 
 def _borders(x: Floats, y: Floats, logits: Floats, canvas: Canvas, shade: bool) -> Floats:
-    """Where the leading class changes, as points with NaN between the pieces."""
+    """Where the leading class changes, as points with NaN between the segments."""
     top_two = np.argsort(logits, axis=0, kind="stable")[-2:]
     second, first = np.take_along_axis(logits, top_two, axis=0)
-    pieces = [_BREAK]
+    segments = [_BREAK]
     for label in np.unique(top_two[1]).tolist():
         lead = logits[label] - np.where(top_two[1] == label, second, first)
         contours = contour_generator(x, y, lead, line_type="Separate", fill_type="OuterCode")
@@ -90,14 +95,14 @@ def _borders(x: Floats, y: Floats, logits: Floats, canvas: Canvas, shade: bool) 
             # Two classes share each border, and drawing it twice would fill in the dashes.
             rows, columns = np.searchsorted(y[:-1], line[:, 1]), np.searchsorted(x[:-1], line[:, 0])
             line[top_two[:, rows, columns].max(axis=0) != label] = np.nan
-            pieces += [line, _BREAK]
-    return np.vstack(pieces)
+            segments += [line, _BREAK]
+    return np.vstack(segments)
 
 
 def _name_regions(classes: list[str], nodes: Floats, leaders: Integers, canvas: Canvas) -> None:
     """Where colours repeat, they cannot tell the regions apart."""
     card = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.5}
-    for label in np.flatnonzero(np.bincount(leaders) > 0.02 * len(leaders)).tolist():
+    for label in np.flatnonzero(np.bincount(leaders) > _NAMED_REGION * len(leaders)).tolist():
         inside = nodes[:, leaders == label]
         # A node near the middle, since the middle itself of a curved region may lie outside it.
         offsets = (inside - inside.mean(axis=1, keepdims=True)) / np.ptp(nodes, axis=1)[:, None]
@@ -117,15 +122,12 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
         if column.kind == "date":
             axis.set_major_formatter(lambda days, _: str(np.datetime64(round(days), "D")))
     labels = [
-        canvas.name(column.name, 150) + " (spread out)" * _is_coarse(plane, values)
+        canvas.name(column.name, 150) + (" (jittered)" if _is_coarse(plane, values) else "")
         for column, values in zip(plane.columns, plane.points, strict=False)
     ]
     if len(plane.points) == 2:
-        return (
-            (labels[0], labels[1])
-            if labels
-            else ("first direction of the scores", "second direction")
-        )
+        x_label, y_label = labels or ("first direction of the scores", "second direction")
+        return x_label, y_label
     axes.set_ylim(-0.6, len(classes) - 0.4)
     canvas.name_ticks(axes.yaxis, classes, 70)
     return labels[0] if labels else f"log-odds of {canvas.name(classes[1])}", "actual class"
@@ -133,7 +135,7 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
 
 def _points(found: Findings, plane: Plane, canvas: Canvas) -> None:
     places = [
-        values + 0.08 * np.ptp(values) * jitter * _is_coarse(plane, values)
+        values + _JITTER * np.ptp(values) * jitter if _is_coarse(plane, values) else values
         for values, jitter in zip(plane.points, plane.jitter, strict=False)
     ]
     x, y = [*places, plane.labels + 0.7 * plane.jitter[1]][:2]
@@ -145,9 +147,8 @@ def _points(found: Findings, plane: Plane, canvas: Canvas) -> None:
         canvas.key("hollow: test row", color=MUTED, marker="o", linestyle="", fillstyle="none")
     for label, name in enumerate(found.summary.classes):
         style = class_style(label) | {"linestyle": "", "zorder": 3 - counts[label] / len(x)}
-        canvas.key(
-            canvas.name(name, 110) + " (positive)" * (name == found.summary.positive), **style
-        )
+        role = " (positive)" if name == found.summary.positive else ""
+        canvas.key(canvas.name(name, 110) + role, **style)
         style |= {"markersize": size, "alpha": 0.8}
         solid, ringed = ((plane.labels == label) & side for side in (~hollow, hollow))
         canvas.line(x[solid], y[solid], **style, markeredgewidth=0)
@@ -156,4 +157,4 @@ def _points(found: Findings, plane: Plane, canvas: Canvas) -> None:
 
 def _is_coarse(plane: Plane, values: Floats) -> bool:
     """Whether points would hide each other, in a plane where moving them misleads nobody."""
-    return not plane.exact and len(np.unique(values)) <= min(12, len(values) // 10)
+    return not plane.exact and len(np.unique(values)) <= min(_COARSE_VALUES, len(values) // 10)

@@ -20,6 +20,7 @@ from logitlab.parallel.resources import thread_count
 from logitlab.reporting.canvas import RC, Canvas, Chart
 from logitlab.reporting.lettering import FONT, Lettering
 
+_MOST_WORKERS = 4  # each has a few figures to draw, which repays starting it
 _inherited: list[tuple[Chart, Lettering]] = []  # a forked worker's copy of the charts
 
 
@@ -42,7 +43,7 @@ def render(charts: Mapping[str, Chart], names: Iterable[str]) -> dict[str, Pictu
     with matplotlib.rc_context(style):
         # Only a forked worker starts with matplotlib imported, and forking is safe only on Linux
         # while no other thread can hold a lock.
-        workers = min(thread_count(), 4)
+        workers = min(thread_count(), _MOST_WORKERS)
         if workers == 1 or sys.platform != "linux" or threading.active_count() > 1:
             return {name: _picture(*job) for name, job in zip(charts, jobs, strict=True)}
         fork = multiprocessing.get_context("fork")
