@@ -168,7 +168,7 @@ class Canvas:
             keys.append((f"and {extra} more", {"linestyle": ""}))
         texts = [text for text, _ in keys]
         handles = [Line2D([], [], solid_capstyle="butt", **style) for _, style in keys]
-        columns = max(int((_ROOM + _SIZE) // (_HANDLE + self._widest(texts))), 1)
+        columns = _most_columns([_HANDLE + self._width(text) for text in texts])
         corner = {"bbox_to_anchor": (_EDGE, _EDGE - _PAD), "bbox_transform": self._points}
         legend = self.figure.legend(handles, texts, loc="lower left", ncols=columns, **corner)
         return legend.get_window_extent(_RULER).height * _INCH / DPI + 2 * _PAD
@@ -186,6 +186,14 @@ class Canvas:
 
     def _width(self, text: str) -> float:
         return sum(_advance(character, self._lettering.families) for character in text)
+
+
+def _most_columns(widths: list[float]) -> int:
+    """That fit in the figure, when a legend's entries of these widths fill them in turn."""
+    counts = range(1, len(widths) + 1)
+    # The last column needs no padding after it.
+    fitting = (n for n in counts if sum(map(max, np.array_split(widths, n))) <= _ROOM + _SIZE)
+    return max(fitting, default=1)
 
 
 def _tick(value: float, _: float) -> str:
