@@ -1,6 +1,5 @@
-# make        set up .venv and run the pipeline
-# make test   lint, check types and run the tests
-# make bench  time logitlab beside its peers
+# make          set up .venv and run the pipeline
+# make install  only set up .venv
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -8,34 +7,45 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # DVC runs the `python` that is first on PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: all install test bench
+.PHONY: all install
 
 all: install
 	$(BIN)/dvc repro
 
-# DVC needs git, and a zip download is no repository.
+# Puts the pinned logitlab back if another has taken its place. Starts a repository in a zip
+# download, because DVC needs git. Defines the merge driver of .gitattributes, which no clone brings.
 install: .venv/installed
-	@test -e .git || git ls-files --error-unmatch dvc.yaml >/dev/null 2>&1 || \
-		$(BIN)/python -c 'from logitlab.project.tools import start_repository as s; s()'
+	@$(BIN)/python src/check_environment.py 2>/dev/null || \
+		$(PIP) --force-reinstall --no-deps $$(grep -o '^./vendor/logitlab-.*whl' requirements.txt)
+	@git rev-parse --git-dir >/dev/null 2>&1 && ! git check-ignore --quiet dvc.yaml || \
+		$(BIN)/python -c 'from logitlab.vcs.repository import start_repository as s; s()'
+	@git config merge.generated.driver true
+
+.venv/installed: requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "error: logitlab needs Python 3.11 or later, which $(PYTHON) is not." \
+		"Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv
+	$(PIP) --requirement requirements.txt
+	$(INSTALL_CHECKOUT)
+	@touch $@
+
+# The rest is for work on logitlab itself.
+# make test     lint, check types and run the tests
+# make bench    time logitlab beside its peers
+.PHONY: test bench
+INSTALL_CHECKOUT = $(PIP) --no-deps --editable .
+.venv/installed: pyproject.toml
 
 test: install .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(if $(wildcard tests),$(BIN)/pytest --numprocesses auto --dist worksteal)
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 bench: install .venv/installed-bench
 	$(BIN)/python benchmarks/run.py
-
-.venv/installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
-		echo "error: logitlab needs Python 3.11 or later, which $(PYTHON) is not." \
-		"Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
-	test -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv
-	$(PIP) --requirement requirements.txt
-	$(PIP) --no-deps --editable .
-	@touch $@
 
 .venv/installed-dev: requirements-dev.txt .venv/installed
 	$(PIP) --requirement requirements-dev.txt

@@ -1,5 +1,5 @@
-# A stage depends on the params that it reads, the code that it imports and the pinned libraries.
-# Folders stand for their modules, because DVC parses its lock file again for every stage.
+# A stage depends on the params that it reads, the code that it imports and the pins in
+# requirements.txt.
 # Outputs marked `cache: false` are small aggregates, and git holds them. The others hold or draw
 # rows, and stay in DVC's cache. Never put a param in `cmd`: the shell would run its text.
 stages:
@@ -32,6 +32,7 @@ stages:
       - src/logitlab/project/__init__.py
       - src/logitlab/project/params.py
       - src/logitlab/project/paths.py
+      - src/logitlab/project/pin.py
     outs:
       - data/table.parquet
       - data/schema.json
@@ -139,6 +140,7 @@ stages:
       - src/logitlab/project/__init__.py
       - src/logitlab/project/params.py
       - src/logitlab/project/paths.py
+      - src/logitlab/project/pin.py
       - src/logitlab/storage
     outs:
       - data/curve_points.json

@@ -19,6 +19,7 @@ STAGES = ("generate", "split", "train_gd", "train_sklearn", "polyfit", "evaluate
 SOURCES = (
     *("dvc.yaml", "params.yaml", "requirements.txt", "src", "data/examples"),
     *(".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", ".gitattributes"),
+    *("Makefile", "pyproject.toml", "hatch_build.py", "README.md", ".github", ".dvc/plots"),
 )
 
 

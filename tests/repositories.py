@@ -3,8 +3,10 @@
 import fcntl
 import os
 import shutil
+import site
 import subprocess
 import sys
+import sysconfig
 from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
@@ -16,8 +18,8 @@ from harness import Project, table_b
 from logitlab.vcs.tools import dvc_repository
 
 SECRET = "row-secret"  # in every row of the user's table
-# Appended to evaluation/summary.py, it shows in reports/metrics.json whose code ran.
-MARK = "\n_own = headline_metrics\nheadline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
+# Put into src/evaluate.py, it shows in reports/metrics.json whose code ran.
+MARK = "_own = headline_metrics\nheadline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
 
 
 def private_table(seed=0):
@@ -34,6 +36,49 @@ def activated(**changes):
 
 def read_yaml(path):
     return YAML(typ="safe").load(path)
+
+
+def append(file, text="\n# edited\n"):
+    file.write_text(file.read_text(encoding="utf-8") + text, encoding="utf-8")
+
+
+def replace(file, old, new):
+    text = file.read_text(encoding="utf-8")
+    assert old in text
+    file.write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def mark(project):
+    replace(project.root / "src/evaluate.py", "if __name__", f"{MARK}if __name__")
+
+
+def other_logitlab(root):
+    """A checkout of the same version with other code, and the environment that runs it."""
+    Project.copy_to(root)
+    append(root / "src/logitlab/base/limits.py")
+    return {"PYTHONPATH": str(root / "src")}
+
+
+def borrowing_environment(folder):
+    """A virtual environment with this one's libraries, but not its logitlab; and its PATH."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    libraries = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    for name in ("pip", "dvc"):
+        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec "${{0%/*}}/python" -m {name} "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
+    return {"PATH": os.pathsep.join([str(folder / "bin"), "/usr/bin", "/bin"])}
+
+
+def lend_environment(project):
+    """This environment stands in for the .venv that make would spend minutes installing."""
+    (project.root / ".venv/bin").mkdir(parents=True)
+    for name in ("python", "dvc"):
+        program = project.root / ".venv/bin" / name
+        program.write_text(f'#!/bin/sh\nexec "{Path(sys.executable).parent / name}" "$@"\n')
+        program.chmod(0o755)
+    (project.root / ".venv/installed").touch()
+    return project
 
 
 def git(project, *words):
@@ -125,14 +170,20 @@ def _own_dvc_state(tmp_path_factory):
 
 @pytest.fixture
 def started(tmp_path):
-    """A new project under git, never reproduced."""
+    """A copy of logitlab's own repository, with its source, under git and never reproduced."""
     return identify(Project.copy_to(tmp_path / "project").commit())
 
 
 @pytest.fixture
 def reproduced(tmp_path_factory, tmp_path):
-    """The default example."""
+    """A project as `init` makes it, on the default example."""
     return _copy_of("example", tmp_path_factory, tmp_path)
+
+
+@pytest.fixture
+def checkout(tmp_path_factory, tmp_path):
+    """A copy of logitlab's own repository, whose stages depend on its source."""
+    return _copy_of("checkout", tmp_path_factory, tmp_path)
 
 
 @pytest.fixture
@@ -149,9 +200,12 @@ def _copy_of(name, factory, tmp_path, *options):
     with (shared / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (shared / name).exists():
-            Project(tmp_path).shell("logitlab", "init", "first", *options)
-            first = identify(Project(tmp_path / "first"))
-            first.shell("dvc", "repro")
+            if name == "checkout":
+                reproduce(first := Project.copy_to(tmp_path / "first").commit())
+            else:
+                Project(tmp_path).shell("logitlab", "init", "first", *options)
+                first = identify(Project(tmp_path / "first"))
+                first.shell("dvc", "repro")
             first.commit("Reproduce").root.rename(shared / name)
     # Spaces and Chinese in the path, so that every test of the pipeline covers them.
     copy = Project(shutil.copytree(shared / name, tmp_path / "my 项目"))

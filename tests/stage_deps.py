@@ -29,14 +29,26 @@ def import_graph():
     return grimp.build_graph("logitlab", cache_dir=None, exclude_type_checking_imports=True)
 
 
+def imported_names(file):
+    names = set()
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names.update([node.module, *(f"{node.module}.{alias.name}" for alias in node.names)])
+    return names
+
+
+def scripts(name):
+    """A stage's script, and the modules beside it that it imports."""
+    beside = {file.stem for file in ROOT.glob("src/*.py")}
+    imported = sorted(imported_names(ROOT / f"src/{name}.py") & beside)
+    return list(dict.fromkeys([f"src/{name}.py", *(s for n in imported for s in scripts(n))]))
+
+
 def imported_files(stage):
-    script = ast.parse((ROOT / f"src/{stage}.py").read_text(encoding="utf-8"))
-    named = {
-        module
-        for node in ast.walk(script)
-        if isinstance(node, ast.ImportFrom)
-        for module in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
-    } & import_graph().modules
+    named = set().union(*(imported_names(ROOT / script) for script in scripts(stage)))
+    named = (named | {"logitlab"}) & import_graph().modules
     files = set()
     for module in named.union(*map(import_graph().find_upstream_modules, named)):
         path = Path("src", *module.split("."))
@@ -57,13 +69,13 @@ def code_deps(stage):
         return file
 
     allowed = influences(stage)
-    return sorted({widest(file).as_posix() for file in imported_files(stage)})
+    return scripts(stage) + sorted({widest(file).as_posix() for file in imported_files(stage)})
 
 
 if __name__ == "__main__":
     pipeline, stages = ROOT / "dvc.yaml", iter(UPSTREAM)
     text = re.sub(
-        rf"(      - {PACKAGE.as_posix()}/.*\n)+",
+        r"(      - src/.*\n)+",
         lambda _: "".join(f"      - {dep}\n" for dep in code_deps(next(stages))),
         pipeline.read_text(encoding="utf-8"),
     )

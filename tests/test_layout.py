@@ -20,7 +20,7 @@ def repeated(names):
 def test_a_stage_depends_on_all_that_it_imports_and_nothing_that_cannot_change_it(stage):
     deps = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"][stage]["deps"]
     assert {f"src/{stage}.py", "requirements.txt"} <= set(deps)
-    declared = [dep for dep in deps if dep.startswith(f"{PACKAGE.as_posix()}/")]
+    declared = [dep for dep in deps if dep.startswith("src/")]
     assert declared == code_deps(stage), "run `python tests/stage_deps.py`"
 
 

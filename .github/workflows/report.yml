@@ -11,16 +11,19 @@ permissions:
   pull-requests: write
 
 concurrency:
-  group: report-${{ github.ref }}
+  group: ${{ github.workflow_ref }}
   cancel-in-progress: true
 
-defaults:
-  run:
-    shell: bash
+env:
+  PROJECT: "."  # the project's folder in the repository
 
 jobs:
   report:
     runs-on: ubuntu-latest
+    defaults:
+      run:
+        shell: bash
+        working-directory: ${{ env.PROJECT }}
     steps:
       # A pull request is checked out as a merge, whose first parent is the tip of the base branch.
       - uses: actions/checkout@v5
@@ -37,6 +40,14 @@ jobs:
         run: |
           make install
           echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+
+      # Each kind of remote but a folder and HTTP needs a plug-in, which DVC names as its URL does.
+      - name: Install DVC's plug-ins
+        run: |
+          grep '==' requirements.txt > "$RUNNER_TEMP/pins.txt"
+          kinds='s3|gs|azure|ssh|gdrive|oss|webdav|webhdfs|hdfs'
+          dvc config --list | sed -nE "s#^remote\..*\.url=($kinds)s?://.*#dvc[\1]#p" | sort -u |
+            xargs -r pip install --quiet --constraint "$RUNNER_TEMP/pins.txt"
 
       # Give this step your remote's credentials, under `env`.
       - name: Pull the tables
@@ -63,7 +74,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
-          MARK: <!-- logitlab report -->
+          MARK: <!-- logitlab report ${{ env.PROJECT }} -->
         run: |
           issues="repos/$GITHUB_REPOSITORY/issues"
           body=$(echo "$MARK"; cat "$RUNNER_TEMP/comparison.md")
@@ -77,8 +88,8 @@ jobs:
 
       - name: Upload the report
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: report
-          path: reports/report.html
+          path: ${{ env.PROJECT }}/reports/report.html
           if-no-files-found: ignore

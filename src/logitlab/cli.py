@@ -1,12 +1,13 @@
 """The `logitlab` command. Each subcommand is imported only when it runs, so help comes at once."""
 
 import os
-from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser
+from argparse import Action, ArgumentError, ArgumentParser
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from logitlab.base.errors import LogitlabError, run
+from logitlab.base.package import VERSION
 from logitlab.base.wording import quoted
 
 
@@ -19,7 +20,7 @@ def _dispatch(command: str, arguments: dict[str, Any]) -> int | None:
     """Call `logitlab.commands.NAME.NAME`, from the project's root if it works on a project."""
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if _is_project(folder)), None)
-    if root is None and command not in ("init", "predict"):
+    if root is None and command not in ("init", "manual", "predict"):
         raise LogitlabError(
             f"{here} is not in a logitlab project. Change to one, or make one with "
             "`logitlab init DIR`."
@@ -35,14 +36,6 @@ def _dispatch(command: str, arguments: dict[str, Any]) -> int | None:
 
 def _is_project(folder: Path) -> bool:
     return (folder / "dvc.yaml").is_file() and (folder / "src" / "train_gd.py").is_file()
-
-
-class _Version(Action):
-    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version  # slower to import than all the rest
-
-        print(f"logitlab {version('logitlab')}")
-        parser.exit()
 
 
 class _Read(Action):
@@ -63,16 +56,19 @@ def _parser() -> ArgumentParser:
         description="Logistic and polynomial regression as a reproducible DVC pipeline.",
         epilog="DVC does the rest: dvc repro, dvc exp run, dvc exp show, dvc plots diff.",
     )
-    parser.add_argument(
-        "--version", action=_Version, nargs=0, default=SUPPRESS, help="show the version"
-    )
+    parser.add_argument("--version", action="version", version=f"logitlab {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, purpose: str) -> ArgumentParser:
         return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
 
     init = command("init", "make a new project")
-    init.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+    init.add_argument(
+        "folder",
+        metavar="DIR",
+        type=Path,
+        help="a new or empty folder, which may lie in a git repository",
+    )
     init.add_argument("--data", metavar="FILE", type=Path, help="your table (default: an example)")
 
     use = command("use", "make a table the project's data")
@@ -131,4 +127,13 @@ def _parser() -> ArgumentParser:
     )
     add("-n", "--name", help="call the experiments NAME-1, NAME-2 and so on")
     add("-j", "--jobs", metavar="N", type=int, help="experiments at once (default: one per core)")
+
+    command("upgrade", "bring a project to this version of logitlab").add_argument(
+        "--mark-conflicts",
+        action="store_true",
+        help="go on where your edits clash with the new version, and mark both as git does",
+    )
+    command("manual", "print a page of the manual").add_argument(
+        "page", metavar="PAGE", nargs="?", help="such as params (default: list the pages)"
+    )
     return parser

@@ -1,10 +1,10 @@
-import tomllib
+import re
 
 import pandas as pd
 import pytest
 
 from harness import ROOT, Project, table_b
-from logitlab import load_model
+from logitlab import __version__, load_model
 from repositories import read_yaml
 
 
@@ -17,8 +17,24 @@ def test_help_lists_the_commands_and_imports_no_library(tmp_path):
 
 
 def test_version_is_the_package_s(tmp_path):
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert Project(tmp_path).shell("logitlab", "--version").stdout == f"logitlab {version}\n"
+    assert Project(tmp_path).shell("logitlab", "--version").stdout == f"logitlab {__version__}\n"
+
+
+def test_the_manual_lists_and_prints_its_pages(tmp_path):
+    outside = Project(tmp_path)
+    listed = re.findall(r"^[\w-]+", outside.shell("logitlab", "manual").stdout, re.MULTILINE)
+    assert set(listed) > {page.stem for page in ROOT.glob("docs/*.md")}
+    page = (ROOT / "docs/params.md").read_text(encoding="utf-8")
+    for name in ("params", "docs/params.md"):
+        assert outside.shell("logitlab", "manual", name).stdout == page
+    assert (
+        'Did you mean "params"' in outside.shell("logitlab", "manual", "parms", check=False).stderr
+    )
+
+
+def test_the_package_imports_without_dvc(tmp_path):
+    code = "import sys; sys.modules['dvc'] = None; from logitlab import LogitClassifier, load_model"
+    assert Project(tmp_path).shell("python", "-c", code, check=False).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_stale_outputs_are_never_judged(branch, changed):
     if changed == "params.yaml":
         branch.set({"model.l2": 1000})
     else:
-        name = changed if changed.endswith("json") else f"{changed}/objective.py"
+        name = changed if changed.endswith("json") else f"{changed}/loss.py"
         (branch.root / name).write_bytes((branch.root / name).read_bytes() + b"\n")
     for found in (compare(branch), compare(branch.commit(), "main", "change")):
         assert (found["verdict"], found["metrics"]) == ("not comparable", {})

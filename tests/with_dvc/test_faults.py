@@ -85,7 +85,7 @@ def interrupt(project, stage, number, *command):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_an_interruption_in_each_stage_is_mended_by_running_again(customers, stage):
+def test_an_interruption_in_each_stage_is_fixed_by_running_again(customers, stage):
     expected, command = results(customers), ("dvc", "repro", "--force", "--single-item", stage)
 
     assert "interrupted" in interrupt(customers, stage, signal.SIGINT, *command)
@@ -102,7 +102,7 @@ def test_an_interruption_in_each_stage_is_mended_by_running_again(customers, sta
     assert results(customers) == expected
 
 
-def test_the_manual_s_steps_mend_a_killed_experiment(customers):
+def test_the_manual_s_steps_recover_a_killed_experiment(customers):
     before = contents(customers.set({"model.l1": 0.5}).root, "src", "data/customers.csv")
     command = ("dvc", "exp", "run", "-S", "model.l2=3")
     interrupt(customers, "train_gd", signal.SIGKILL, *command)
@@ -127,7 +127,7 @@ def test_an_interrupted_sweep_stops_all_its_processes_and_harms_nothing(customer
     for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)):
         run = start(customers, "logitlab", "sweep", "-S", "model.l2=range(2,40)")
         sweep = psutil.Process(run.pid)
-        wait_until(lambda: list(customers.root.glob(".dvc/tmp/*/*/tree/src/**/__pycache__")))
+        wait_until(lambda: list(customers.root.glob(".dvc/tmp/*/*/tree/data/table.parquet")))
         family = sweep.children(recursive=True)
         send(run.pid, number)
         errors = run.communicate()[1]
@@ -181,7 +181,7 @@ def test_a_scratch_file_of_a_living_process_is_left_alone(tmp_path):
     assert set(tmp_path.iterdir()) == {living, mine, tmp_path / "out"}
 
 
-def test_a_full_disk_is_named_and_a_rerun_mends_it(customers, tmp_path):
+def test_a_full_disk_is_named_and_a_rerun_fixes_it(customers, tmp_path):
     (tmp_path / "disk").mkdir()
     mount = "mount -t tmpfs -o size=16m none disk"
     private = ("unshare", "--map-root-user", "--mount", "sh", "-ec")

@@ -1,17 +1,30 @@
 import os
 import shutil
-import site
 import sys
-import sysconfig
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Project
+from harness import ROOT, STAGES, Project
+from logitlab import __version__
 from logitlab.base.errors import LogitlabError
+from logitlab.base.package import exact_version
 from logitlab.commands.init import init
-from repositories import contents, git, git_holds_rows, private_table, read_yaml
+from logitlab.project.pin import wheel_path
+from logitlab.scaffold.wheels import read_bundle
+from repositories import (
+    append,
+    borrowing_environment,
+    clone,
+    contents,
+    git,
+    git_holds_rows,
+    other_logitlab,
+    private_table,
+    read_yaml,
+    results,
+)
 
 
 @pytest.fixture
@@ -20,12 +33,36 @@ def table(tmp_path):
     return tmp_path / "mine.csv"
 
 
-def test_a_project_is_the_repository_s_own_files_committed(reproduced):
+def test_a_project_holds_only_what_its_owner_may_edit_and_a_pin(reproduced):
     names = set(git(reproduced, "ls-tree", "-r", "--name-only", "HEAD^").splitlines())
-    needed = {"Makefile", "README.md", ".github/workflows/report.yml", ".dvc/plots/loss.json"}
-    assert names >= {*needed, ".dvc/config", "dvc.yaml", "params.yaml", *contents(ROOT, "src")}
-    for name in names - {"README.md"}:
+    scripts = {f"src/{file.name}" for file in ROOT.glob("src/*.py")}
+    assert {name for name in names if name.endswith(".py")} == scripts
+    assert sum(len((ROOT / name).read_bytes().splitlines()) for name in scripts) < 1000
+    same = {*scripts, ".github/workflows/report.yml", ".dvc/plots/loss.json", "params.yaml"}
+    assert names >= {*same, ".dvc/config", "Makefile", wheel_path(exact_version())}
+    for name in same:
         assert (reproduced.root / name).read_bytes() == (ROOT / name).read_bytes(), name
+    pipeline = read_yaml(ROOT / "dvc.yaml")
+    for stage in pipeline["stages"].values():
+        stage["deps"] = [dep for dep in stage["deps"] if not dep.startswith("src/logitlab")]
+    assert read_yaml(reproduced.root / "dvc.yaml") == pipeline
+
+
+def test_other_code_of_the_same_version_runs_no_stage(reproduced, tmp_path):
+    other, before = other_logitlab(tmp_path / "other"), contents(reproduced.root)
+    commands = [("python", f"src/{stage}.py") for stage in STAGES]
+    for command in (*commands, ("logitlab", "sweep", "-S", "model.l2=2,3")):
+        done = reproduced.shell(*command, env=other, check=False)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert f"pinned to logitlab {exact_version()}, but {__version__}+g" in done.stderr
+        assert "make install" in done.stderr
+    assert contents(reproduced.root) == before
+
+
+def test_a_project_that_lost_its_pin_runs_no_stage(reproduced):
+    shutil.copy(ROOT / "requirements.txt", reproduced.root)
+    with pytest.raises(LogitlabError, match=r"requirements\.txt pins no logitlab"):
+        reproduced.run("split")
 
 
 def test_a_project_for_a_table_has_no_examples_and_no_rows_in_git(customers):
@@ -49,10 +86,12 @@ def test_an_empty_folder_is_filled_without_a_git_identity(tmp_path, monkeypatch)
     assert git(project, "status", "--porcelain", "--ignored") == ""
 
 
-def test_a_project_made_by_another_project_s_code_has_default_settings(customers, tmp_path):
-    customers.set({"model.l2": 5}).shell("dvc", "remote", "add", "-d", "mine", tmp_path / "store")
-    own_code = {"PYTHONPATH": str(customers.root / "src")}
-    customers.shell("logitlab", "init", tmp_path / "a/b", env=own_code)
+def test_a_checkout_s_own_settings_stay_out_of_a_new_project(started, tmp_path):
+    started.set({"model.l2": 5}).shell("dvc", "remote", "add", "-d", "mine", tmp_path / "store")
+    own_code = {"PYTHONPATH": str(started.root / "src")}
+    started.shell("logitlab", "init", tmp_path / "a/b", env=own_code)
+    bundle = read_bundle(next(tmp_path.glob("a/b/vendor/*")))
+    assert bundle["params.yaml"] == (tmp_path / "a/b/params.yaml").read_bytes()
     assert read_yaml(tmp_path / "a/b/params.yaml") == read_yaml(ROOT / "params.yaml")
     assert "mine" not in (tmp_path / "a/b/.dvc/config").read_text()
     assert [path.name for path in (tmp_path / "a/b/data").iterdir()] == ["examples"]
@@ -82,37 +121,46 @@ def test_bad_input_leaves_nothing_behind(tmp_path, table, file, target, message)
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_copy_goes_from_a_table_to_predictions(customers, table, tmp_path, way):
+def test_an_installed_copy_makes_the_same_project_as_a_checkout(started, table, tmp_path, way):
     outside = Project(tmp_path)
+    shutil.copytree(ROOT / "docs", started.root / "docs")
+    shutil.copy(table, started.root / "data")
+    started.shell("dvc", "add", "data/mine.csv")
     if way == "wheel":
-        outside.shell("python", "-m", "build", "--no-isolation", "-o", "dist", customers.root)
+        outside.shell("python", "-m", "build", "--no-isolation", "-o", "dist", started.root)
         with tarfile.open(next(tmp_path.glob("dist/*.tar.gz"))) as packed:
-            assert not [
-                name
-                for name in packed.getnames()
-                if "/cache/" in name or Path(name).name == "customers.csv"
-            ]
+            names = packed.getnames()
+        assert not [name for name in names if "/cache/" in name or name.endswith("mine.csv")]
         source = next(tmp_path.glob("dist/*.whl"))
     else:
-        source = f"git+{shutil.move(customers.root, tmp_path / 'source').as_uri()}"
-    # The new environment borrows this one's libraries. Its .pth files, which lead to the editable
-    # logitlab, are not read.
-    outside.shell("python", "-m", "venv", "--without-pip", "clean")
-    libraries = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "clean"}))
-    (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    clean = {"PATH": os.pathsep.join([str(tmp_path / "clean/bin"), "/usr/bin", "/bin"])}
+        source = f"git+{started.commit().root.as_uri()}"
+    outside.shell("logitlab", "init", "a/new", env={"PYTHONPATH": str(started.root / "src")})
+    clean = borrowing_environment(tmp_path / "clean")
     options = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
-    outside.shell("python", "-m", "pip", "install", *options, source, env=clean)
-    home = outside.shell("python", "-c", "import logitlab; print(logitlab.__file__)", env=clean)
-    assert Path(home.stdout).is_relative_to(libraries)
+    outside.shell("pip", "install", *options, source, env=clean)
+    shutil.rmtree(started.root)
 
-    outside.shell("logitlab", "init", "new", "--data", table.name, "--target", "label", env=clean)
+    outside.shell("logitlab", "init", "b/new", env=clean)
 
-    new = Project(tmp_path / "new")
-    assert contents(new.root, "src", "Makefile") == contents(ROOT, "src", "Makefile")
-    assert (new.root / ".dvc/plots/loss.json").exists()
-    if way == "wheel":
-        new.shell(Path(sys.executable).with_name("dvc"), "repro", env=clean)
-        lines = new.shell("logitlab", "predict", table, env=clean).stdout.splitlines()
-        assert len(lines) == 401
-        assert "probability_1" in lines[0]
+    assert contents(tmp_path / "b/new") == contents(tmp_path / "a/new")
+
+
+def test_make_works_in_a_clone_with_no_other_logitlab_in_reach(customers, tmp_path):
+    teammate = clone(customers, tmp_path / "teammate")
+    shutil.copy(customers.root / "data/customers.csv", teammate.root / "data")
+    own = borrowing_environment(teammate.root / ".venv")
+    offline = {"PATH": "/usr/bin:/bin", "PIP_NO_INDEX": "1", "PYTHON": sys.executable}
+
+    teammate.shell("make", env=offline)
+
+    assert results(teammate) == results(customers)
+    home = teammate.shell("python", "-c", "import logitlab; print(logitlab.__file__)", env=own)
+    assert Path(home.stdout).is_relative_to(teammate.root / ".venv")
+    lines = teammate.shell("logitlab", "predict", "data/customers.csv", env=own).stdout.splitlines()
+    assert (len(lines), "probability_1" in lines[0]) == (401, True)
+    assert teammate.shell("logitlab", "manual", "projects", env=own).stdout.startswith("# Projects")
+
+    append(Path(home.stdout.strip()))
+    assert teammate.shell("python", "src/split.py", env=own, check=False).returncode == 1
+    teammate.shell("make", "install", env=offline)
+    teammate.shell("python", "src/split.py", env=own)

@@ -3,8 +3,6 @@
 import json
 import math
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,12 +10,15 @@ from harness import ROOT, STAGES, Project
 from logitlab.ingest.formats.sources import SUFFIXES
 from repositories import (
     MARK,
+    append,
     clone,
     contents,
     experiments,
     git,
     git_holds_rows,
+    lend_environment,
     moved_to_ascii,
+    other_logitlab,
     private_table,
     read_yaml,
     reproduce,
@@ -46,10 +47,6 @@ def outputs(stage):
     return [entry if isinstance(entry, str) else next(iter(entry)) for entry in entries]
 
 
-def append(file, text="\n# edited\n"):
-    file.write_text(file.read_text(encoding="utf-8") + text, encoding="utf-8")
-
-
 def test_each_stage_runs_its_own_script_and_no_param_reaches_the_shell():
     assert {name: stage["cmd"] for name, stage in DECLARED.items()} == {
         name: f"python src/{name}.py" for name in STAGES
@@ -57,11 +54,11 @@ def test_each_stage_runs_its_own_script_and_no_param_reaches_the_shell():
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_needs_only_what_it_declares_and_repeats_to_the_byte(reproduced, tmp_path, stage):
+def test_a_stage_needs_only_what_it_declares_and_repeats_to_the_byte(checkout, tmp_path, stage):
     alone = Project(tmp_path / "alone")
     named = {"${data.path}": "data/examples/synthetic.yaml", "${polyfit.path}": "data/data.txt"}
     inputs = contents(
-        reproduced.root, "params.yaml", *(named.get(d, d) for d in DECLARED[stage]["deps"])
+        checkout.root, "params.yaml", *(named.get(d, d) for d in DECLARED[stage]["deps"])
     )
     for name, content in inputs.items():
         (alone.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +72,7 @@ def test_a_stage_needs_only_what_it_declares_and_repeats_to_the_byte(reproduced,
     written = {
         name: content for name, content in contents(alone.root).items() if name not in inputs
     }
-    assert written == contents(reproduced.root, *outputs(stage))
+    assert written == contents(checkout.root, *outputs(stage))
 
 
 @pytest.mark.parametrize("section", OTHER_SETTINGS)
@@ -84,27 +81,27 @@ def test_a_section_of_params_makes_only_its_stage_stale(reproduced, section):
     assert stale_stages(reproduced.set(OTHER_SETTINGS[section])) == {stage}
 
 
-def test_a_second_run_skips_everything_and_a_threshold_reruns_two_stages(reproduced):
-    for name in ("__pycache__/x.pyc", ".DS_Store", ".design.py.12.partial"):
-        (reproduced.root / "src/logitlab/base" / name).write_text("litter")
-    assert stages_run(reproduced.shell("dvc", "repro")) == []
-    assert git(reproduced, "status", "--porcelain") == ""
+def test_a_second_run_skips_everything_and_a_threshold_reruns_two_stages(checkout):
+    for name in ("__pycache__/x.pyc", ".DS_Store", ".design.py.12.partial", "NOTES.txt", "x.py~"):
+        (litter := checkout.root / "src/logitlab/base" / name).parent.mkdir(exist_ok=True)
+        litter.write_text("litter")
+    assert stages_run(checkout.shell("dvc", "repro")) == []
+    assert git(checkout, "status", "--porcelain") == ""
 
-    reproduced.set({"evaluate.threshold": 0.4})
-    assert reproduce(reproduced) == ["evaluate", "plot"]
+    checkout.set({"evaluate.threshold": 0.4})
+    assert reproduce(checkout) == ["evaluate", "plot"]
 
 
-def test_edits_make_stale_just_the_stages_that_they_can_change(reproduced):
-    package = reproduced.root / "src/logitlab"
-    for name in ("commands", "compare", "sweep", "vcs", "prediction", "estimators"):
+def test_edits_make_stale_just_the_stages_that_they_can_change(checkout):
+    package = checkout.root / "src/logitlab"
+    for name in ("commands", "compare", "sweep", "scaffold", "vcs", "prediction", "estimators"):
         for file in package.glob(f"{name}/*.py"):
             append(file)
-    assert stale_stages(reproduced) == set()
-    for file in package.glob("reporting/*.py"):
-        append(file)
-    assert stale_stages(reproduced) == {"plot"}
-    append(reproduced.root / "requirements.txt")
-    assert stale_stages(reproduced) == set(STAGES)
+    assert stale_stages(checkout) == set()
+    append(package / "reporting/report.html.j2")
+    assert stale_stages(checkout) == {"plot"}
+    append(checkout.root / "requirements.txt")
+    assert stale_stages(checkout) == set(STAGES)
 
 
 def test_a_crlf_checkout_has_the_bytes_that_dvc_hashed(reproduced, tmp_path):
@@ -161,26 +158,34 @@ def test_an_experiment_compares_with_its_base_in_a_clone_without_a_cache(reprodu
     assert "<DVC_METRIC" not in json.dumps(plots)
 
 
-def test_a_queued_run_uses_the_code_and_table_that_it_was_queued_with(customers, tmp_path):
-    customers = moved_to_ascii(customers)
-    private_table(2).to_csv(customers.root / "stray.csv")
+def test_a_queued_run_uses_the_code_and_table_that_it_was_queued_with(checkout, tmp_path):
+    checkout = moved_to_ascii(checkout)
+    private_table(2).to_csv(checkout.root / "stray.csv")
     private_table(1).head(300).to_csv(tmp_path / "next.csv", index=False)
-    customers.shell("logitlab", "use", tmp_path / "next.csv", "--target", "label")
-    module = customers.root / "src/logitlab/evaluation/summary.py"
+    checkout.shell("logitlab", "use", tmp_path / "next.csv", "--target", "label")
+    module = checkout.root / "src/logitlab/evaluation/summary.py"
     append(module, MARK)
     change = ("-S", "train_gd.learning_rate=0.01")
-    customers.shell("dvc", "exp", "run", "--queue", "-n", "one", *change, "evaluate")
+    checkout.shell("dvc", "exp", "run", "--queue", "-n", "one", *change, "evaluate")
     append(module, "raise SystemExit('this edit came later')\n")
 
     # Even with the workspace's package on the path, as an editable install puts it.
-    own_code = {"PYTHONPATH": str(customers.root / "src")}
-    customers.shell("dvc", "exp", "run", "--run-all", env=own_code)
+    checkout.shell("dvc", "exp", "run", "--run-all", env={"PYTHONPATH": str(checkout.root / "src")})
 
-    commit = experiments(customers)["one"]
-    assert json.loads(git(customers, "show", f"{commit}:reports/metrics.json"))["mark"] == 1
-    assert json.loads(git(customers, "show", f"{commit}:models/gd.json"))["fit"]["solver"] == "gd"
-    assert '"next.csv"' in git(customers, "show", f"{commit}:reports/summary.json")
-    assert not git_holds_rows(customers)
+    commit = experiments(checkout)["one"]
+    assert json.loads(git(checkout, "show", f"{commit}:reports/metrics.json"))["mark"] == 1
+    assert json.loads(git(checkout, "show", f"{commit}:models/gd.json"))["fit"]["solver"] == "gd"
+    assert '"next.csv"' in git(checkout, "show", f"{commit}:reports/summary.json")
+    assert not git_holds_rows(checkout)
+
+
+def test_a_run_queued_before_an_upgrade_fails_and_gives_no_result(reproduced, tmp_path):
+    reproduced, newer = moved_to_ascii(reproduced), other_logitlab(tmp_path / "newer")
+    reproduced.shell("dvc", "exp", "run", "--queue", "-n", "one", "-S", "split.seed=2", "split")
+    reproduced.shell("logitlab", "upgrade", env=newer)
+    reproduced.shell("dvc", "exp", "run", "--run-all", env=newer)
+    assert experiments(reproduced) == {}
+    assert "is pinned to logitlab" in reproduced.shell("dvc", "queue", "logs", "one").stdout
 
 
 @pytest.mark.parametrize(
@@ -204,13 +209,7 @@ def test_make_works_in_a_zip_download_and_sets_up_once(reproduced, tmp_path):
     shutil.unpack_archive(tmp_path / "main.zip", tmp_path / "un zipped")
     download = Project(tmp_path / "un zipped")
     assert "pip install" in download.shell("make", "--dry-run").stdout
-    # This environment stands in for the one that make would spend minutes installing.
-    (download.root / ".venv/bin").mkdir(parents=True)
-    for name in ("python", "dvc"):
-        program = download.root / ".venv/bin" / name
-        program.write_text(f'#!/bin/sh\nexec "{Path(sys.executable).parent / name}" "$@"\n')
-        program.chmod(0o755)
-    (download.root / ".venv/installed").touch()
+    lend_environment(download)
 
     done = download.shell("make", env={"PATH": "/usr/bin:/bin"})
 
@@ -221,8 +220,6 @@ def test_make_works_in_a_zip_download_and_sets_up_once(reproduced, tmp_path):
 
 
 def test_make_names_a_python_that_is_too_old(project, tmp_path):
-    for name in ("Makefile", "pyproject.toml"):
-        shutil.copy(ROOT / name, project.root)
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.version_info = (3, 10, 4)\n")
     done = project.shell("make", check=False, env={"PYTHONPATH": str(tmp_path)})
     assert done.returncode

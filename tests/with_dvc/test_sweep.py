@@ -10,11 +10,11 @@ from logitlab.base.errors import LogitlabError
 from logitlab.commands.sweep import sweep
 from logitlab.sweep.leaderboard import print_leaderboard
 from repositories import (
-    MARK,
     contents,
     experiments,
     git,
     git_holds_rows,
+    mark,
     moved_to_ascii,
     private_table,
     reproduce,
@@ -34,8 +34,7 @@ def state(project):
 
 
 def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(customers):
-    module = customers.root / "src/logitlab/evaluation/summary.py"
-    module.write_text(module.read_text(encoding="utf-8") + MARK, encoding="utf-8")
+    mark(customers)
     private_table(1).head(300).to_csv(customers.root / "data/customers.csv", index=False)
     (customers.root / "notes.md").write_text(private_table().to_csv())
     before = state(customers)

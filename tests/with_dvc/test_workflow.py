@@ -89,7 +89,8 @@ def test_dropping_the_best_feature_fails_the_gate_and_keeps_one_comment(customer
     steps = ("Pull the tables", "Reproduce", "Compare with the base")
     assert [job.run(name) for name in steps] == [0, 0, 1]
     assert "worse" in job.read("summary")
-    assert (job.project.root / STEPS["Upload the report"]["with"]["path"]).exists()
+    artifact = STEPS["Upload the report"]["with"]["path"].replace("${{ env.PROJECT }}", ".")
+    assert (job.project.root / artifact).exists()
 
     if not shutil.which("jq"):
         pytest.skip("install jq to test the comment")
@@ -139,7 +140,7 @@ def test_fresh_results_pass_even_if_another_cpu_made_them(reproduced):
 @pytest.mark.parametrize(
     ("file", "old", "new", "stage"),
     [
-        ("src/logitlab/evaluation/metrics.py", "\n", "\n\n", "evaluate"),
+        ("src/evaluate.py", "\n", "\n\n", "evaluate"),
         ("params.yaml", "l2: 1.0", "l2: 2.0", "train_gd"),
         ("reports/coefficients.csv", "x1", "x9", "evaluate"),
     ],

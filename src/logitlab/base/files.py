@@ -52,9 +52,8 @@ def _scratch_path(path: Path) -> Path:
     for left in path.parent.glob(f".*{glob.escape(path.name)}.*.partial"):
         owner = left.suffixes[-2][1:]
         if owner.isdecimal() and not _is_running(int(owner)):
-            shutil.rmtree(left, ignore_errors=True)
             with suppress(OSError):
-                left.unlink()
+                remove(left)
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
@@ -67,9 +66,21 @@ def _is_running(pid: int) -> bool:
     return False
 
 
-def write_text(text: str, path: Path) -> None:
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_bytes(content: bytes, path: Path) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="\n")
+        scratch.write_bytes(content)
+
+
+def write_text(text: str, path: Path) -> None:
+    write_bytes(text.encode(), path)
 
 
 def write_json(content: object, path: Path) -> None:

@@ -1,39 +1,21 @@
-"""`logitlab init`: start a project from logitlab's own files."""
+"""`logitlab init`: start a project that holds what its owner may edit, and a pin of logitlab."""
 
 import shlex
 import shutil
-import tomllib
 from collections.abc import Mapping
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.files import scratch_folder, write_text
-from logitlab.base.settings import DataSettings, Params
-from logitlab.commands.editing import save_params
-from logitlab.vcs.tools import git, start_repository
+from logitlab.base.files import remove, scratch_folder, write_bytes
+from logitlab.base.package import exact_version
+from logitlab.project.pin import REQUIREMENTS, wheel_path
+from logitlab.scaffold.bundle import TEMPLATES, Files, bundled_files, pinned, project_files
+from logitlab.scaffold.wheels import build_wheel
+from logitlab.vcs.repository import commit_project, create_repository, repository_prefix
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_EXAMPLE = DataSettings(path="data/examples/synthetic.yaml", target="label")
-# Not copied, because the source's config may name somebody's remote.
-_DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
-_README = """\
-# {name}
-
-A logistic-regression baseline, kept reproducible by DVC and made with logitlab.
-
-```sh
-make                       # set up .venv and run the pipeline; then open reports/report.html
-source .venv/bin/activate
-git add -A && git commit -m "Baseline"
-dvc exp run -S model.l2=10
-logitlab compare           # a real change, or noise?
-logitlab predict FILE
-```
-
-The settings are in `params.yaml`, and the manual is in `docs/`. Git holds no tables: bring one in
-with `logitlab use FILE --target COLUMN`, and share it with `dvc push`.
-"""
+# Not copied, because a checkout's config may name somebody's remote.
+_DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 
 
 def init(
@@ -47,49 +29,61 @@ def init(
         raise LogitlabError("give both --data FILE and --target COLUMN, or no option at all.")
     home = folder.resolve()
     data = data and data.absolute()
-    if home.exists() and not (home.is_dir() and all(map(_is_scratch, home.iterdir()))):
-        raise LogitlabError(f"{folder} exists and is not an empty folder. Name a new one.")
+    if home.exists() and not (home.is_dir() and all(map(_is_no_content, home.iterdir()))):
+        raise LogitlabError(f"{folder} exists and is not an empty folder.", "Name a new one.")
+    prefix = repository_prefix(home)
+    files = _new_files(home.name, prefix or "")
+    outside = {name: files.pop(name) for name in list(files) if name.startswith("../")}
 
     # Built aside and moved into place, so that a failure leaves nothing half-made.
     nearest = next(each for each in (home, *home.parents) if each.exists())
-    with scratch_folder(nearest / home.name) as scratch:
-        with chdir(scratch):
-            _copy_own_files()
-            write_text(_DVC_CONFIG, Path(".dvc/config"))
-            write_text(_README.format(name=home.name), Path("README.md"))
-            # This copy of logitlab may be somebody's project, with their settings.
-            save_params(Params(data=_EXAMPLE))
-            account = _bring_in(data, target, positive, read) if data and target else []
-            start_repository()
-        if home.exists():
+    with ExitStack() as undo:
+        with scratch_folder(nearest / home.name) as scratch:
+            with chdir(scratch):
+                for name, content in files.items():
+                    write_bytes(content, Path(name))
+                create_repository()  # so that nothing is staged in one that lies around it
+                account = _bring_in(data, target, positive, read) if data and target else []
+            if prefix is not None:
+                shutil.rmtree(scratch / ".git")
             for entry in scratch.iterdir():
+                _claim(home / entry.name, undo)
                 entry.rename(home / entry.name)
-        else:
-            home.parent.mkdir(parents=True, exist_ok=True)
-            scratch.rename(home)
+        with chdir(home):
+            for name, content in outside.items():
+                _claim(place := Path(name).resolve(), undo)
+                write_bytes(content, place)
+                account.append(f"Added {place}, where GitHub looks for workflows.")
+            commit_project(*outside)
+        undo.pop_all()
     print(*account, f"Made {folder}. Next: cd {shlex.quote(str(folder))} && make", sep="\n")
 
 
-def _is_scratch(path: Path) -> bool:
-    return path.match(".*.partial")
+def _is_no_content(path: Path) -> bool:
+    return path.name == ".git" or path.match(".*.partial")
 
 
-def _copy_own_files() -> None:
-    # A wheel carries the files inside the package (see hatch_build.py); a checkout has them above.
-    source = _PACKAGE / "_project" if (_PACKAGE / "_project").is_dir() else _PACKAGE.parents[1]
-    settings = tomllib.loads((source / "pyproject.toml").read_text(encoding="utf-8"))
-    copies = {
-        file.relative_to(source): file
-        for pattern in settings["tool"]["hatch"]["build"]["hooks"]["custom"]["project-files"]
-        for file in source.glob(pattern)
+def _new_files(name: str, prefix: str) -> Files:
+    bundle = bundled_files()
+    files = project_files(bundle, prefix)
+    readme = (TEMPLATES / "README.md").read_text(encoding="utf-8").format(name=name)
+    return files | {
+        "README.md": readme.encode(errors="replace"),
+        ".dvc/config": _DVC_CONFIG,
+        REQUIREMENTS.name: pinned(files[REQUIREMENTS.name], exact_version()),
+        wheel_path(exact_version()): build_wheel(bundle),
     }
-    for file in _PACKAGE.rglob("*"):
-        inner = file.relative_to(_PACKAGE)
-        if file.is_file() and not {"_project", "__pycache__"} & set(inner.parts):
-            copies["src/logitlab" / inner] = file
-    for place, file in copies.items():
-        place.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, place)
+
+
+def _claim(place: Path, undo: ExitStack) -> None:
+    """Make the folders above a free place. `undo` removes them, and what is then put there."""
+    if place.exists():
+        raise LogitlabError(f"{place} exists.", "Move it, or name another folder.")
+    for parent in reversed(place.parents):
+        if not parent.exists():
+            parent.mkdir()
+            undo.callback(parent.rmdir)
+    undo.callback(remove, place)
 
 
 def _bring_in(
@@ -97,7 +91,6 @@ def _bring_in(
 ) -> list[str]:
     from logitlab.commands.use import bring_in
 
-    git("init", "--initial-branch=main")
     try:
         return bring_in(data, target, positive, read)
     except LogitlabError as error:

@@ -21,6 +21,7 @@ from logitlab.base.files import scratch_folder
 from logitlab.base.progress import progress
 from logitlab.base.wording import quoted, suggestion
 from logitlab.parallel.resources import thread_count
+from logitlab.project.pin import require_pinned
 from logitlab.sweep.snapshots import Snapshot
 from logitlab.sweep.workers import Overrides, run_experiment, workers
 from logitlab.vcs.tools import dvc_repository, git, git_identity
@@ -29,6 +30,7 @@ from logitlab.vcs.tools import dvc_repository, git, git_identity
 def sweep(overrides: list[str], name: str | None = None, jobs: int | None = None) -> int:
     if jobs is not None and jobs < 1:
         raise LogitlabError(f"--jobs is {jobs}, but should be at least 1.")
+    require_pinned()
     runs: dict[int, tuple[str, str, str]] = {}
     with dvc_repository() as repository, scratch_folder(Path(".dvc/tmp/sweep")) as scratch:
         scm = repository.experiments.scm

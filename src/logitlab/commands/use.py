@@ -9,11 +9,11 @@ from pathlib import Path
 
 from logitlab.base.files import scratch_folder
 from logitlab.commands.adoption import adopt
-from logitlab.commands.editing import save_params
 from logitlab.data.descriptions import describe_columns, describe_table
 from logitlab.examples.catalogue import is_example
 from logitlab.project import paths
 from logitlab.project.params import load_params
+from logitlab.scaffold.editing import save_params
 from logitlab.vcs.tools import dvc_repository, git
 
 

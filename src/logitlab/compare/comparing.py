@@ -50,7 +50,9 @@ def compare_runs(before: Run, after: Run, stale_parts: Callable[[], list[str]]) 
     stale = stale_parts()
     try:
         require_fresh(after, stale if new else [])
-        require_fresh(before, before.stale_parts() if old else [])
+        # DVC's hash of a folder may take in files that git never had. No pull request could then
+        # make its base fresh, and every one would pass.
+        require_fresh(before, before.stale_parts(folders=False) if old else [])
     except LogitlabError as error:
         results = {"verdict": "not comparable", "reason": str(error)}
     return Comparison(**found, **results)

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from hashlib import md5
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,24 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.resolver import VersionedResolver
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.wording import listed, quoted
+from logitlab.base.wording import listed
 from logitlab.project import paths
+from logitlab.vcs.hashes import cached_file, checkout_hashes, folder_hash
+from logitlab.vcs.revisions import committed_files, resolve_revision
 
 _LOCK = Path("dvc.lock")
-_UNJUDGED_STAGE = "plot"
+# Where the pipeline's inputs and results lie.
+_PLACES = (
+    "params.yaml",
+    "dvc.lock",
+    ".dvcignore",
+    "requirements.txt",
+    "src",
+    "data",
+    "models",
+    "reports",
+)
+_UNJUDGED_STAGE = "plot"  # it changes no model and no metric
 
 
 class _LockLoader(yaml.CSafeLoader):
@@ -36,8 +48,8 @@ class Run:
 
     @classmethod
     def at(cls, revision: str, name: str | None = None) -> "Run":
-        commit = _resolve(revision)
-        return cls(name or revision, _tracked_files(commit) if commit else {})
+        commit = resolve_revision(revision)
+        return cls(name or revision, committed_files(commit, _PLACES) if commit else {})
 
     def read(self, path: Path) -> bytes | None:
         if self.files is not None:
@@ -59,40 +71,40 @@ class Run:
         if self.files is not None:
             outputs = (out for stage in self._stages.values() for out in stage.get("outs", []))
             digest = next((out["md5"] for out in outputs if out["path"] == path.as_posix()), "")
-            path = Path(".dvc/cache/files/md5", digest[:2], digest[2:])
+            if not digest:
+                return None
+            path = cached_file(digest)
         return path if path.is_file() else None
 
-    def stale_parts(self) -> list[str]:
+    def stale_parts(self, folders: bool = True) -> list[str]:
         """What differs from dvc.lock in a revision. `dvc status` can judge only the workspace."""
         stale = [] if self._stages else [str(_LOCK)]
         for name, stage in self._stages.items():
             if name != _UNJUDGED_STAGE:
-                stale += self._differences(stage)
+                stale += self._differences(stage, folders)
         return list(dict.fromkeys(stale))
 
-    def _differences(self, stage: Mapping[str, Any]) -> Iterator[str]:
+    def _differences(self, stage: Mapping[str, Any], folders: bool) -> Iterator[str]:
         for key, value in stage.get("params", {}).get(str(paths.PARAMS), {}).items():
             section, _, name = key.partition(".")
             found = self.params.get(section) or {}
             if (found.get(name) if name else found) != value:
                 yield f"{paths.PARAMS} ({key})"
         for entry in stage.get("deps", []) + stage.get("outs", []):
-            if self._digest(entry["path"]) not in (None, entry.get("md5")):
+            hashes = self._hashes(entry["path"], folders)
+            if hashes and entry.get("md5") not in hashes:
                 yield entry["path"]
 
-    def _digest(self, path: str) -> str | None:
-        """As DVC hashes a file or a folder; None for one that git doesn't hold."""
+    def _hashes(self, path: str, folders: bool) -> set[str]:
+        """Those that DVC may have recorded for this content; none for what git doesn't hold."""
         files = self.files or {}
         if path in files:
-            return md5(files[path]).hexdigest()
+            return checkout_hashes(files[path])
         if f"{path}.dvc" in files:
-            return self._yaml(Path(f"{path}.dvc")).get("outs", [{}])[0].get("md5")
-        listing = [
-            {"md5": md5(files[name]).hexdigest(), "relpath": name.removeprefix(f"{path}/")}
-            for name in sorted(files)
-            if name.startswith(f"{path}/")
-        ]
-        return f"{md5(json.dumps(listing).encode()).hexdigest()}.dir" if listing else None
+            return {out.get("md5") for out in self._yaml(Path(f"{path}.dvc")).get("outs", [])}
+        if folders and any(name.startswith(f"{path}/") for name in files):
+            return {folder_hash(path, files)}
+        return set()
 
     @cached_property
     def _stages(self) -> dict[str, Any]:
@@ -144,49 +156,3 @@ def require_fresh(run: Run, stale_parts: list[str]) -> None:
         raise LogitlabError(
             f"the outputs of {run.name} are stale: {listed(stale_parts, 3)} changed. {remedy}"
         )
-
-
-def _git(*arguments: str, given: bytes | None = None) -> bytes:
-    done = subprocess.run(["git", *arguments], input=given, capture_output=True)
-    if done.returncode and done.stderr:
-        raise LogitlabError(f"git failed: {' '.join(done.stderr.decode(errors='replace').split())}")
-    return done.stdout
-
-
-def _resolve(revision: str) -> str | None:
-    """The commit of a revision, an experiment or a branch of origin; None before any commit."""
-
-    def commit(name: str) -> str:
-        found = _git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
-        return found.decode().strip()
-
-    if found := commit(revision):
-        return found
-    if revision == "HEAD":
-        return None
-    refs = _git("for-each-ref", "--format=%(refname)", "refs/exps").decode().split()
-    named = [ref for ref in refs if ref.count("/") == 4 and ref.endswith(f"/{revision}")]
-    if len(named) > 1:  # each lies under the commit that it started from
-        named = [ref for ref in named if "".join(ref.split("/")[2:4]) == commit("HEAD")]
-        if not named:
-            raise LogitlabError(f"several experiments are called {quoted(revision)}. Give a hash.")
-    if found := commit(named[0] if named else f"origin/{revision}"):
-        return found
-    raise LogitlabError(
-        f"{quoted(revision)} is no commit, branch or experiment here. In a shallow clone, fetch it "
-        "first: git fetch --depth=1 origin BRANCH:BRANCH"
-    )
-
-
-def _tracked_files(commit: str) -> dict[str, bytes]:
-    """Those that the pipeline can depend on or write, by their paths from the project's root."""
-    places = [str(paths.PARAMS), str(_LOCK), "requirements.txt", "src", "data", "models", "reports"]
-    entries = _git("ls-tree", "-r", "-z", commit, "--", *places).split(b"\0")[:-1]
-    blobs = [entry.split(b"\t", 1) for entry in entries if entry.split()[1] == b"blob"]
-    stream = _git("cat-file", "--batch", given=b"".join(i.split()[2] + b"\n" for i, _ in blobs))
-    files, at = {}, 0
-    for _, name in blobs:
-        start = stream.index(b"\n", at) + 1
-        end = start + int(stream[at:start].split()[2])
-        files[name.decode(errors="replace")], at = stream[start:end], end + 1
-    return files

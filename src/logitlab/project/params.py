@@ -9,15 +9,22 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import Params
 from logitlab.base.validation import validated
 from logitlab.project import paths
+from logitlab.project.pin import require_pinned
 
 
 def load_params(path: Path = paths.PARAMS) -> Params:
+    """Only the pinned logitlab may read them: another could take them to mean something else."""
+    require_pinned(path.parent)
+    return parse_params(path.read_bytes(), str(path))
+
+
+def parse_params(text: bytes, place: str) -> Params:
     try:
         # YAML 1.2, as DVC writes it: 1e-06 is a number, and `no` is a word.
-        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+        content = YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
-        raise LogitlabError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    return validate_params(content, str(path))
+        raise LogitlabError(f"{place} is not valid YAML: {' '.join(str(error).split())}") from None
+    return validate_params(content, place)
 
 
 def validate_params(content: object, place: str) -> Params:

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from logitlab.base.errors import LogitlabError
@@ -13,14 +14,31 @@ from logitlab.base.errors import LogitlabError
 
 def git(*words: object, env: Mapping[str, str] | None = None) -> str:
     """What git prints. Users' file names are never taken for patterns."""
+    return os.fsdecode(git_bytes(*words, env=env)).removesuffix("\n")
+
+
+def git_bytes(*words: object, given: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+    """A status other than 0 is an error if git explains it; a quiet query just finds nothing."""
     done = subprocess.run(
         ["git", "--literal-pathspecs", *map(str, words)],
+        input=given,
         env={**os.environ, **(env or {})},
         capture_output=True,
     )
-    if done.returncode:
+    if done.returncode and done.stderr:
         raise LogitlabError(f"git {words[0]}: {' '.join(os.fsdecode(done.stderr).split())}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
+
+
+def merge_text(own: bytes, base: bytes, new: bytes, labels: tuple[str, str]) -> tuple[bytes, bool]:
+    """Git's three-way merge, and whether it holds conflict markers."""
+    with TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("own", "base", "new")]
+        for file, content in zip(files, (own, base, new), strict=True):
+            file.write_bytes(content)
+        names = ("-L", labels[0], "-L", "original", "-L", labels[1])
+        merged = git_bytes("merge-file", "--stdout", *names, *files)
+    return merged, f"<<<<<<< {labels[0]}".encode() in merged
 
 
 def git_identity() -> dict[str, str]:
@@ -35,14 +53,6 @@ def git_identity() -> dict[str, str]:
             for key, value in (("NAME", "logitlab"), ("EMAIL", "logitlab@localhost"))
         }
     return {}
-
-
-def start_repository() -> None:
-    """Put the working directory under git, with a first commit."""
-    if not Path(".git").exists():
-        git("init", "--initial-branch=main")
-    git("add", "--all")
-    git("commit", "--no-verify", "--no-gpg-sign", "-m", "Start the project", env=git_identity())
 
 
 @contextmanager

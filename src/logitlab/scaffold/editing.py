@@ -1,25 +1,32 @@
 """Changing params.yaml without losing its comments."""
 
 from collections.abc import Iterator, Mapping
-from io import StringIO
+from io import BytesIO
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedBase, CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from logitlab.base.files import write_text
+from logitlab.base.files import write_bytes
 from logitlab.base.settings import Params
 from logitlab.project import paths
-from logitlab.project.params import load_params
+from logitlab.project.params import parse_params
 
 
 def save_params(params: Params) -> dict[str, object]:
     """Write the settings that differ from the file's, and return them by their dotted keys."""
+    text, changes = edited_params(paths.PARAMS.read_bytes(), params)
+    write_bytes(text, paths.PARAMS)
+    return changes
+
+
+def edited_params(text: bytes, params: Params) -> tuple[bytes, dict[str, object]]:
+    current = parse_params(text, str(paths.PARAMS))
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
-    content = yaml.load(paths.PARAMS.read_bytes())
-    changes = dict(_differences(load_params().model_dump(), params.model_dump()))
+    content = yaml.load(text)
+    changes = dict(_differences(current.model_dump(), params.model_dump()))
     for (*sections, key), value in changes.items():
         section = content
         for step in sections:
@@ -30,18 +37,18 @@ def save_params(params: Params) -> dict[str, object]:
             if beside := next(filter(None, comments[2:3]), None):
                 section.ca.items[key] = [None, None, beside, None]
         section[key] = _on_one_line(value)
-    yaml.dump(content, text := StringIO())
-    write_text(text.getvalue(), paths.PARAMS)
-    return {".".join(steps): value for steps, value in changes.items()}
+    yaml.dump(content, edited := BytesIO())
+    return edited.getvalue(), {".".join(steps): value for steps, value in changes.items()}
 
 
 def _differences(
     old: Mapping[str, Any], new: Mapping[str, Any], *steps: str
 ) -> Iterator[tuple[tuple[str, ...], object]]:
     for key, value in new.items():
-        if isinstance(value, dict) and value.keys() == old[key].keys():
-            yield from _differences(old[key], value, *steps, key)
-        elif value != old[key]:
+        was = old[key]
+        if isinstance(value, dict) and isinstance(was, dict) and value.keys() == was.keys():
+            yield from _differences(was, value, *steps, key)
+        elif value != was:
             yield (*steps, key), value
 
 

@@ -1,0 +1,19 @@
+"""Imported first by every stage, to stop it under the wrong Python or the wrong logitlab."""
+
+import sys
+
+try:
+    import pydantic  # noqa: F401  (stands for all of the libraries)
+
+    from logitlab.base.errors import LogitlabError
+    from logitlab.project.pin import require_pinned
+except ImportError as error:  # DVC runs whichever `python` is first on PATH
+    sys.exit(
+        f"error: {sys.executable} is not this project's Python ({error}). Run `make install`, "
+        "then `source .venv/bin/activate`."
+    )
+
+try:
+    require_pinned()
+except LogitlabError as error:
+    sys.exit(f"error: {error}")

@@ -1,0 +1,121 @@
+"""`logitlab upgrade`: bring a project to the running logitlab."""
+
+import ast
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+
+from packaging.version import Version
+
+from logitlab.base.errors import LogitlabError
+from logitlab.base.files import write_bytes
+from logitlab.base.package import PACKAGE, VERSION, exact_version
+from logitlab.base.wording import counted, listed
+from logitlab.project.pin import OWN_SOURCE
+from logitlab.scaffold.releases import Release
+from logitlab.scaffold.upgrading import UpgradePlan, plan_upgrade, read_if_present
+from logitlab.vcs.repository import define_merge_driver, repository_prefix
+from logitlab.vcs.tools import git
+
+_MOST_NAMED = 6  # of the files removed from one folder; more are counted
+
+
+def upgrade(mark_conflicts: bool = False) -> int:
+    if OWN_SOURCE.resolve() == PACKAGE:
+        raise LogitlabError(
+            "this is logitlab's own source, not a project that pins it.", "Use git."
+        )
+    prefix = repository_prefix(Path.cwd())
+    old = Release.of_project(prefix or "")
+    if Version(Version(old.version).public) > Version(VERSION):
+        raise LogitlabError(
+            f"this project is pinned to logitlab {old.version}, which is newer than {VERSION}.",
+            "Run `make install && source .venv/bin/activate`.",
+        )
+    plan = plan_upgrade(old, prefix or "")
+    if plan.conflicts and not mark_conflicts:
+        raise LogitlabError(
+            f"your edits can't be merged with the new version of "
+            f"{listed(plan.conflicts, len(plan.conflicts))}. Nothing was changed.",
+            "Run `logitlab upgrade --mark-conflicts` to get both versions between git's conflict "
+            "markers. In a shallow clone, try `git fetch --unshallow` first.",
+        )
+    if not plan.contents:
+        print(f"The project is at logitlab {exact_version()} already.")
+        return 0
+
+    before = {name: read_if_present(name) for name in plan.contents}
+    added = [name for name, content in before.items() if content is None]
+    try:
+        _write(plan.contents)
+        if prefix is not None:
+            define_merge_driver()
+            # A queued experiment sees only what git has at least staged.
+            git("add", "--force", "--", *added)
+    except BaseException:
+        _write(
+            {name: was for name, was in reversed(before.items()) if was != read_if_present(name)}
+        )
+        raise
+    shutil.rmtree(OWN_SOURCE, ignore_errors=True)  # only bytecode and editors' leavings remain
+    print(f"Upgraded from logitlab {old.version} to {exact_version()}.")
+    print(*_account(plan, added), sep="\n")
+    return 1 if plan.conflicts else 0
+
+
+def _write(contents: Mapping[str, bytes | None]) -> None:
+    for name, content in contents.items():
+        if content is not None:
+            write_bytes(content, Path(name))
+            continue
+        Path(name).unlink()
+        with suppress(OSError):  # the folder still holds something
+            Path(name).parent.rmdir()
+
+
+def _account(plan: UpgradePlan, added: list[str]) -> Iterator[str]:
+    removed: dict[str, list[str]] = {}
+    for name, content in plan.contents.items():
+        if content is None:
+            folder = OWN_SOURCE if Path(name).is_relative_to(OWN_SOURCE) else Path(name).parent
+            removed.setdefault(folder.as_posix(), []).append(name)
+        elif name in plan.conflicts:
+            yield f"  CONFLICT  {name}: choose between the marked lines"
+        elif name in plan.merged:
+            yield f"  merged    {name}, with your edits"
+        else:
+            yield f"  added     {name}" if name in added else f"  updated   {name}"
+    for place, names in removed.items():
+        if len(names) > _MOST_NAMED:
+            yield f"  removed   {counted(len(names), 'file')} in {place}/"
+        else:
+            yield from (f"  removed   {name}" for name in names)
+    for name in plan.kept:
+        yield f"  kept      {name}: you edited it, but logitlab no longer needs it"
+    for script in sorted(Path("src").rglob("*.py")):
+        if missing := list(_missing_imports(script)):
+            yield f"note: {script} imports {listed(missing)}, which logitlab no longer has there"
+    if OWN_SOURCE.as_posix().encode() in Path("dvc.yaml").read_bytes():
+        yield f"note: dvc.yaml still names {OWN_SOURCE}. Depend on requirements.txt in its place"
+    yield "Params, data and results are as they were."
+    yield "The manual is in `logitlab manual`, and what is new in `logitlab manual changelog`."
+    yield "Next: make, then commit"
+
+
+def _missing_imports(script: Path) -> Iterator[str]:
+    """The owner's own code may use names that have moved."""
+    with suppress(SyntaxError):  # conflict markers
+        for node in ast.walk(ast.parse(script.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("logitlab."):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name for name in names if not _resolves(name))
+
+
+def _resolves(name: str) -> bool:
+    try:
+        resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    return True

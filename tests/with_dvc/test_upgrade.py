@@ -1,0 +1,194 @@
+"""`logitlab upgrade`, of a real project of release 0.1.0 and of a pinned one."""
+
+import shutil
+import subprocess
+from contextlib import chdir
+
+import pytest
+
+from harness import ROOT, STAGES, Project
+from logitlab.base.errors import LogitlabError
+from logitlab.base.package import exact_version
+from logitlab.commands import upgrade as command
+from repositories import (
+    append,
+    clone,
+    contents,
+    git,
+    git_holds_rows,
+    identify,
+    other_logitlab,
+    private_table,
+    read_yaml,
+    replace,
+    reproduce,
+    results,
+    stale_stages,
+)
+
+RELEASE = "67d676e"
+OWN_STAGE = """\
+stages:
+  count:
+    cmd: python src/count.py
+    deps:
+      - src/count.py
+      - src/logitlab/base
+      - src/logitlab/project
+"""
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """Made, reproduced and committed by the release's own code."""
+    outside = Project(tmp_path_factory.mktemp("released"))
+    archive = ["git", "archive", "--output", outside.root / "old.tar", RELEASE]
+    if subprocess.run(archive, cwd=ROOT, capture_output=True).returncode:
+        pytest.skip("needs logitlab's git history")
+    shutil.unpack_archive(outside.root / "old.tar", outside.root / "old")
+    private_table().to_csv(outside.root / "customers.csv", index=False)
+    words = ("init", "project", "--data", "customers.csv", "--target", "label")
+    outside.shell("logitlab", *words, env={"PYTHONPATH": str(outside.root / "old/src")})
+    project = identify(Project(outside.root / "project"))
+    assert (project.root / "src/logitlab/numerics").is_dir()
+    project.set({"model.l2": 3}).shell("dvc", "repro", "evaluate")
+    return project.commit()
+
+
+@pytest.fixture
+def old(released, tmp_path):
+    return Project(shutil.copytree(released.root, tmp_path / "old project"))
+
+
+def upgrade(project, **options):
+    with chdir(project.root):
+        return command.upgrade(**options)
+
+
+def test_an_old_project_becomes_a_new_one_and_keeps_its_params_rows_and_results(old, reproduced):
+    kept = results(old) | contents(old.root, "params.yaml", "dvc.lock", "README.md")
+    metrics = old.json("reports/metrics.json")["gd"]
+
+    said = old.shell("logitlab", "upgrade").stdout
+
+    assert f"from logitlab 0.1.0 to {exact_version()}" in said
+    assert all(part in said for part in ("updated   dvc.yaml", "files in src/logitlab/", "docs/"))
+    ours = set(git(reproduced, "ls-tree", "-r", "--name-only", "HEAD^").split()) - set(kept)
+    assert contents(old.root) == contents(reproduced.root, *ours) | kept
+    assert not any((old.root / name).exists() for name in ("src/logitlab", "docs"))
+    assert stale_stages(old) == set(STAGES)
+    assert "already" in old.shell("logitlab", "upgrade").stdout
+
+    reproduce(old, "evaluate")
+    assert old.json("reports/metrics.json")["gd"]["auc"] == pytest.approx(metrics["auc"], abs=0.1)
+    assert "stale" not in old.shell("logitlab", "compare").stdout
+    assert not git_holds_rows(old.commit())
+
+
+def test_the_owner_s_edits_are_merged(old, capsys):
+    append(old.root / "src/split.py", "\n# Ask the data team before changing this.\n")
+    append(old.root / "requirements.txt", "dvc-s3\n")
+    append(old.root / ".gitignore", "/drafts/\n")
+    append(old.root / "docs/params.md", "Ours differ.\n")
+    replace(old.root / ".github/workflows/report.yml", " --md --fail-if-worse", " --md")
+    replace(old.root / "dvc.yaml", "stages:\n", OWN_STAGE)
+    replace(old.root / "dvc.yaml", "      - src/split.py\n", "      - src/split.py\n      - x.py\n")
+    (old.root / "src/count.py").write_text("from logitlab.project.data import load_schema\n")
+    (old.root / "data/examples/iris.yaml").unlink()
+
+    assert upgrade(old) == 0
+
+    now, said = contents(old.root), capsys.readouterr().out
+    script = (ROOT / "src/split.py").read_bytes()
+    assert now["src/split.py"] == script + b"\n# Ask the data team before changing this.\n"
+    assert now["requirements.txt"].startswith(b"./vendor/logitlab-")
+    assert now["requirements.txt"].endswith(b"dvc-s3\n")
+    assert now[".gitignore"].endswith(b".hypothesis/\n/drafts/\n")
+    assert b" --md 2>&1" in now[".github/workflows/report.yml"]
+    assert b"PROJECT" in now[".github/workflows/report.yml"]
+    stages = read_yaml(old.root / "dvc.yaml")["stages"]
+    assert stages["count"]["deps"] == ["src/count.py", "requirements.txt"]
+    assert "x.py" in stages["split"]["deps"]
+    assert b"src/logitlab" not in now["dvc.yaml"]
+    assert now["docs/params.md"].endswith(b"Ours differ.\n")
+    assert "data/examples/iris.yaml" not in now
+    for line in ("merged    dvc.yaml", "kept      docs/params.md", "logitlab.project.data.load_"):
+        assert line in said
+
+
+def test_edits_to_our_source_stop_it_and_are_all_named(old):
+    names = ["src/logitlab/numerics/objective.py", "src/logitlab/tables/mine.py"]
+    for name in names:
+        (old.root / name).write_text("# mine\n")
+    before = contents(old.commit().root)
+    with pytest.raises(LogitlabError, match="Nothing was changed") as refusal:
+        upgrade(old)
+    assert str(refusal.value).count("src/logitlab") == 2
+    assert all(name in str(refusal.value) for name in names)
+    assert contents(old.root) == before
+
+
+def test_an_edit_that_clashes_stops_it_until_markers_are_asked_for(old):
+    replace(old.root / "src/split.py", "import load_schema", "import load_schema  # mine")
+    before = contents(old.root)
+    with pytest.raises(LogitlabError, match=r'can\'t be merged .* "src/split.py"\. Nothing'):
+        upgrade(old)
+    assert contents(old.root) == before
+
+    assert upgrade(old, mark_conflicts=True) == 1
+    script = (old.root / "src/split.py").read_text()
+    assert script.index("<<<<<<< yours") < script.index("# mine") < script.index(">>>>>>> logitlab")
+
+
+@pytest.mark.parametrize("victim", ["dvc.yaml", "requirements.txt"])
+def test_a_failure_on_the_way_puts_everything_back(old, victim, monkeypatch):
+    def write(content, path, real=command.write_bytes):
+        if path.name == victim:
+            raise OSError("No space left on device")
+        real(content, path)
+
+    append(old.root / "src/split.py")
+    before = contents(old.root), git(old, "status", "--porcelain")
+    monkeypatch.setattr(command, "write_bytes", write)
+    with pytest.raises(OSError, match="No space"):
+        upgrade(old)
+    assert (contents(old.root), git(old, "status", "--porcelain")) == before
+
+
+def test_a_locked_index_at_the_very_end_puts_everything_back(old):
+    before = contents(old.root)
+    (old.root / ".git/index.lock").touch()
+    with pytest.raises(LogitlabError, match=r"index\.lock"):
+        upgrade(old)
+    assert contents(old.root) == before
+
+
+def test_a_zip_download_needs_no_history(old):
+    shutil.rmtree(old.root / ".git")
+    assert upgrade(old) == 0
+    assert (old.root / "src/split.py").read_bytes() == (ROOT / "src/split.py").read_bytes()
+
+
+def test_a_pinned_project_moves_to_other_code_even_in_a_shallow_clone(reproduced, tmp_path):
+    append(reproduced.root / "src/split.py")
+    project = clone(reproduced.commit(), tmp_path / "clone", "--depth=1")
+    newer = other_logitlab(tmp_path / "newer")
+    replace(tmp_path / "newer/src/logitlab/base/package.py", 'VERSION = "', 'VERSION = "9')
+    replace(tmp_path / "newer/src/split.py", "Assign each row", "Deal each row")
+
+    project.shell("logitlab", "upgrade", env=newer)
+
+    (wheel,) = project.root.glob("vendor/*")
+    assert wheel.name.startswith("logitlab-9")
+    assert wheel.name in git(project, "diff", "--cached", "--name-only")
+    script = (project.root / "src/split.py").read_text()
+    assert (script.startswith('"""Deal each row'), script.endswith("# edited\n")) == (True, True)
+    project.shell("python", "src/generate.py", env=newer)
+    with pytest.raises(LogitlabError, match="which is newer than"):
+        upgrade(project)
+
+
+def test_logitlab_s_own_repository_is_left_alone(project):
+    own = {"PYTHONPATH": str(project.root / "src")}
+    done = project.shell("logitlab", "upgrade", env=own, check=False)
+    assert (done.returncode, "logitlab's own source" in done.stderr) == (1, True)
