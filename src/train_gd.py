@@ -1,17 +1,37 @@
-"""Learn the encoder, and fit the classifier with our own gradient solvers."""
+"""Learn the encoder, and fit the classifier with our own solvers."""
 
+from functools import partial
+
+import gradient_descent
 from logitlab.base.errors import run
 from logitlab.base.files import write_csv
+from logitlab.base.settings import SolverSettings
 from logitlab.project import paths
 from logitlab.project.params import load_params
 from logitlab.project.stage_inputs import load_dataset
+from logitlab.solvers.batch import batch_descent
+from logitlab.solvers.newton.solver import newton_descent
+from logitlab.solvers.solution import Solver
+from logitlab.solvers.stochastic import stochastic_descent
 from logitlab.storage.model_files import save_model
 from logitlab.training.trainer import train_classifier
 
 
+def choose_solver(settings: SolverSettings) -> Solver:
+    """`solver: auto` means gd once a learning rate is set, and Newton's method otherwise."""
+    if settings.method == "gd":
+        # The lesson: thousands of small steps down the gradient. See gradient_descent.py.
+        return Solver(partial(batch_descent, gradient_descent.descend), settings)
+    if settings.method in ("sgd", "momentum", "adam"):
+        # The same idea on a few rows at a time: noisier steps, but many in each pass.
+        return Solver(stochastic_descent, settings)
+    # The default: curvature sets each step, so a few reach the optimum, and it proves that they do.
+    return Solver(newton_descent, settings)
+
+
 def main() -> None:
     params = load_params()
-    model, losses = train_classifier(load_dataset(), params.model, params.train_gd)
+    model, losses = train_classifier(load_dataset(), params.model, choose_solver(params.train_gd))
     save_model(model, paths.GD_MODEL)
     rounded = (float(f"{loss:.10g}") for loss in losses)
     write_csv(("iteration", "loss"), enumerate(rounded, start=1), paths.LOSS)

@@ -1,6 +1,6 @@
 """Seeded hard problems, and their optimum by plain dense methods that share no code with ours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,7 @@ class Case:
     classes: int
     l2: float
     l1: float
+    huge_row: int | None = None
 
     @property
     def matrix(self):
@@ -56,7 +57,26 @@ class Case:
         """How much further the objective falls from here, relatively."""
         polish = self._bounded_search if self.l1 else self._newton
         ours = self.objective(coefficients)
-        return (ours - self.objective(polish(coefficients))) / ours
+        best = self.objective(polish(coefficients))
+        if self.huge_row is not None:
+            best = min(best, *map(self.objective, self._ignoring_the_huge_row(coefficients)))
+        return (ours - best) / ours
+
+    def _ignoring_the_huge_row(self, start):
+        """Its curvature stalls any descent, so the other rows are fitted alone. Then the way back
+        to `start` is searched, in case they put that row on the wrong side."""
+        kept = np.arange(len(self.labels)) != self.huge_row
+        rest = [each[kept] for each in (self.dense, self.indicators, self.labels, self.weights)]
+        others = Case(*rest, self.classes, self.l2, self.l1)
+        free = (others._bounded_search if self.l1 else others._newton)(start)
+        yield from (start + (free - start) / 2**halvings for halvings in range(12))
+        # Or the row holds its column's slopes where they are, and the rest may still improve.
+        column = np.abs(self.dense[self.huge_row]).argmax()
+        if np.abs(start[:, 1 + column]).max() * np.abs(others.dense[:, column]).max() < 1e-4:
+            others.dense[:, column] = 0
+            held = (others._bounded_search if self.l1 else others._newton)(start)
+            held[:, 1 + column] = start[:, 1 + column]
+            yield held
 
     def _newton(self, coefficients):
         matrix = self.matrix
@@ -103,6 +123,15 @@ class Case:
             objective, start, jac=True, bounds=[(0, None)] * len(start), options=options
         )
         return np.subtract(*found.x.reshape(2, *coefficients.shape)) / scale
+
+
+def with_a_huge_cell(case, seed):
+    """A typing error or a sentinel, from a million to 1e15 times its column's other values."""
+    random = np.random.default_rng([seed, 1])
+    row, column = (random.integers(size) for size in case.dense.shape)
+    size = max(np.abs(case.dense[:, column]).max(), 1) * 10 ** random.uniform(6, 15)
+    case.dense[row, column] = size * random.choice([-1, 1])
+    return replace(case, huge_row=row)
 
 
 def hard_case(seed, least_rows=30, most_rows=30_000, most_columns=60, l1=False):

@@ -2,18 +2,27 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
+from logitlab import LogitClassifier
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import SolverSettings
 from logitlab.logistic.design import Design, Problem
-from logitlab.logistic.loss import Penalty, cross_entropy, exact_hessian, total_loss
+from logitlab.logistic.loss import Penalty, exact_hessian, losses_and_residuals, total_loss
 from logitlab.parallel import blocks
+from logitlab.solvers.first_order import safe_rate
 from logitlab.solvers.newton import hessian_estimation
+from logitlab.solvers.newton.duality_gap import duality_gap
+from logitlab.solvers.newton.hessian_estimation import Plan, estimate_curvature
 from logitlab.solvers.newton.solver import solve
-from logitlab.solvers.textbook import descend, safe_rate
-from problems import hard_case
+from problems import hard_case, with_a_huge_cell
+from train_gd import choose_solver
 
 TEXTBOOK = ("gd", "sgd", "momentum", "adam")
+
+
+def descend(problem, penalty, settings):
+    return choose_solver(settings)(problem, penalty)
 
 
 def plain_problem(rows=200, columns=3, classes=2, seed=0):
@@ -84,6 +93,56 @@ def test_without_the_whole_hessian_a_vanishing_gain_is_judged_rightly(seed, monk
     assert case.gap(solution.coefficients) <= 1e-8
 
 
+@pytest.mark.parametrize(("seed", "l1"), [(1015, True), (1072, True), (1035, False)])
+def test_partial_curvature_neither_claims_too_much_nor_gives_up(seed, l1, monkeypatch):
+    monkeypatch.setattr(hessian_estimation, "_MOST_ENTRIES", 3000)
+    case = hard_case(seed, most_rows=2000, most_columns=8, l1=l1)
+    solution = solve(case.problem, case.penalty)
+    assert solution.converged
+    assert case.gap(solution.coefficients) <= 1e-8
+
+
+@pytest.mark.parametrize("entries", [2**24, 30])
+@pytest.mark.parametrize("l1", [False, True])
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_a_huge_cell_hides_no_gap(seed, l1, entries, monkeypatch):
+    monkeypatch.setattr(hessian_estimation, "_MOST_ENTRIES", entries)
+    case = with_a_huge_cell(hard_case(seed, most_rows=500, most_columns=8, l1=l1), seed)
+    solution = solve(case.problem, case.penalty)
+    # Otherwise rounding may leave no proof, and the fit then says so.
+    assert solution.converged or case.classes > 2 or entries == 30
+    assert not solution.converged or case.gap(solution.coefficients) <= 1e-8
+
+
+@pytest.mark.parametrize(("rows", "cell"), [(500, 999_999_999), (500, 1e12), (100_000, 1e15)])
+@pytest.mark.parametrize("l2", [0, 1])
+def test_a_huge_cell_on_its_labels_side_leaves_the_other_rows_optimum(rows, cell, l2):
+    random = np.random.default_rng(rows)
+    X = random.standard_normal((rows, 8))
+    y = random.random(rows) < expit(X @ np.linspace(1.5, -1, 8))
+    options = {"solver": "newton-cholesky", "tol": 1e-12, "C": 1 / l2 if l2 else np.inf}
+    expected = LogisticRegression(**options).fit(X[1:], y[1:]).coef_
+    X[0, 0] = cell if y[0] else -cell
+    found = LogitClassifier(l2=l2, standardize=False).fit(X, y).coef_
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("l1", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_duality_gap_is_never_below_the_true_one(seed, l1):
+    case = hard_case(seed, most_rows=600, most_columns=8, l1=l1)
+    problem, penalty = case.problem, case.penalty
+    optimum = solve(problem, penalty).coefficients
+    half = Plan(True, problem.terms, problem.rows // 2, cost=1)
+    for distance in (1e-2, 1e-4):
+        point = optimum * (1 + distance)
+        loss = total_loss(problem, point)
+        curvature = estimate_curvature(problem, optimum, half, None, penalty, seed)
+        dual = curvature.dual_point(problem, point, loss, penalty, thorough=False)
+        true_gap = case.objective(point) - case.objective(optimum)
+        assert duality_gap(point, loss, penalty, dual) >= true_gap
+
+
 def test_l1_gives_exact_zeros_where_the_gradient_allows_them():
     problem, _ = plain_problem(columns=12)
     coefficients = solve(problem, Penalty.of(0, 8, np.ones(12))).coefficients
@@ -124,10 +183,10 @@ def test_the_hessian_is_the_derivative_of_the_gradient(classes):
 
 def test_the_loss_of_confident_predictions_needs_no_clipping():
     logits = np.array([[-5000.0, 5000.0, 50.0]])
-    losses, residuals = cross_entropy(logits.copy(), np.array([1, 0, 1]))
+    losses, residuals = losses_and_residuals(logits.copy(), np.array([1, 0, 1]))
     np.testing.assert_allclose(losses, [5000, 5000, np.exp(-50)])
     np.testing.assert_allclose(residuals[0], [-1, 1, -expit(-50)])
-    losses, _ = cross_entropy(
+    losses, _ = losses_and_residuals(
         np.array([[0.0, 0.0], [3000.0, -50.0], [0.0, -60.0]]), np.array([0, 0])
     )
     np.testing.assert_allclose(losses, [3000, np.exp(-50) + np.exp(-60)])

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from logitlab.crosscheck.generative import fit_gda, fit_naive_bayes
 from logitlab.data.dataset import Dataset
 from logitlab.data.sampling import class_sample
 from logitlab.logistic.centring import Centring
+from logitlab.logistic.dependence import KeptTerms
 from logitlab.logistic.design import Design, Problem, concatenate
-from logitlab.logistic.loss import Penalty, cross_entropy
+from logitlab.logistic.loss import Penalty, losses_and_residuals
 from logitlab.models.classifier import Classifier, Fit
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.firth import with_pseudo_rows
@@ -28,6 +30,7 @@ from logitlab.training.logistic_fit import LOOSE_GAP, balancing, describe_excess
 
 _MOST_DENSE_CELLS = 40_000_000
 _MOST_NEWTON_COEFFICIENTS = 1000
+_LARGEST_STD = 1e4  # of a column whose Hessian scikit-learn still factorises
 
 
 @dataclass(frozen=True)
@@ -81,52 +84,47 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
             "squares": None if outcome.squares is None else outcome.squares.tolist(),
         }
     )
-    deviance = 2 * design.weighted(cross_entropy(model.logits(design), design.labels)[0]).sum()
+    deviance = (
+        2 * design.weighted(losses_and_residuals(model.logits(design), design.labels)[0]).sum()
+    )
     return model.model_copy(update={"fit": fit.model_copy(update={"deviance": float(deviance)})})
 
 
 def _fit_logistic(
     design: Design, ours: Classifier, objective: ModelSettings, solver: str
 ) -> _Outcome:
-    classes, kept = len(ours.classes), np.ones(design.terms, bool)
     penalty = penalty_of(objective, np.ones(design.terms - 1))
-    if penalty.is_zero and ours.fit.dropped:
-        kept[ours.fit.dropped] = False
-        design, penalty = design.select(kept), penalty.select(kept)
+    kept = KeptTerms.without(ours.fit.dropped if penalty.is_zero else [], design.terms)
+    design, penalty = design.select(kept.mask), penalty.select(kept.mask)
     if objective.firth:
         # scikit-learn has no Firth penalty, but the estimate is a fixed point that it can check.
-        design = with_pseudo_rows(design, classes, np.array(ours.coefficients)[:, kept])
-    problem = Problem.in_memory(design, classes)
-    separated = penalty.is_zero and ours.fit.separation is not None
-
-    optimum = None
-    for outcome in _attempts(design, problem, penalty, solver):
-        if separated:
-            outcome = replace(outcome, termination_reason=ours.fit.termination_reason)
-            break
-        # scikit-learn can stop far from the optimum without a warning, so the gap is measured.
-        if optimum is None:
-            optimum = solve(problem, penalty, gap=DEFAULT_GAP / 10).coefficients
-        with single_threaded_blas():
-            left = excess(problem, penalty, outcome.coefficients, optimum)
-        if solver == "auto":
-            outcome = replace(outcome, termination_reason=None)
-        if left <= (DEFAULT_GAP if solver == "auto" else LOOSE_GAP):
-            break
-        stop = outcome.termination_reason or "it stopped by its own rule"
-        outcome = replace(outcome, termination_reason=f"{stop}, and {describe_excess(left)}")
+        estimate = np.array(ours.coefficients)[:, kept.mask]
+        design = with_pseudo_rows(design, len(ours.classes), estimate)
+    problem = Problem.in_memory(design, len(ours.classes))
+    attempts = _attempts(design, problem, penalty, solver)
+    if penalty.is_zero and ours.fit.separation:
+        outcome = replace(next(attempts), termination_reason=ours.fit.termination_reason)
     else:
-        if solver == "auto" and left > LOOSE_GAP:
-            raise LogitlabError(
-                f"none of scikit-learn's solvers converged: {describe_excess(left)}.",
-                "Set {model.standardize} to true, or name a {train_sklearn.solver} to go on "
-                "regardless.",
-            )
-        if solver == "auto":
-            outcome = replace(outcome, termination_reason=None)
-    coefficients = np.zeros((problem.logits, len(kept)))
-    coefficients[:, kept] = outcome.coefficients
-    return replace(outcome, coefficients=coefficients)
+        outcome = _closest(attempts, problem, penalty, is_named=solver != "auto")
+    return replace(outcome, coefficients=kept.scatter(outcome.coefficients))
+
+
+def _closest(
+    attempts: Iterator[_Outcome], problem: Problem, penalty: Penalty, is_named: bool
+) -> _Outcome:
+    """scikit-learn can stop far from the optimum without a warning, so the gap is measured."""
+    optimum, tried = solve(problem, penalty, gap=DEFAULT_GAP / 10).coefficients, []
+    for outcome in attempts:
+        with single_threaded_blas():
+            tried.append((excess(problem, penalty, outcome.coefficients, optimum), outcome))
+        if tried[-1][0] <= DEFAULT_GAP:
+            break
+    left, outcome = min(tried, key=itemgetter(0))
+    if left <= LOOSE_GAP:
+        return outcome if is_named else replace(outcome, termination_reason=None)
+    # Our own fit has its proof, so a failure here is reported and stops nothing.
+    stop = outcome.termination_reason or "it stopped by its own rule"
+    return replace(outcome, termination_reason=f"{stop}, and {describe_excess(left)}")
 
 
 def _attempts(
@@ -134,31 +132,42 @@ def _attempts(
 ) -> Iterator[_Outcome]:
     """The named solver at scikit-learn's defaults, or else each that suits, the fastest first."""
     l2, l1 = penalty.l2[-1], 0.0 if penalty.l1 is None else penalty.l1[-1]
-    options: dict[str, Any] = {"C": 1 / (l2 + l1) if l2 + l1 else np.inf, "random_state": 0}
-    options["l1_ratio"] = l1 / (l2 + l1) if l1 else 0.0
+    options = _penalty_options(l2, l1) | {"random_state": 0}
     if solver != "auto":
         yield _run(_matrix(design), design, {**options, "solver": solver})
         return
 
-    # Centring changes only the intercept, and scaling only the units, as long as the penalty on
-    # the column is nil or stays negligible. The caller checks the result on the true objective.
-    means = design.dense.mean(axis=0)
-    dense = design.dense - means
-    spreads = np.sqrt(np.einsum("ij,ij->j", dense, dense) / len(dense))
-    scales = np.ones(design.terms)
-    scales[1 : design.dense_terms] = (
-        np.where(spreads > 0, spreads, 1) if penalty.is_zero else np.maximum(spreads / 100, 1)
-    )
-    dense /= scales[1 : design.dense_terms]
-    matrix = _matrix(replace(design, dense=dense))
-    del dense
-    for tuning in _tunings(problem, bool(l2), bool(l1)):
-        outcome = _run(matrix, design, options | tuning)
-        if l1 and not outcome.coefficients[:, 1:].any():
-            # saga watches only the slopes. If they stay zero, it stops before the intercept is fit.
-            alone = _run(np.zeros((len(design), 1)), design, {"solver": "newton-cg", "tol": 1e-10})
-            outcome.coefficients[:, 0] = alone.coefficients[:, 0]
-        yield replace(outcome, coefficients=Centring(means).undo(outcome.coefficients / scales))
+    means = design.dense.mean(axis=0)  # centring changes only the intercept
+    for scales in _scalings(design.dense.std(axis=0), penalty):
+        matrix = _matrix(replace(design, dense=(design.dense - means) / scales))
+        for tuning in _tunings(problem, bool(l2), bool(l1)):
+            outcome = _run(matrix, design, options | tuning)
+            coefficients = outcome.coefficients
+            if l1 and not coefficients[:, 1:].any():
+                # saga watches only the slopes. If they stay zero, it leaves the intercept unfitted.
+                nothing = np.zeros((len(design), 1))
+                alone = _run(nothing, design, {"solver": "newton-cg", "tol": 1e-10})
+                coefficients[:, 0] = alone.coefficients[:, 0]
+            coefficients[:, 1 : design.dense_terms] /= scales
+            yield replace(outcome, coefficients=Centring(means).undo(coefficients))
+
+
+def _scalings(stds: Floats, penalty: Penalty) -> Iterator[Floats]:
+    """Units for the columns. scikit-learn has one penalty for all, which other units would change,
+    so they come second, for columns so large that their penalty is negligible either way."""
+    if penalty.is_zero:
+        yield np.where(stds > 0, stds, 1)
+        return
+    yield np.ones_like(stds)
+    if (stds > _LARGEST_STD).any():
+        yield np.maximum(stds / _LARGEST_STD, 1)
+
+
+def _penalty_options(l2: float, l1: float) -> dict[str, Any]:
+    strength, ratio = l2 + l1, l1 / (l2 + l1) if l1 else 0.0
+    if "alpha" in LogisticRegression().get_params():  # it replaces C from scikit-learn 1.10 on
+        return {"alpha": strength, "l1_ratio": ratio}
+    return {"C": 1 / strength if strength else np.inf, "l1_ratio": ratio}
 
 
 def _tunings(problem: Problem, has_l2: bool, has_l1: bool) -> list[dict[str, Any]]:
@@ -195,6 +204,9 @@ def _run(matrix: Any, design: Design, options: dict[str, Any]) -> _Outcome:
                 f"scikit-learn's {solver} can't fit this model: {' '.join(str(error).split())}",
                 "Set {train_sklearn.solver} to auto.",
             ) from None
+    for warning in caught:
+        if issubclass(warning.category, FutureWarning):  # what the next scikit-learn will refuse
+            warnings.warn(warning.message, stacklevel=1)
     iterations = int(np.max(fitted.n_iter_))
     warned = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
     termination_reason = f"it gave up after {iterations:,} iterations" if warned else None

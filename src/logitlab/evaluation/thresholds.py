@@ -6,7 +6,6 @@ import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
-from logitlab.base.settings import SolverSettings
 from logitlab.data.dataset import Dataset
 from logitlab.data.sampling import class_sample
 from logitlab.evaluation.scoring import Predictions
@@ -43,6 +42,7 @@ def choose_threshold(setting: float | str, dataset: Dataset, model: Classifier) 
 
 def _out_of_fold(dataset: Dataset, model: Classifier) -> Predictions:
     # Imported here, because a fixed threshold needs no solver.
+    from logitlab.training.logistic_fit import default_solver
     from logitlab.training.trainer import encoded_folds
 
     settings = model.fit.settings
@@ -50,7 +50,7 @@ def _out_of_fold(dataset: Dataset, model: Classifier) -> Predictions:
     share, sizes = _MOST_ROWS / dataset.split.train, np.array(model.fit.class_weights)
     with single_threaded_blas():
         for encoded, held_out in encoded_folds(dataset, settings):
-            coefficients = encoded.fit(settings, SolverSettings()).coefficients.tolist()
+            coefficients = encoded.fit(settings, default_solver()).coefficients.tolist()
             fold = model.model_copy(
                 update={"encoder": encoded.encoder, "coefficients": coefficients}
             )

@@ -11,19 +11,27 @@ import numpy as np
 from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.logistic.design import Design, Problem
 
+_FAR = 30  # ranges from zero: a Hessian then loses about four digits
+_GLIMPSED_ROWS = 64
+_OUTLYING_ONE_IN = 16  # at each end, so that a huge cell can't hide where the others lie
+
 
 @dataclass(frozen=True, slots=True)
 class Centring:
     offsets: Floats | None  # for each dense column; None when none needs to move
 
     @classmethod
-    def of(cls, problem: Problem) -> "Centring":
-        rows = next(rows for rows in problem.blocks.map(_some_rows) if len(rows))
-        with np.errstate(invalid="ignore"):
-            offsets = np.where(_is_far(rows[0], rows), rows[0], 0).astype(np.float64)
+    def of(cls, problem: Problem, every_column: bool = False) -> "Centring":
+        """To about the median. Moving costs a copy in each pass, so it is usually for far ones."""
+        rows = np.sort(next(rows for rows in problem.blocks.map(_some_rows) if len(rows)), axis=0)
+        middle, outlying = rows[len(rows) // 2].astype(np.float64), len(rows) // _OUTLYING_ONE_IN
+        if every_column:
+            return cls(middle)
+        ends = rows[[outlying, -1 - outlying]]
+        offsets = np.where(_is_far(middle, ends), middle, 0)
         # A standardised rare indicator looks constant in a few rows, but needs no moving.
-        unsure = np.flatnonzero((offsets != 0) & (rows == rows[0]).all(axis=0))
-        if len(unsure) and len(rows) < problem.rows:
+        unsure = np.flatnonzero((offsets != 0) & (ends[0] == ends[1]))
+        if len(unsure):
             for far in problem.blocks.map(partial(_stays_far, unsure, offsets[unsure])):
                 offsets[unsure] *= far
                 if not offsets[unsure].any():
@@ -48,16 +56,16 @@ class Centring:
 
 
 def _is_far(values: Floats, rows: Floats) -> Mask:
-    return np.abs(rows - values).max(axis=0, initial=0) < np.abs(values) / 300
+    with np.errstate(invalid="ignore"):
+        return np.abs(rows - values).max(axis=0, initial=0) < np.abs(values) / _FAR
 
 
 def _stays_far(columns: Integers, values: Floats, block: Design) -> Mask:
-    with np.errstate(invalid="ignore"):
-        return _is_far(values, block.dense[:, columns])
+    return _is_far(values, block.dense[:, columns])
 
 
 def _some_rows(block: Design) -> Floats:
-    return block.dense[:: 1 + len(block) // 64]
+    return block.dense[:: 1 + len(block) // _GLIMPSED_ROWS]
 
 
 def _shifted(offsets: Floats, block: Design) -> Design:

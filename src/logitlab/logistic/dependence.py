@@ -1,11 +1,15 @@
 """Finding the terms that are linear combinations of earlier ones."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitlab.base.arrays import Floats
+from logitlab.base.arrays import Floats, Mask
 from logitlab.logistic.cholesky import Cholesky
 from logitlab.logistic.design import Design, Problem
+from logitlab.logistic.loss import Penalty
 
 _UNEXPLAINED = 1e-11  # share of a term's sum of squares below which the rest is rounding
 
@@ -44,3 +48,25 @@ def dependent_terms(gram: Floats) -> dict[int, list[int]]:
             shares = solve_triangular(factor[kept, :rank].T, factor[term, :rank])
             dependent[term] = [kept[at] for at in np.flatnonzero(np.abs(shares) > 1e-5)]
     return dependent
+
+
+@dataclass(frozen=True, slots=True)
+class KeptTerms:
+    """The terms that are fitted, when others are held at zero."""
+
+    mask: Mask
+
+    @classmethod
+    def without(cls, dropped: Iterable[int], terms: int) -> "KeptTerms":
+        mask = np.ones(terms, bool)
+        mask[list(dropped)] = False
+        return cls(mask)
+
+    def restrict(self, problem: Problem, penalty: Penalty) -> tuple[Problem, Penalty]:
+        return problem.select(self.mask), penalty.select(self.mask)
+
+    def scatter(self, values: Floats) -> Floats:
+        """Values for the kept terms, as values for all."""
+        full = np.zeros((len(values), len(self.mask)))
+        full[:, self.mask] = values
+        return full

@@ -4,7 +4,8 @@ The column of ones is never stored. Coefficients have one row for each logit and
 each term, the intercept first. Two classes have one logit; more have one each.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -17,7 +18,8 @@ from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.parallel.blocks import Blocks, LocalBlocks
 
 _CACHE_CELLS = 2**19  # 4 MB, so that the gradient finds in cache what the logits have just read
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS = 2**22  # 32 MB: what a thread holds at once
+_MOST_SMALL_BLOCKS = 8  # below that size, only as many blocks as keep a few threads busy
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class Design:
     sparse: Any  # a SciPy CSR array, or None
     labels: Integers
     weights: Floats | None = None
+    inflation: Floats | None = None  # in a sample: the rows that each stands for, by its weight
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -54,6 +57,7 @@ class Design:
             None if self.sparse is None else self.sparse[rows],
             self.labels[rows],
             None if self.weights is None else self.weights[rows],
+            None if self.inflation is None else self.inflation[rows],
         )
 
     def split(self, count: int) -> list["Design"]:
@@ -67,12 +71,14 @@ class Design:
         cells = len(self) * (self.dense.shape[1] + 4 * logits)
         # Slicing a sparse matrix copies it, which costs more than the cache would save.
         size = _CACHE_CELLS if self.sparse is None else 2 * _BLOCK_CELLS
-        for rows in self.split(-(-cells // size)):
+        for rows in self.split(math.ceil(cells / size)):
             is_wide = rows.dense.dtype == np.float64
             yield rows if is_wide else replace(rows, dense=rows.dense.astype(np.float64))
 
     def select(self, terms: Mask) -> "Design":
         """Only these terms, which must include the intercept."""
+        if terms.all():
+            return self
         split = self.dense_terms
         sparse = self.sparse[:, terms[split:]] if terms[split:].any() else None
         return replace(self, dense=self.dense[:, terms[1:split]], sparse=sparse)
@@ -81,13 +87,24 @@ class Design:
         return values if self.weights is None else values * self.weights
 
     def reweighted(self, factors: Floats) -> "Design":
-        return Design(self.dense, self.sparse, self.labels, self.weighted(factors))
+        return replace(self, weights=self.weighted(factors))
 
-    def squared(self) -> "Design":
+    def inflated(self, factors: Floats) -> "Design":
+        """As a sample, in which each row stands for so many."""
+        inflation = factors if self.inflation is None else factors * self.inflation
+        return replace(self, weights=self.weighted(factors), inflation=inflation)
+
+    def mapped(self, function: Callable[[Floats], Floats]) -> "Design":
+        """With a function of each value in its place. It must leave zeros as they are."""
         sparse = self.sparse
         if sparse is not None:
-            sparse = type(sparse)((sparse.data**2, sparse.indices, sparse.indptr), sparse.shape)
-        return replace(self, dense=np.square(self.dense), sparse=sparse)
+            sparse = type(sparse)(
+                (function(sparse.data), sparse.indices, sparse.indptr), sparse.shape
+            )
+        return replace(self, dense=function(self.dense), sparse=sparse)
+
+    def squared(self) -> "Design":
+        return self.mapped(np.square)
 
     def logits(self, coefficients: Floats) -> Floats:
         """W·Xᵀ, of shape (logits, rows)."""
@@ -151,6 +168,10 @@ class Design:
         result[:, :split] = self.dense
         return result
 
+    def matrix_with_ones(self, sparse: bool = False) -> Any:
+        ones = np.ones((len(self), 1))
+        return replace(self, dense=np.hstack([ones, self.dense])).matrix(sparse)
+
 
 def _summed_products(values: Floats, matrix: Floats) -> Floats:
     """values @ matrix, letting other threads run: `@` holds the GIL unless its result has over 500
@@ -168,15 +189,18 @@ def _summed_products(values: Floats, matrix: Floats) -> Floats:
 def concatenate(designs: Sequence[Design]) -> Design:
     if len(designs) == 1:
         return designs[0]
-    sparse = weights = None
+    sparse = weights = inflation = None
     if designs[0].sparse is not None:
         from scipy.sparse import vstack
 
         sparse = vstack([design.sparse for design in designs], format="csr")
     if any(design.weights is not None for design in designs):
         weights = np.concatenate([design.weighted(np.ones(len(design))) for design in designs])
+    if designs[0].inflation is not None:
+        inflation = np.concatenate([np.asarray(design.inflation) for design in designs])
     dense = np.concatenate([design.dense for design in designs])
-    return Design(dense, sparse, np.concatenate([design.labels for design in designs]), weights)
+    labels = np.concatenate([design.labels for design in designs])
+    return Design(dense, sparse, labels, weights, inflation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,8 +224,11 @@ class Problem:
     def in_memory(cls, design: Design, classes: int) -> "Problem":
         """The cut depends on the size alone, so results don't depend on the number of cores."""
         work = design.cells * max(1, classes // 2)
-        count = max(min(work // (_CACHE_CELLS // 2), 8), -(-design.cells // _BLOCK_CELLS))
-        return cls.of(design.split(min(count + count % 2 * (count > 1), len(design))), classes)
+        for_threads = min(work // (_CACHE_CELLS // 2), _MOST_SMALL_BLOCKS)
+        count = max(for_threads, math.ceil(design.cells / _BLOCK_CELLS))
+        if count > 1:
+            count += count % 2  # so that two cores finish together
+        return cls.of(design.split(min(count, len(design))), classes)
 
     def select(self, terms: Mask) -> "Problem":
         if terms.all():

@@ -10,6 +10,8 @@ from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import exact_hessian
 
 MOST_COEFFICIENTS = 4000  # in any matrix of coefficients by coefficients
+_LEAST_PIVOT = 1e-9  # share of its diagonal entry that leaves a solve enough digits
+_NO_CURVATURE = 1e-150  # only rows that are fitted with certainty have this little
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,5 +42,7 @@ class Information:
 
     @property
     def is_well_conditioned(self) -> bool:
-        sound = self.factor.pivots > 1e-9 * self.matrix.diagonal()
+        sound = self.factor.pivots > np.maximum(
+            _LEAST_PIVOT * self.matrix.diagonal(), _NO_CURVATURE
+        )
         return self.factor.jitter == 0 and bool(sound.all())

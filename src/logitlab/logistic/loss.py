@@ -14,7 +14,9 @@ import numpy as np
 from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.logistic.design import Design, Problem
 
-_LARGEST_EXPONENT = 700.0
+_LARGEST_EXPONENT = 700.0  # e⁷¹⁰ overflows
+# Below this, a row adds nothing to a gradient or a Hessian, whatever its values.
+NEGLIGIBLE_PROBABILITY = 1e-250
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,15 @@ class Penalty:
     @property
     def is_zero(self) -> bool:
         return self.l1 is None and not self.l2.any()
+
+    @property
+    def is_free(self) -> Mask:
+        """For each term, whether it has no penalty."""
+        return (self.l2 if self.l1 is None else self.l2 + self.l1) == 0
+
+    @property
+    def covers_slopes(self) -> bool:
+        return not self.is_free[1:].any()
 
     def __call__(self, coefficients: Floats) -> float:
         ridge = np.vdot(coefficients * self.l2, coefficients) / 2
@@ -59,16 +70,18 @@ def block_loss(coefficients: Floats, block: Design) -> Loss:
     value, gradient = 0.0, np.zeros(coefficients.shape)
     with np.errstate(all="ignore"):  # a wild trial step gives an infinite loss, which callers test
         for rows in block.cache_blocks(len(coefficients)):
-            losses, residuals = cross_entropy(rows.logits(coefficients), rows.labels)
+            losses, residuals = losses_and_residuals(rows.logits(coefficients), rows.labels)
             value += rows.weighted(losses).sum()
             gradient += rows.project(rows.weighted(residuals))
     return Loss(float(value), gradient)
 
 
-def cross_entropy(logits: Floats, labels: Integers) -> tuple[Floats, Floats]:
+def losses_and_residuals(logits: Floats, labels: Integers) -> tuple[Floats, Floats]:
     """Each row's loss, and its derivative ŷ − y. Overwrites the logits.
 
-    Both keep their relative precision when they are tiny, which near-separable data depend on.
+    This is the sigmoid or softmax and the cross-entropy of src/gradient_descent.py, fused and in
+    place for speed. Both keep their relative precision when they are tiny, which near-separable
+    data depend on.
     """
     if len(logits) == 1:
         sign = (1 - 2 * labels).astype(np.float64)
@@ -81,7 +94,7 @@ def cross_entropy(logits: Floats, labels: Integers) -> tuple[Floats, Floats]:
         losses = np.log1p(odds)
         sign *= odds
         odds += 1
-        sign /= odds
+        sign /= odds  # ± odds / (1 + odds): the sigmoid of the wrong class's log-odds
         return losses if excess is None else losses + excess, sign[None]
 
     logits = np.ascontiguousarray(logits)

@@ -1,6 +1,7 @@
 """Firth's estimate: it maximises log-likelihood + ½·log det(information), and is always finite."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,31 +11,54 @@ from logitlab.base.progress import progress
 from logitlab.logistic.design import Design, Problem, concatenate
 from logitlab.logistic.information import Information
 from logitlab.logistic.loss import class_probabilities, total_loss
+from logitlab.solvers.line_search import Trial, line_search
 from logitlab.solvers.solution import Solution
+
+_LINEAR_MARGIN = 1e-4  # convergence is only linear, so the predicted decrease understates the gap
+_LEAST_GAP = 1e-14
+_BLOCK_CELLS = 2**18
+
+
+@dataclass(frozen=True, slots=True)
+class _Iterate:
+    coefficients: Floats
+    objective: float
+    loss: float
+    gradient: Floats
+    information: Information
+
+    @classmethod
+    def at(cls, problem: Problem, coefficients: Floats) -> "_Iterate":
+        loss, information = total_loss(problem, coefficients), Information.at(problem, coefficients)
+        adjustment = partial(_score_adjustment, coefficients, information.covariance())
+        objective = loss.value - information.log_determinant / 2
+        gradient = loss.gradient - problem.blocks.sum(adjustment)
+        return cls(coefficients, objective, loss.value, gradient, information)
 
 
 def solve_firth(problem: Problem, start: Floats, gap: float, max_iter: int) -> Solution:
-    """Fisher scoring on the adjusted score, with the step halved until the objective falls."""
-    coefficients, objectives = start, []
-    loss, information = total_loss(problem, coefficients), Information.at(problem, coefficients)
+    """Fisher scoring on the adjusted score (Firth, 1993).
+
+    The objective need not be convex, so no duality gap exists, and it stops on the score.
+    """
+    current, objectives = _Iterate.at(problem, start), []
     for _ in progress(range(max_iter), "fitting by Firth's method", total=0):
-        objectives.append(loss.value - information.log_determinant / 2)
-        adjustment = partial(_score_adjustment, coefficients, information.covariance())
-        gradient = loss.gradient - problem.blocks.sum(adjustment)
-        step = information.newton_step(gradient)
-        # Convergence is only linear, so the gap is asked to be well below what Newton would need.
-        if (gain := -np.vdot(gradient, step) / 2) <= max(1e-4 * gap, 1e-14) * loss.value:
-            return Solution(coefficients + step, objectives, True)
-        for halvings in range(40):
-            trial = coefficients + step / 2**halvings
-            loss, information = total_loss(problem, trial), Information.at(problem, trial)
-            fall = objectives[-1] - (loss.value - information.log_determinant / 2)
-            if fall >= gain / 2 ** (halvings + 1):
-                break
-        else:
-            return Solution(coefficients, objectives, gain <= gap * loss.value)
-        coefficients = trial
-    return Solution(coefficients, objectives, False)
+        objectives.append(current.objective)
+        step = current.information.newton_step(current.gradient)
+        slope = float(np.vdot(current.gradient, step))
+        if -slope / 2 <= max(_LINEAR_MARGIN * gap, _LEAST_GAP) * current.loss:
+            return Solution(current.coefficients + step, objectives, True)
+        evaluate = partial(_trial, problem, current.coefficients, step)
+        found = line_search(evaluate, Trial(0.0, current.objective, slope, current))
+        if found is None:
+            return Solution(current.coefficients, objectives, -slope / 2 <= gap * current.loss)
+        current = found.state
+    return Solution(current.coefficients, objectives, False)
+
+
+def _trial(problem: Problem, start: Floats, step: Floats, length: float) -> Trial[_Iterate]:
+    reached = _Iterate.at(problem, start + length * step)
+    return Trial(length, reached.objective, float(np.vdot(reached.gradient, step)), reached)
 
 
 def with_pseudo_rows(block: Design, classes: int, coefficients: Floats) -> Design:
@@ -61,16 +85,18 @@ def _pseudo_counts(coefficients: Floats, covariance: Floats, block: Design) -> F
     logits, terms = coefficients.shape
     blocks = covariance.reshape(logits, terms, logits, terms)
     counts = []
-    for rows in block.split(-(-len(block) * max(terms, logits**2) // 2**18)):
-        chances = class_probabilities(rows.logits(coefficients))
-        matrix = np.column_stack([np.ones(len(rows)), rows.matrix()])
-        classes = len(chances)
-        spread = np.zeros((classes, classes, len(rows)))  # covariance of each row's logits
+    for rows in block.split(math.ceil(len(block) * max(terms, logits**2) / _BLOCK_CELLS)):
+        p = class_probabilities(rows.logits(coefficients))
+        matrix = rows.matrix_with_ones()
+        classes = len(p)
+        covariances = np.zeros((classes, classes, len(rows)))  # of each row's logits
         for one in range(1, classes):
             for other in range(1, one + 1):
                 mapped = matrix @ blocks[one - classes, :, other - classes]
-                spread[one, other] = spread[other, one] = np.einsum("ij,ij->i", mapped, matrix)
-        mixed = np.einsum("kli,li->ki", spread, chances)
-        variances = np.einsum("kki->ki", spread) - 2 * mixed + (mixed * chances).sum(axis=0)
-        counts.append(rows.weighted(chances * np.maximum(variances, 0) / 2))
+                covariances[one, other] = covariances[other, one] = np.einsum(
+                    "ij,ij->i", mapped, matrix
+                )
+        mixed = np.einsum("kli,li->ki", covariances, p)
+        variances = np.einsum("kki->ki", covariances) - 2 * mixed + (mixed * p).sum(axis=0)
+        counts.append(rows.weighted(p * np.maximum(variances, 0) / 2))
     return np.concatenate(counts, axis=1) if counts else np.zeros((max(logits, 2), 0))

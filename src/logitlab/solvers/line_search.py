@@ -1,32 +1,86 @@
-"""How far to go along a step."""
+"""How far to go along a step: until the weak Wolfe conditions hold.
+
+See Nocedal and Wright, Numerical Optimization, chapter 3. Where the objective's changes are lost
+in rounding, its slope decides, as in Hager and Zhang's approximate Wolfe conditions.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+State = TypeVar("State")
+
+ROUNDING = 1e-10  # share of the objective that logits with cancelling terms can get wrong
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
+_CURVATURE_CONDITION = 0.9  # Wolfe's: the share of the first slope that may be left
+_MOST_OVERSHOOT = 0.8  # on a parabola, the objective has fallen while the slope is below this
+_MOST_DOUBLINGS = 12  # a logit that each step moves by one is then past all overflow
+_MOST_TRIALS = 60
 
 
-def step_length(fall: Callable[[float], float], gain: float, rounding: float, tries: int) -> float:
-    """A share of the step at which the objective really falls, or 0 if none is found.
+@dataclass(frozen=True, slots=True)
+class Trial(Generic[State]):
+    length: float
+    objective: float
+    slope: float  # of the objective, by the length
+    state: State
 
-    `fall` says how far it falls at a share, and `gain` is what the whole step promises.
+
+def line_search(
+    evaluate: Callable[[float], Trial[State]],
+    start: Trial[State],
+    steep: float = _CURVATURE_CONDITION,
+) -> Trial[State] | None:
+    """None if no length lowers the objective.
+
+    A whole step that leaves more than `steep` of the first slope is lengthened.
     """
-    length, too_long, best, best_fall = 1.0, 0.0, 0.0, 0.0
-    for _ in range(tries):
-        if length * gain <= rounding:
-            break
-        if (found := fall(length)) > max(2e-4 * length * gain, best_fall):
-            best, best_fall = length, found
-            # A shortened step that met no new curvature has not found what stopped the long one.
-            if not too_long or found < 0.9 * gain * length * (2 - length):
+    if not start.slope < 0:
+        return None
+    trial = evaluate(1.0)
+    if not _improves(start, trial):
+        return _backtrack(evaluate, start, trial)
+    if trial.slope < steep * start.slope:
+        for _ in range(_MOST_DOUBLINGS):
+            if trial.slope >= 0 or not _improves(trial, longer := evaluate(2 * trial.length)):
                 break
-        else:
-            too_long = length
-        if not best:
-            vertex = (
-                length * gain / (2 * length * gain - found)
-            )  # of the parabola through both ends
-            length *= min(vertex, 0.5) if vertex > 0.05 else 0.05
-        elif too_long < 1.2 * best:
+            trial = longer
+    return trial
+
+
+def _backtrack(
+    evaluate: Callable[[float], Trial[State]], start: Trial[State], high: Trial[State]
+) -> Trial[State] | None:
+    low = start
+    for _ in range(_MOST_TRIALS):
+        if not low.length < (length := _between(low, high)) < high.length:
             break
+        trial = evaluate(length)
+        if not _improves(low, trial):
+            high = trial
+        elif trial.slope < _CURVATURE_CONDITION * start.slope:
+            low = trial  # it has not yet met what stopped the longer step
         else:
-            length = math.sqrt(best * too_long)
-    return best
+            return trial
+    return None if low is start else low
+
+
+def _improves(before: Trial[State], after: Trial[State]) -> bool:
+    fall, rounding = before.objective - after.objective, ROUNDING * abs(before.objective)
+    if abs(fall) <= rounding:
+        return after.slope <= -_MOST_OVERSHOOT * before.slope
+    return fall >= -_SUFFICIENT_DECREASE * before.slope * (after.length - before.length)
+
+
+def _between(low: Trial[State], high: Trial[State]) -> float:
+    """A length near the minimum between the two."""
+    width, turn = high.length - low.length, high.slope - low.slope
+    if not (math.isfinite(high.objective) and 0 < turn < math.inf):
+        return low.length + width / 10
+    # An outlying row makes a corner, which lies where the tangents cross.
+    corner = (high.slope - (high.objective - low.objective) / width) / turn
+    if 0 < corner < 0.3 or 0.7 < corner < 1:
+        return low.length + width * corner
+    # A parabola's tangents cross in the middle, and its slope is a straight line.
+    return low.length + width * min(max(-low.slope / turn, 0.1), 0.9)

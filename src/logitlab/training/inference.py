@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Mask
+from logitlab.base.arrays import Floats
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.cholesky import Cholesky
+from logitlab.logistic.dependence import KeptTerms
 from logitlab.logistic.design import Problem
 from logitlab.logistic.information import MOST_COEFFICIENTS, Information
 from logitlab.logistic.loss import Penalty, exact_hessian
@@ -22,12 +23,12 @@ _NOTES = {
 }
 
 
-def infer(model: Classifier, problem: Problem, penalty: Penalty, kept: Mask) -> Inference:
+def infer(model: Classifier, problem: Problem, penalty: Penalty, kept: KeptTerms) -> Inference:
     if obstacle := _obstacle(model, problem, penalty):
         return Inference(method="none", note=f"no standard errors, because {obstacle}")
-    problem = problem.select(kept)
+    problem = problem.select(kept.mask)
     centring = Centring.of(problem)
-    coefficients = centring.apply(np.array(model.coefficients)[:, kept])
+    coefficients = centring.apply(np.array(model.coefficients)[:, kept.mask])
     problem = centring.problem(problem)
     if penalty.is_zero:
         method = "firth" if model.fit.settings.firth else "wald"
@@ -47,8 +48,7 @@ def infer(model: Classifier, problem: Problem, penalty: Penalty, kept: Mask) -> 
     blocks = covariance.reshape(*coefficients.shape, *coefficients.shape)
 
     def in_table_units(values: Floats) -> Floats:
-        full = np.zeros((len(values), len(kept)))
-        full[:, kept] = centring.undo(values)
+        full = kept.scatter(centring.undo(values))
         for levels in model.encoder.unreferenced_levels:
             # Only the prior says how the intercept and these terms share a constant. The estimates
             # add up to zero, so the errors are those of the levels' distances from their mean.

@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Mask
+from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings, SolverSettings
+from logitlab.base.wording import quoted
 from logitlab.logistic.centring import Centring
-from logitlab.logistic.dependence import dependent_terms, gram_matrix
-from logitlab.logistic.design import Problem
+from logitlab.logistic.dependence import KeptTerms, dependent_terms, gram_matrix
+from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.information import MOST_COEFFICIENTS, Information
 from logitlab.logistic.loss import Penalty, total_loss
 from logitlab.logistic.separation import find_separation, has_finite_optimum
 from logitlab.models.classifier import Separation
 from logitlab.solvers.firth import solve_firth
-from logitlab.solvers.newton.solver import DEFAULT_GAP, solve
-from logitlab.solvers.solution import Solution
-from logitlab.solvers.textbook import descend
+from logitlab.solvers.newton.solver import newton_descent, target_gap
+from logitlab.solvers.solution import Solution, Solver
 
 LOOSE_GAP = 1e-4  # within which a solver that stopped by a rule of its own counts as converged
-_INFERENCE_GAP = 1e-12  # so that even an estimate far smaller than its error has all its digits
 _RAN_OUT = "it used all {:,} iterations"
 
 
@@ -30,7 +30,7 @@ class LogisticFit:
     coefficients: Floats
     objectives: list[float]
     termination_reason: str | None  # why it did not converge
-    kept: Mask  # the terms that were not dropped as dependent
+    kept: KeptTerms  # all but the dependent ones
     dependent: dict[int, list[int]]
     separation: Separation | None
 
@@ -45,51 +45,44 @@ def penalty_of(settings: ModelSettings, scales: Floats) -> Penalty:
     return Penalty.of(0 if settings.firth else float(settings.l2), float(settings.l1), scales)
 
 
+def default_solver(**settings: Any) -> Solver:
+    return Solver(newton_descent, SolverSettings(**settings))
+
+
 def fit_logistic(
-    problem: Problem, penalty: Penalty, firth: bool, solver: SolverSettings, terms: Sequence[str]
+    problem: Problem,
+    penalty: Penalty,
+    firth: bool,
+    solver: Solver | SolverSettings,
+    terms: Sequence[str],
 ) -> LogisticFit:
     """Call with BLAS at one thread. `terms` names the coefficients in messages."""
-    is_textbook = solver.method != "preconditioned"
-    if firth and is_textbook:
+    if isinstance(solver, SolverSettings):
+        solver = Solver(newton_descent, solver)
+    is_first_order = solver.settings.method != "preconditioned"
+    if firth and is_first_order:
         raise LogitlabError(
-            f"{solver.method} can't fit model.firth.",
+            f"{solver.settings.method} can't fit model.firth.",
             "Set {train_gd.solver} to auto, and leave {train_gd.learning_rate} empty.",
         )
-    kept, dependent, separation = np.ones(problem.terms, bool), {}, None
-    if penalty.is_zero:
-        dependent = _dependent_terms(problem)
-        kept[list(dependent)] = False
-        problem, penalty = problem.select(kept), penalty.select(kept)
+    dependent = _dependent_terms(problem) if penalty.is_zero else {}
+    kept = KeptTerms.without(dependent, problem.terms)
+    problem, penalty = kept.restrict(problem, penalty)
+    names = np.array(terms, object)[kept.mask]
 
-    gap = _INFERENCE_GAP if penalty.is_zero else DEFAULT_GAP
-    if solver.tol is not None and not is_textbook:
-        gap = solver.tol
-    max_iter = 1000 if is_textbook else solver.max_iter
-    if firth:
-        solution = _firth(problem, gap, max_iter)
-    else:
-        if is_textbook:
-            descent = descend(problem, penalty, solver)
-        solution = solve(problem, penalty, gap=gap, max_iter=max_iter, seed=solver.seed)
-        if penalty.is_zero:
-            separation = _separation(problem, solution, np.array(terms, object)[kept])
-
-    termination_reason = None
+    solution = _firth(problem, penalty, solver.settings) if firth else solver(problem, penalty)
+    # Small steps prove nothing, so a first-order fit is judged against the true optimum.
+    optimum = default_solver()(problem, penalty) if is_first_order else solution
+    separation = _separation(problem, optimum, names) if penalty.is_zero and not firth else None
+    reason: str | None
     if separation:
-        termination_reason = "the classes are separated, so there is no finite optimum"
-    elif is_textbook:
-        termination_reason = _textbook_termination(problem, penalty, descent, solution)
-    elif not solution.converged:
-        ran_out = len(solution.objectives) >= max_iter
-        termination_reason = (
-            _RAN_OUT.format(max_iter) if ran_out else "rounding errors stopped all progress"
-        )
-    solution = descent if is_textbook else solution
-    coefficients = np.zeros((problem.logits, len(kept)))
-    coefficients[:, kept] = solution.coefficients
-    return LogisticFit(
-        coefficients, solution.objectives, termination_reason, kept, dependent, separation
-    )
+        reason = "the classes are separated, so there is no finite optimum"
+    elif is_first_order:
+        reason = _first_order_termination(problem, penalty, solution, optimum)
+    else:
+        reason = _newton_termination(problem, solution, solver.settings, names)
+    coefficients = kept.scatter(solution.coefficients)
+    return LogisticFit(coefficients, solution.objectives, reason, kept, dependent, separation)
 
 
 def require_optimum(fit: LogisticFit) -> None:
@@ -102,7 +95,7 @@ def require_optimum(fit: LogisticFit) -> None:
     if fit.termination_reason:
         raise LogitlabError(
             f"the fit did not converge: {fit.termination_reason}.",
-            "Raise {train_gd.max_iter} or {model.l2}.",
+            "Look for outliers, or raise {train_gd.max_iter} or {model.l2}.",
         )
 
 
@@ -116,7 +109,18 @@ def describe_excess(share: float) -> str:
     return f"the objective is still {100 * share:,.{2 if share < 1 else 0}f}% above its minimum"
 
 
-def _textbook_termination(
+def _newton_termination(
+    problem: Problem, solution: Solution, settings: SolverSettings, terms: np.ndarray
+) -> str | None:
+    if solution.converged:
+        return None
+    if len(solution.objectives) >= settings.max_iter:
+        return _RAN_OUT.format(settings.max_iter)
+    largest = terms[1 + problem.blocks.sum(Design.square_sums)[1:].argmax()]
+    return f"rounding errors stopped all progress, and the largest values are in {quoted(largest)}"
+
+
+def _first_order_termination(
     problem: Problem, penalty: Penalty, descent: Solution, optimum: Solution
 ) -> str | None:
     left = excess(problem, penalty, descent.coefficients, optimum.coefficients)
@@ -130,14 +134,15 @@ def _dependent_terms(problem: Problem) -> dict[int, list[int]]:
     if (count := problem.logits * problem.terms) > MOST_COEFFICIENTS:
         raise LogitlabError(
             f"the model has {count:,} coefficients, and the limit without a penalty is "
-            f"{MOST_COEFFICIENTS:,}. Set l2 above 0, or use fewer columns."
+            f"{MOST_COEFFICIENTS:,}.",
+            "Set {model.l2} above 0, or use fewer columns.",
         )
     return dependent_terms(gram_matrix(Centring.of(problem).problem(problem)))
 
 
-def _firth(problem: Problem, gap: float, max_iter: int) -> Solution:
-    centring = Centring.of(problem)
-    solution = solve_firth(centring.problem(problem), problem.zeros(), gap, max_iter)
+def _firth(problem: Problem, penalty: Penalty, settings: SolverSettings) -> Solution:
+    centring, gap = Centring.of(problem), target_gap(penalty, settings)
+    solution = solve_firth(centring.problem(problem), problem.zeros(), gap, settings.max_iter)
     return replace(solution, coefficients=centring.undo(solution.coefficients))
 
 

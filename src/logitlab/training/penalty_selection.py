@@ -11,10 +11,10 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import progress
 from logitlab.base.settings import ModelSettings
 from logitlab.logistic.design import Design, Problem
-from logitlab.logistic.loss import Penalty, cross_entropy, total_loss
+from logitlab.logistic.loss import Penalty, losses_and_residuals, total_loss
 from logitlab.models.classifier import PenaltyScore
 from logitlab.parallel.blocks import Blocks
-from logitlab.solvers.newton.solver import Solver
+from logitlab.solvers.newton.solver import solve_path
 
 _RIDGE_GRID = np.logspace(4, -4, 17)
 _LASSO_SHARES = np.logspace(0, -4, 17)  # of the least l1 that makes every slope zero
@@ -56,11 +56,10 @@ def score_penalties(
 ) -> list[PenaltyScore]:
     totals = np.zeros(len(pairs) + 1)
     for fold in folds:
-        solver = Solver(fold.problem, seed=seed)
-        path = [
-            solver.solve(Penalty.of(l2, l1, fold.scales)).coefficients
-            for l2, l1 in progress(pairs, "cross-validating")
-        ]
+        penalties = (
+            Penalty.of(l2, l1, fold.scales) for l2, l1 in progress(pairs, "cross-validating")
+        )
+        path = list(solve_path(fold.problem, penalties, seed))
         totals += fold.held_out.sum(partial(_held_out_losses, np.array(path)))
     if not totals[-1]:
         raise LogitlabError(
@@ -99,6 +98,9 @@ def _held_out_losses(path: Floats, block: Design) -> Floats:
     stacked = path.reshape(-1, path.shape[-1])
     for rows in block.cache_blocks(len(stacked)):
         logits = rows.logits(stacked).reshape(*path.shape[:2], len(rows))
-        losses = [*(cross_entropy(each, rows.labels)[0] for each in logits), np.ones(len(rows))]
+        losses = [
+            *(losses_and_residuals(each, rows.labels)[0] for each in logits),
+            np.ones(len(rows)),
+        ]
         totals += [rows.weighted(each).sum() for each in losses]
     return totals

@@ -8,7 +8,7 @@ import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
-from logitlab.base.settings import ModelSettings, SolverSettings
+from logitlab.base.settings import ModelSettings
 from logitlab.base.wording import quoted
 from logitlab.data.dataset import Dataset
 from logitlab.data.rows import Rows
@@ -23,6 +23,7 @@ from logitlab.logistic.loss import total_loss
 from logitlab.models.classifier import Classifier, Fit, PenaltyScore
 from logitlab.parallel.blocks import Blocks
 from logitlab.parallel.resources import single_threaded_blas
+from logitlab.solvers.solution import Solver
 from logitlab.training import penalty_selection
 from logitlab.training.inference import infer
 from logitlab.training.logistic_fit import (
@@ -76,13 +77,13 @@ class Encoded:
         """Ones, because the encoder has scaled what should be scaled."""
         return np.ones(self.rows.terms - 1)
 
-    def fit(self, settings: ModelSettings, solver: SolverSettings) -> LogisticFit:
+    def fit(self, settings: ModelSettings, solver: Solver) -> LogisticFit:
         penalty = penalty_of(settings, self.scales)
         return fit_logistic(self.problem, penalty, settings.firth, solver, self.encoder.terms)
 
 
 def train_classifier(
-    dataset: Dataset, settings: ModelSettings, solver: SolverSettings
+    dataset: Dataset, settings: ModelSettings, solver: Solver
 ) -> tuple[Classifier, list[float]]:
     """The model, and the objective for each unit of weight before each iteration."""
     schema = dataset.schema
@@ -97,16 +98,16 @@ def train_classifier(
         encoded = Encoded.learn(
             dataset.training, summary, schema.features, settings, schema.reference
         )
-        scores = _penalty_scores(dataset, encoded, solver.seed)
+        scores = _penalty_scores(dataset, encoded, solver.settings.seed)
         settings = penalty_selection.with_best(settings, scores) if scores else settings
         fitted = encoded.fit(settings, solver)
-        if solver.method == "preconditioned":
+        if solver.settings.method == "preconditioned":
             require_optimum(fitted)
 
         terms = encoded.encoder.terms
         dependent = _harmless_dependence(encoded) if settings.penalised else fitted.dependent
         fit = Fit(
-            solver="firth" if settings.firth else solver.method,
+            solver="firth" if settings.firth else solver.settings.method,
             rows=summary.rows,
             iterations=len(fitted.objectives),
             converged=fitted.termination_reason is None,

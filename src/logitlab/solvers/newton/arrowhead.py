@@ -1,4 +1,4 @@
-"""An arrow matrix: exact in its first rows (the head), and diagonal in the rest (the tail)."""
+"""The arrowhead preconditioner: exact in its first rows (head), diagonal in the rest (tail)."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from logitlab.logistic.cholesky import Cholesky
 from logitlab.logistic.loss import Penalty
 
 
-class Arrow:
+class Arrowhead:
     def __init__(self, head: Floats, diagonal: Floats, penalty: Penalty) -> None:
         size = self._size = len(head)
         self._corner = head[:, :size] + np.diag(penalty.l2[:size])

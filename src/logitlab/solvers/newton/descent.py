@@ -1,10 +1,14 @@
-"""Quasi-Newton steps over one set of rows, from a measured Hessian.
+"""Quasi-Newton descent over one set of rows.
 
-The Hessian is measured again whenever that is cheaper than the steps that it would save. The
-descent stops on the Newton decrement, which estimates how far the objective is above its minimum.
+Each iteration proposes a step from a model of the curvature, tests for convergence, and searches
+along the step. The Hessian is measured afresh whenever that costs less than it would save.
+
+Stopping rule: the duality gap, which bounds the objective's distance from its minimum, is at most
+`tolerance` times the objective. The predicted decrease only says when that is worth computing.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,193 +17,206 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import progress
 from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Loss, Penalty, total_loss
-from logitlab.solvers.line_search import step_length
+from logitlab.solvers.line_search import Trial, line_search
 from logitlab.solvers.newton.curvature import Curvature, FullCurvature
-from logitlab.solvers.newton.hessian_estimation import Plan, measure, plan_measurement
+from logitlab.solvers.newton.duality_gap import duality_gap
+from logitlab.solvers.newton.hessian_estimation import Plan, estimate_curvature, plan_estimate
 from logitlab.solvers.solution import Solution
 
-_FAST = 0.15  # a step that leaves less of the gap than this shows that the curvature is right
-_ROWS_PER_TERM, _ROUGH_ROWS_PER_TERM = 20, 5  # the least from which a Hessian is measured
-_ROUNDING = 1e-14
+_LEAST_TOLERANCE = 1e-14  # the objective itself has few more digits
+_SEPARATED = 1e-10  # share of the first objective that only separated classes can get below
+# A step's contraction is the share of the predicted decrease that the next step still predicts.
+_PERFECT, _FAST, _SLOWEST = 0.01, 0.15, 0.95
+_BEST_CONTRACTION = 0.003  # of an exact Hessian, which ages as the coefficients move
+# On rows that are all but certain the loss falls like e⁻ˣ: Newton's step leaves 1/e of the slope.
+_EXPONENTIAL_SLOPE = 1 / 3
+_LEAST_PATIENCE = 10  # iterations without progress, beyond as many as led to the last progress
+_REAL_FALL = 1e-6  # share of the objective
+_FEW_STEPS = 10  # fewer than this are not worth a change from partial to full curvature
+
+
+@dataclass(frozen=True, slots=True)
+class Iterate:
+    coefficients: Floats
+    loss: Loss
+
+    @classmethod
+    def at(cls, problem: Problem, coefficients: Floats) -> "Iterate":
+        return cls(coefficients, total_loss(problem, coefficients))
+
+    def objective(self, penalty: Penalty) -> float:
+        return self.loss.value + penalty(self.coefficients)
+
+    def smooth_gradient(self, penalty: Penalty) -> Floats:
+        return self.loss.gradient + penalty.l2 * self.coefficients
 
 
 class Descent:
-    """A rough descent only finds a start, and proves nothing."""
+    """Keeps its iterate and its curvature, so that it can go on under another penalty."""
 
     def __init__(
-        self,
-        problem: Problem,
-        coefficients: Floats,
-        curvature: Curvature | None,
-        seed: int,
-        rough: bool = False,
+        self, problem: Problem, start: Iterate, curvature: Curvature | None, seed: int
     ) -> None:
-        self.problem = problem
-        self.coefficients = coefficients
-        self.curvature = curvature
-        self.seed = seed
-        self.expected = math.inf  # the objective that a sample reached at the starting coefficients
-        self._rough = rough
-        self._loss: Loss | None = None
-        self._effort = 1.0
-        self.passes = 0
-        self._measured_at = -1  # in passes
-        self._record: list[float] = []  # the share of the gap left by each step since then
+        if not np.isfinite(start.loss.gradient).all():
+            raise LogitlabError("the input holds NaN or infinity, or numbers too large to add.")
+        self.problem, self.iterate, self.curvature = problem, start, curvature
+        self.passes = 1
+        self._seed = seed
+        self._effort = 1.0  # passes' worth of rows for the next Hessian
+        self._measured_at = 0  # in passes
+        self._is_exact = False  # the Hessian is of all rows
 
-    def plan(self, penalty: Penalty, effort: float) -> Plan:
-        # Orthant steps from partial curvature are slow, so L1 is worth a dearer Hessian.
-        patience = max(30, self.passes, 4 * effort) * (1 if penalty.l1 is None else 20)
-        rows_per_term = _ROUGH_ROWS_PER_TERM if self._rough else _ROWS_PER_TERM
-        return plan_measurement(self.problem, effort, patience, rows_per_term)
-
-    def measure(self, penalty: Penalty, effort: float) -> Curvature:
-        plan, seed = self.plan(penalty, effort), self.seed + self.passes
-        self.curvature = measure(
-            self.problem, self.coefficients, plan, self.curvature, penalty, seed
-        )
-        self._measured_at, self._record = self.passes, []
-        return self.curvature
-
-    def run(self, penalty: Penalty, gap: float, max_iter: int) -> Solution:
-        loss = self._loss or self._begin(penalty)
-        curvature = self.curvature or self.measure(penalty, self._effort)
-        objectives: list[float] = []
-        last_gain, length = 0.0, 1.0
+    def run(self, penalty: Penalty, tolerance: float, max_iter: int, prove: bool) -> Solution:
+        """Without `prove`, it stops on the predicted decrease, which is enough for a start."""
+        tolerance, objectives = max(tolerance, _LEAST_TOLERANCE), []
+        curvature = self.curvature or self._measure(penalty, prove)
+        watch, last_decrease, misjudged = _StagnationWatch(), math.inf, False
 
         for _ in progress(range(max_iter), "fitting", total=0):
-            objective = loss.value + penalty(self.coefficients)
-            objectives.append(objective)
-            if penalty.is_zero and objective <= 1e-10 * objectives[0]:
-                break  # the classes are separated, and there is no minimum to approach
-            enough = max(gap, _ROUNDING) * objective
-            step, gain = self._propose(curvature, loss, penalty)
-            contraction = gain / last_gain if last_gain else 0.0
-            surprise = abs((objectives[-2] - objective) / last_gain - 1) if last_gain else 0.0
-            surprise = surprise if length == 1 else 1.0
-            if last_gain:
-                self._record.append(contraction if surprise <= 2 * _FAST else 1.0)
+            objectives.append(objective := self.iterate.objective(penalty))
+            if penalty.is_zero and objective <= _SEPARATED * objectives[0]:
+                return Solution(self.iterate.coefficients, objectives, False)
 
-            if not self._is_fresh and self._should_measure(penalty, gain / enough, contraction):
-                self._effort *= 2
-                curvature = self.measure(penalty, self._effort)
-                step, gain = self._propose(curvature, loss, penalty)
-            if isinstance(curvature, FullCurvature):
-                if gain <= enough * self._margin(surprise):
-                    # This step takes most of the gap that is left. It needs no pass to test it
-                    # once the curvature has proved right.
-                    if self._record and self._record[-1] <= _FAST:
-                        return Solution(self.coefficients + step, objectives, True)
-                    self._search(curvature, loss, penalty, step, gain, tries=1)
-                    return Solution(self.coefficients, objectives, True)
-            elif _has_dried_up(objectives, gain, enough):
-                return Solution(self.coefficients, objectives, True)
-
-            if length := self._search(curvature, loss, penalty, step, gain, tries=60):
-                loss, last_gain = self._loss or loss, gain
-            elif self._is_fresh:
-                return Solution(self.coefficients, objectives, gain <= enough)
-            else:
-                self._effort *= 8
-                curvature, last_gain = self.measure(penalty, self._effort), 0.0
-        return Solution(self.coefficients, objectives, False)
-
-    def _begin(self, penalty: Penalty) -> Loss:
-        if len(self.coefficients) > 1 and penalty.l1 is None:
-            self.coefficients = self.coefficients - self.coefficients.mean(axis=0)
-        loss = self._evaluate(self.coefficients)
-        if not np.isfinite(loss.gradient).all():
-            raise LogitlabError("the input holds NaN or infinity, or numbers too large to add.")
-        # A sample's solution can be wildly wrong on outliers that it missed, and there Newton's
-        # steps are poor. A more timid start is then better.
-        while loss.value > 1.5 * self.expected:
-            if not (halved := self._evaluate(self.coefficients / 2)).value < 0.97 * loss.value:
+            step, decrease = self._propose(curvature, penalty)
+            likely_gap = self._likely_gap(curvature, penalty, decrease) if prove else decrease
+            excess = likely_gap / (tolerance * objective)
+            if excess <= 1 and (
+                self._gap(curvature, penalty) <= tolerance if prove else not misjudged
+            ):
+                return Solution(self.iterate.coefficients, objectives, True)
+            if watch.has_stagnated(objective, likely_gap):
                 break
-            self.coefficients, loss = self.coefficients / 2, halved
-        self._loss = loss
-        return loss
 
-    @property
-    def _is_fresh(self) -> bool:
-        return self._measured_at == self.passes
+            contraction = 1.0 if misjudged else decrease / last_decrease
+            if self._is_stale and self._should_measure(penalty, prove, excess, contraction):
+                curvature = self._measure(penalty, prove)
+                step, decrease = self._propose(curvature, penalty)
 
-    @property
-    def _is_trusted(self) -> bool:
-        return self._rough or max(self._record, default=1) <= _FAST
+            has_best_curvature = self._is_exact and not self._is_stale
+            if not (length := self._search(curvature, penalty, step, decrease)):
+                if has_best_curvature:
+                    break
+                curvature = self._measure(penalty, prove)
+            last_decrease, misjudged = decrease or math.inf, length != 1
 
-    def _margin(self, surprise: float) -> float:
-        """The share of the true gap that a step's promised gain is safely taken to show."""
-        if self._rough:
-            return 1.0
-        if self._is_trusted:
-            # Slowing progress points to a direction whose curvature is overstated.
-            return 1.0 if len(self._record) > 1 and self._record[-1] < 2 * self._record[-2] else 0.1
-        # Where the objective is far from quadratic, even fresh curvature hides some gap.
-        return self._is_fresh * (0.1 if surprise < 0.5 else 0.001)
+        is_close = prove and self._gap(curvature, penalty, thorough=True) <= tolerance
+        return Solution(self.iterate.coefficients, objectives, is_close)
 
-    def _should_measure(self, penalty: Penalty, excess: float, contraction: float) -> bool:
-        is_full = isinstance(self.curvature, FullCurvature)
-        if excess <= 1:
-            return is_full and not self._is_trusted  # stale curvature could hide part of the gap
-        if contraction <= 0.01:
-            return False
-        steps_left = math.log(excess) / -math.log(min(contraction, 0.95))
-        plan = self.plan(penalty, 2 * self._effort)
-        age = self.passes - self._measured_at
-        if not is_full:
-            # Measuring forgets what L-BFGS has learned, so it waits longer each time.
-            if plan.full and steps_left > 10:
-                return True
-            age = age if age >= self.passes / 2 else 0
-        elif self._is_trusted and not self._rough:
-            noise = max(
-                self.coefficients.size / plan.rows - self.coefficients.size / self.problem.rows,
-                0.003,
-            )
-            return steps_left - math.log(excess) / -math.log(min(noise, 0.95)) > 1 + plan.cost
-        return age >= plan.cost or (age >= plan.cost / 3 and steps_left > 1 + plan.cost)
+    def polish(self, penalty: Penalty, afresh: bool) -> Floats:
+        """The coefficients after one more step. From a fresh Hessian it doubles their digits."""
+        curvature = self._measure(penalty, True) if afresh or not self.curvature else self.curvature
+        step, start = self._propose(curvature, penalty)[0], self.iterate
+        reached = Iterate.at(self.problem, curvature.advance(start.coefficients, step, penalty))
+        is_sound = reached.objective(penalty) <= start.objective(penalty) * (1 + _LEAST_TOLERANCE)
+        return (reached if is_sound else start).coefficients
 
-    def _propose(self, curvature: Curvature, loss: Loss, penalty: Penalty) -> tuple[Floats, float]:
-        """A step, and the fall in the objective that it promises."""
-        gradient = loss.gradient + penalty.l2 * self.coefficients
-        step = curvature.step(self.coefficients, gradient, penalty)
-        slope = np.vdot(gradient, step)
+    def _propose(self, curvature: Curvature, penalty: Penalty) -> tuple[Floats, float]:
+        """A step, and the decrease of the objective that the curvature predicts for it."""
+        coefficients, gradient = self.iterate.coefficients, self.iterate.smooth_gradient(penalty)
+        step = curvature.step(coefficients, gradient, penalty)
+        slope = float(np.vdot(gradient, step))
         if penalty.l1 is not None:
-            slope += (curvature.growth(self.coefficients, step) @ penalty.l1).sum()
-        return step, max(-float(slope) / 2, 0.0)
+            slope += curvature.l1_slope(coefficients, step, penalty.l1)
+        return step, max(-slope / 2, 0.0)
+
+    def _likely_gap(self, curvature: Curvature, penalty: Penalty, decrease: float) -> float:
+        at = self.iterate
+        return curvature.likely_gap(self.problem, at.coefficients, at.loss, penalty, decrease)
+
+    def _gap(self, curvature: Curvature, penalty: Penalty, thorough: bool = False) -> float:
+        """The duality gap, as a share of the objective."""
+        at = self.iterate
+        dual = curvature.dual_point(self.problem, at.coefficients, at.loss, penalty, thorough)
+        if dual is None:
+            return math.inf
+        return duality_gap(at.coefficients, at.loss, penalty, dual) / at.objective(penalty)
 
     def _search(
-        self,
-        curvature: Curvature,
-        loss: Loss,
-        penalty: Penalty,
-        step: Floats,
-        gain: float,
-        tries: int,
+        self, curvature: Curvature, penalty: Penalty, step: Floats, decrease: float
     ) -> float:
-        """Move along the step as far as the objective really falls. Returns the share moved."""
-        objective = loss.value + penalty(self.coefficients)
-        tried: dict[float, tuple[Floats, Loss]] = {}
+        """Move along the step, and let the curvature learn from it. Returns the step length."""
+        start = self.iterate
 
-        def fall(length: float) -> float:
-            trial = curvature.advance(self.coefficients, length * step, penalty)
-            tried[length] = trial, self._evaluate(trial)
-            return objective - tried[length][1].value - penalty(trial)
+        def evaluate(length: float) -> Trial[Iterate]:
+            self.passes += 1
+            at = Iterate.at(
+                self.problem, curvature.advance(start.coefficients, length * step, penalty)
+            )
+            move = at.coefficients - start.coefficients
+            slope = float(np.vdot(at.smooth_gradient(penalty), move))
+            if penalty.l1 is not None:
+                slope += curvature.l1_slope(start.coefficients, move, penalty.l1)
+            return Trial(length, at.objective(penalty), slope / length, at)
 
-        if length := step_length(fall, gain, _ROUNDING * objective / 10, tries):
-            trial, self._loss = tried[length]
-            curvature.learn(trial - self.coefficients, self._loss.gradient - loss.gradient)
-            self.coefficients = trial
-        return length
+        first = Trial(0.0, start.objective(penalty), -2 * decrease, start)
+        with np.errstate(all="ignore"):  # a wild trial overflows, and is refused
+            if self._is_stale:
+                found = line_search(evaluate, first)
+            else:
+                found = line_search(evaluate, first, _EXPONENTIAL_SLOPE)
+        if found is None:
+            return 0.0
+        self.iterate = reached = found.state
+        curvature.learn(
+            reached.coefficients - start.coefficients, reached.loss.gradient - start.loss.gradient
+        )
+        return found.length
 
-    def _evaluate(self, coefficients: Floats) -> Loss:
-        self.passes += 1
-        return total_loss(self.problem, coefficients)
+    @property
+    def _is_stale(self) -> bool:
+        return self._measured_at != self.passes
+
+    def _plan(self, penalty: Penalty, precise: bool) -> Plan:
+        return plan_estimate(self.problem, penalty, self._effort, self.passes, precise)
+
+    def _measure(self, penalty: Penalty, precise: bool) -> Curvature:
+        plan, seed = self._plan(penalty, precise), self._seed + self.passes
+        self.curvature = estimate_curvature(
+            self.problem, self.iterate.coefficients, plan, self.curvature, penalty, seed
+        )
+        self._measured_at, self._is_exact = self.passes, plan.rows == self.problem.rows
+        self._effort *= 2
+        return self.curvature
+
+    def _should_measure(
+        self, penalty: Penalty, precise: bool, excess: float, contraction: float
+    ) -> bool:
+        """Whether a fresh Hessian pays. `excess` is the gap as a multiple of the one allowed."""
+        is_full = isinstance(self.curvature, FullCurvature)
+        if excess <= 1 and is_full:
+            return True  # the proof has failed, though this Hessian predicted that it would hold
+        if contraction <= _PERFECT:
+            return False
+
+        def steps_left(rate: float) -> float:
+            return math.log(max(excess, 1)) / -math.log(min(rate, _SLOWEST))
+
+        plan, age = self._plan(penalty, precise), self.passes - self._measured_at
+        if not is_full:
+            if plan.full and steps_left(contraction) > _FEW_STEPS:
+                return True
+            if age < self.passes / 2:
+                return False  # measuring forgets what L-BFGS has learned, so it waits ever longer
+        elif contraction <= _FAST and precise:
+            noise = self.iterate.coefficients.size * (1 / plan.rows - 1 / self.problem.rows)
+            saved = steps_left(contraction) - steps_left(max(noise, _BEST_CONTRACTION))
+            return saved > 1 + plan.cost
+        return age >= plan.cost or (
+            age >= plan.cost / 3 and steps_left(contraction) > 1 + plan.cost
+        )
 
 
-def _has_dried_up(objectives: list[float], gain: float, enough: float) -> bool:
-    """Partial curvature understates the gap, the more so the longer a fit takes, so the last third
-    of the steps must have gained next to nothing either."""
-    steps = len(objectives)
-    recent = objectives[-max(3, steps // 3) :]
-    little = max(enough / steps**2, 10 * _ROUNDING * objectives[-1])
-    return steps > 2 and gain <= little and recent[0] - recent[-1] <= enough
+class _StagnationWatch:
+    """Progress is a real fall of the objective, or a halving of the likely gap."""
+
+    def __init__(self) -> None:
+        self._objective = self._gap = math.inf
+        self._iterations = self._last_progress = 0
+
+    def has_stagnated(self, objective: float, gap: float) -> bool:
+        self._iterations += 1
+        if objective < self._objective * (1 - _REAL_FALL):
+            self._objective, self._gap, self._last_progress = objective, gap, self._iterations
+        elif gap < self._gap / 2:
+            self._gap, self._last_progress = gap, self._iterations
+        return self._iterations > _LEAST_PATIENCE + 2 * self._last_progress

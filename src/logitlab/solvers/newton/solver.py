@@ -1,21 +1,43 @@
 """The default solver: quasi-Newton descent, warm-started on samples that grow eightfold, so that
 all rows are read only a few times."""
 
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from logitlab.base.arrays import Floats
+from logitlab.base.settings import SolverSettings
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Penalty
 from logitlab.parallel.resources import single_threaded_blas
-from logitlab.solvers.newton.descent import Descent
+from logitlab.solvers.newton.curvature import Curvature
+from logitlab.solvers.newton.descent import Descent, Iterate
+from logitlab.solvers.newton.hessian_estimation import estimate_curvature, plan_estimate
 from logitlab.solvers.newton.subsampling import by_leverage, draw, growing_samples
 from logitlab.solvers.solution import Solution
 
 DEFAULT_GAP = 1e-8
+_INFERENCE_GAP = 1e-12  # so that even an estimate far smaller than its error has all its digits
+_PATH_ITERATIONS = 1000
+_SAMPLE_GAP = 0.2  # of a sample's own error: solving it more closely would be wasted
+_SAMPLE_ITERATIONS = 25
+_EASY_PASSES = 6  # a sample that takes more is decided by a few of its rows
+_MISLED = 1.5  # a loss this many times its sample's shows that the sample missed outliers
+_LEAST_GAIN = 0.03  # share of the loss that halving the coefficients must save
+# Up to these sizes one more step takes microseconds, and one more Hessian too.
+_SMALL_CELLS, _TINY_CELLS = 200_000, 2500
 
-_EASY_PASSES = 6
-_TINY_CELLS = 2500  # a last Newton step then takes microseconds
+
+def newton_descent(problem: Problem, penalty: Penalty, settings: SolverSettings) -> Solution:
+    gap = target_gap(penalty, settings)
+    return solve(problem, penalty, gap=gap, max_iter=settings.max_iter, seed=settings.seed)
+
+
+def target_gap(penalty: Penalty, settings: SolverSettings) -> float:
+    if settings.tol is not None:
+        return settings.tol
+    return _INFERENCE_GAP if penalty.is_zero else DEFAULT_GAP
 
 
 def solve(
@@ -27,56 +49,84 @@ def solve(
     max_iter: int = 10_000,
     seed: int = 0,
 ) -> Solution:
+    """A converged solution is proved to be within `gap` of the minimum, relatively."""
     with single_threaded_blas():
-        solver = Solver(problem, start, seed)
-        solution = solver.solve(penalty, gap, max_iter)
-        if solution.converged and problem.cells < _TINY_CELLS:
-            solution = replace(solution, coefficients=solver.polished(penalty, solution))
-        return solution
+        centring, descent = _prepare(problem, penalty, start, seed)
+        solution = descent.run(penalty, gap, max_iter, prove=True)
+        if not (solution.converged or penalty.is_zero) and len(solution.objectives) < max_iter:
+            # Rounding stopped it. A column that is all but constant may look like the intercept.
+            reached, steps = centring.undo(solution.coefficients), solution.objectives
+            centring = Centring.of(problem, every_column=True)
+            descent = _start_at(centring.problem(problem), centring.apply(reached), seed)
+            solution = descent.run(penalty, gap, max_iter - len(steps), prove=True)
+            solution = replace(solution, objectives=steps + solution.objectives)
+        coefficients = solution.coefficients
+        if solution.converged and problem.cells < _SMALL_CELLS:
+            coefficients = descent.polish(penalty, afresh=problem.cells < _TINY_CELLS)
+        if len(coefficients) > 1 and penalty.l1 is None:
+            coefficients = coefficients - coefficients.mean(axis=0)  # as at the exact optimum
+        return replace(solution, coefficients=centring.undo(coefficients))
 
 
-class Solver:
-    """Keeps its state, so that each penalty of a path starts from the last."""
+def solve_path(problem: Problem, penalties: Iterable[Penalty], seed: int) -> Iterator[Floats]:
+    """Coefficients for each penalty, from those of the last. They serve to choose one: unproved."""
+    descent = None
+    for penalty in penalties:
+        if descent is None:
+            centring, descent = _prepare(problem, penalty, None, seed)
+        yield centring.undo(
+            descent.run(penalty, DEFAULT_GAP / 10, _PATH_ITERATIONS, prove=False).coefficients
+        )
 
-    def __init__(self, problem: Problem, start: Floats | None = None, seed: int = 0) -> None:
-        samples = growing_samples(problem, seed)
-        self._centring = Centring.of(samples[-1] if samples else problem)
-        self._samples = [self._centring.problem(each) for each in samples if start is None]
-        coefficients = problem.zeros() if start is None else self._centring.apply(start)
-        self._descent = Descent(self._centring.problem(problem), coefficients, None, seed)
 
-    def solve(self, penalty: Penalty, gap: float = DEFAULT_GAP, max_iter: int = 10_000) -> Solution:
-        self._start_on_samples(penalty)
-        solution = self._descent.run(penalty, gap, max_iter)
-        return replace(solution, coefficients=self._centring.undo(solution.coefficients))
+def _prepare(
+    problem: Problem, penalty: Penalty, start: Floats | None, seed: int
+) -> tuple[Centring, Descent]:
+    samples = growing_samples(problem, seed) if start is None else []
+    centring = Centring.of(samples[-1] if samples else problem)
+    problem = centring.problem(problem)
+    samples = [centring.problem(sample) for sample in samples]
+    if start is None:
+        return centring, _warm_start(problem, samples, penalty, seed)
+    return centring, _start_at(problem, centring.apply(start), seed)
 
-    def polished(self, penalty: Penalty, solution: Solution) -> Floats:
-        """After one step from a fresh Hessian, which doubles the correct digits."""
-        start = self._centring.apply(solution.coefficients)
-        last = Descent(self._descent.problem, start, None, self._descent.seed)
-        return self._centring.undo(last.run(penalty, 0, 1).coefficients)
 
-    def _start_on_samples(self, penalty: Penalty) -> None:
-        descent, redrawn = self._descent, False
-        while self._samples:
-            rows, sample = self._samples[-1].rows, self._samples.pop(0)
-            rough = Descent(
-                sample, descent.coefficients, descent.curvature, descent.seed, rough=True
-            )
-            rough.expected = descent.expected
-            # Solving a sample more closely than it resembles the table would be wasted.
-            solution = rough.run(penalty, 0.2 * descent.coefficients.size / sample.rows, 25)
-            if not (solution.converged and rough.curvature):
-                continue
-            descent.coefficients, descent.curvature = solution.coefficients, rough.curvature
-            descent.expected = solution.objectives[-1]
-            if rough.passes > _EASY_PASSES and not redrawn:
-                # A few rows decide this fit, and finding them costs less than missing them.
-                chances = by_leverage(
-                    rows, descent.problem, descent.coefficients, rough.curvature, penalty
-                )
-                del rough, sample, self._samples[:]  # to make room
-                self._samples, redrawn = [draw(descent.problem, chances, descent.seed + 1)], True
-            elif not self._samples:
-                close = Descent(sample, descent.coefficients, rough.curvature, descent.seed)
-                descent.curvature = close.measure(penalty, descent.problem.rows / sample.rows / 2)
+def _start_at(problem: Problem, coefficients: Floats, seed: int) -> Descent:
+    return Descent(problem, Iterate.at(problem, coefficients), None, seed)
+
+
+def _warm_start(problem: Problem, samples: list[Problem], penalty: Penalty, seed: int) -> Descent:
+    """Solve each sample roughly, from the solution of the last. It empties `samples`."""
+    coefficients, expected, redrawn = problem.zeros(), math.inf, False
+    curvature: Curvature | None = None
+    while samples:
+        largest, sample = samples[-1].rows, samples.pop(0)
+        rough = Descent(sample, _cautious(sample, coefficients, expected), curvature, seed)
+        tolerance = _SAMPLE_GAP * coefficients.size / sample.rows
+        solution = rough.run(penalty, tolerance, _SAMPLE_ITERATIONS, prove=False)
+        if not (solution.converged and rough.curvature):
+            continue
+        coefficients, expected = solution.coefficients, solution.objectives[-1]
+        curvature = rough.curvature
+        if rough.passes > _EASY_PASSES and not redrawn:
+            # Finding the rows that decide the fit costs less than missing them.
+            rates = by_leverage(largest, problem, coefficients, curvature, penalty)
+            del rough, sample, samples[:]  # to make room
+            samples, redrawn = [draw(problem, rates, seed + 1)], True
+        elif not samples:
+            plan = plan_estimate(sample, penalty, problem.rows / sample.rows / 2, 0, precise=True)
+            curvature = estimate_curvature(sample, coefficients, plan, curvature, penalty, seed)
+    return Descent(problem, _cautious(problem, coefficients, expected), curvature, seed)
+
+
+def _cautious(problem: Problem, coefficients: Floats, expected: float) -> Iterate:
+    """A sample's solution can be wildly wrong on outliers that it missed, and Newton's steps are
+    poor there. Smaller coefficients are then a better start."""
+    start = Iterate.at(problem, coefficients)
+    while start.loss.value > _MISLED * expected:
+        shrinkage = max(2, math.sqrt(start.loss.value / expected))
+        smaller = Iterate.at(problem, start.coefficients / shrinkage)
+        if not smaller.loss.value < (1 - _LEAST_GAIN) * start.loss.value:
+            break
+        start = smaller
+    return start

@@ -7,87 +7,92 @@ from functools import partial
 import numpy as np
 
 from logitlab.base.arrays import Floats
+from logitlab.base.seeded import oversampling
 from logitlab.logistic.design import Design, Problem, concatenate
 from logitlab.logistic.loss import Penalty, class_probabilities
 from logitlab.solvers.newton.curvature import Curvature
 
-Chances = Callable[[Design], Floats | float]  # of each row of a block being drawn
+SamplingRates = Callable[[Design], Floats | float]  # each row's probability of being drawn
 
 _GROWTH = 8
 _SAMPLE_CELLS = 2**23  # a sample always fits in memory
+# A smaller sample costs as much in calls as it saves, or is too noisy to start from.
+_FEWEST_ROWS, _ROWS_PER_TERM, _ROWS_PER_COEFFICIENT = 1500, 15, 5
+_BLOCK_WORK = 2**18  # smaller blocks cost more to hand to a thread than to compute
+_GLIMPSED_ROWS = 4096  # of a block, to see how rare its classes are
+_MOST_IMBALANCE = 4
+# These keep a sample representative and in memory, however wrong the leverages are.
+_LEAST_RATE, _MOST_ROWS = 1 / 4, 8  # as multiples of those asked for
 
 
 def growing_samples(problem: Problem, seed: int) -> list[Problem]:
     """Each is a sample of the next. A small problem has none."""
     share = min(1 / _GROWTH, _SAMPLE_CELLS / problem.cells)
-    if share * problem.rows < max(1500, 15 * problem.terms, 5 * problem.logits * problem.terms):
+    per_term = max(_ROWS_PER_TERM, _ROWS_PER_COEFFICIENT * problem.logits)
+    if share * problem.rows < max(_FEWEST_ROWS, per_term * problem.terms):
         return []
     sample = draw(problem, by_class(share, problem.classes), seed)
     return [*growing_samples(sample, seed + 1), sample]
 
 
-def draw(problem: Problem, chances: Chances, seed: int) -> Problem:
-    blocks = list(problem.blocks.map(partial(thinned, chances, seed)))
-    # Tiny blocks cost more to hand to a thread than to compute.
-    wanted = max(1, sum(rows.cells for rows in blocks) * problem.logits // 2**18)
-    size = -(-len(blocks) // wanted)
+def draw(problem: Problem, rates: SamplingRates, seed: int) -> Problem:
+    blocks = list(problem.blocks.map(partial(thinned, rates, seed)))
+    wanted = max(1, sum(block.cells for block in blocks) * problem.logits // _BLOCK_WORK)
+    size = math.ceil(len(blocks) / wanted)
     merged = [concatenate(blocks[at : at + size]) for at in range(0, len(blocks), size)]
     return Problem.of(merged, problem.classes)
 
 
-def thinned(chances: Chances, seed: int, block: Design) -> Design:
+def thinned(rates: SamplingRates, seed: int, block: Design) -> Design:
     with np.errstate(over="ignore", invalid="ignore"):
-        by_row = chances(block)
+        by_row = rates(block)
     random = np.random.default_rng(seed)
     if isinstance(by_row, float):  # one row of each stretch, which takes far fewer draws
-        stretches = np.arange(math.ceil(by_row * len(block)))
-        rows = ((stretches + random.random(len(stretches))) / by_row).astype(np.intp)
+        stretch = round(1 / by_row)
+        starts = np.arange(0, len(block), stretch)
+        rows = starts + random.integers(stretch, size=len(starts))
         sample = block.take(rows[rows < len(block)])
-        return sample.reweighted(np.full(len(sample), 1 / by_row))
+        return sample.inflated(np.full(len(sample), float(stretch)))
     rows = np.flatnonzero(random.random(len(block), np.float32) < by_row)
-    return block.take(rows).reweighted(1 / np.minimum(by_row[rows], 1))
+    return block.take(rows).inflated(1 / np.minimum(by_row[rows], 1))
 
 
-def by_class(share: float, classes: int) -> Chances:
+def by_class(share: float, classes: int) -> SamplingRates:
     """About this share of the rows, and more of a rare class."""
-    return partial(_class_chances, share, classes)
+    return partial(_class_rates, share, classes)
 
 
 def by_leverage(
     rows: int, problem: Problem, coefficients: Floats, known: Curvature, penalty: Penalty
-) -> Chances:
+) -> SamplingRates:
     """About this many rows, each by its share of Σ weight·variance·(x − mean)² over the terms.
 
     Rows with a rare column or an extreme value, which a plain sample would miss, are always taken.
     """
-    totals = np.maximum(known.diagonal[:, :1], 1e-100)
-    means = known.heads[:, 0] / totals
-    means[:, 0] = 0
-    spreads = np.maximum(known.diagonal - totals * means**2, 1e-12 * known.diagonal)
-    of_squares = rows / spreads.size / np.maximum(spreads + penalty.l2, 1e-100)
+    diagonal, means = known.diagonal, known.term_means
+    sums_of_squares = np.maximum(diagonal - diagonal[:, :1] * means**2, 1e-12 * diagonal)
+    of_squares = rows / diagonal.size / np.maximum(sums_of_squares + penalty.l2, 1e-100)
     of_values = -2 * means * of_squares
     of_values[:, 0] = (means**2 * of_squares).sum(axis=1)
-    return partial(_leverages, rows / problem.rows, coefficients, of_squares, of_values)
+    return partial(_leverage_rates, rows / problem.rows, coefficients, of_squares, of_values)
 
 
-def _class_chances(share: float, classes: int, block: Design) -> Floats | float:
-    glimpse = block.labels[:: 1 + len(block) // 4096]
-    counts = np.maximum(np.bincount(glimpse, minlength=classes), 1)
-    boosts = np.maximum(1, len(glimpse) / (4 * classes * counts))
-    return share if boosts.max() == 1 else share * boosts[block.labels]
+def _class_rates(share: float, classes: int, block: Design) -> Floats | float:
+    glimpse = block.labels[:: 1 + len(block) // _GLIMPSED_ROWS]
+    factors = oversampling(np.maximum(np.bincount(glimpse, minlength=classes), 1), _MOST_IMBALANCE)
+    return share if factors.max() == 1 else share * factors[block.labels]
 
 
-def _leverages(
+def _leverage_rates(
     share: float, coefficients: Floats, of_squares: Floats, of_values: Floats, block: Design
 ) -> Floats:
-    parts = []
-    for rows in block.cache_blocks(len(coefficients)):
-        chances = class_probabilities(rows.logits(coefficients))[-len(coefficients) :]
-        actual = rows.labels == np.arange(max(len(coefficients), 2))[-len(coefficients) :, None]
+    logits, leverages = len(coefficients), []
+    for rows in block.cache_blocks(logits):
+        p = class_probabilities(rows.logits(coefficients))[-logits:]
+        y = rows.labels == np.arange(max(logits, 2))[-logits:, None]
         # A row that is confidently wrong has no variance yet, but will have once it is put right.
-        variances = (chances - chances**2 + (chances - actual) ** 2) / 2
+        variances = (p - p**2 + (p - y) ** 2) / 2
         distances = rows.squared().logits(of_squares) + rows.logits(of_values)
-        parts.append(rows.weighted((variances * distances).sum(axis=0)))
-    # The bounds keep the sample representative and in memory, however wrong `known` was.
-    drawn = np.clip(np.concatenate(parts), share / 4, 1)
-    return drawn * min(1, 8 * share * len(block) / (drawn.sum() or 1))
+        leverages.append(rows.weighted((variances * distances).sum(axis=0)))
+    rates = np.clip(np.concatenate(leverages), _LEAST_RATE * share, 1)
+    return rates * min(1, _MOST_ROWS * share * len(block) / (rates.sum() or 1))
