@@ -5,10 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_iris, make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -56,7 +63,7 @@ def test_every_layout_gives_the_same_fit(convert):
     )
 
 
-def test_a_frame_with_text_and_gaps_is_encoded_as_the_pipeline_does(project):
+def test_a_frame_with_text_and_missing_values_is_encoded_as_the_pipeline_does(project):
     frame = table_b()
     frame["colour"] = np.where(frame.b > 0.3, "red", np.where(frame.a > 0, "blue", None))
     frame.loc[::7, "a"] = np.nan
@@ -107,3 +114,69 @@ def test_a_large_matrix_is_not_copied():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak <= X.nbytes / 4
+
+
+def test_numbers_that_pandas_read_as_text_are_numbers(reference_data):
+    frame = pd.read_csv(reference_data / "tables/Telco-Customer-Churn.csv")
+    with pytest.warns(UserWarning, match='left out "customerID"'):
+        fitted = LogitClassifier().fit(frame.drop(columns="Churn"), frame.Churn)
+    assert {"TotalCharges", "TotalCharges=(missing)"} <= set(fitted.terms_)
+    assert len(fitted.terms_) < 50
+
+
+@pytest.mark.filterwarnings("ignore:.*training mean")
+@pytest.mark.parametrize("extra", [{}, {"flag": np.arange(400) % 3 == 0}])
+def test_one_missing_value_changes_neither_the_terms_nor_a_fold(extra):
+    frame = table_b().assign(**extra)
+    X, y = frame.drop(columns="label"), frame.label
+    whole = LogitClassifier().fit(X, y)
+    filled = whole.predict_proba(X.assign(a=X.a.mean()))[5]
+    X.loc[5, "a"] = np.nan
+    np.testing.assert_allclose(whole.predict_proba(X)[5], filled)
+    assert LogitClassifier().fit(X, y).terms_ == whole.terms_
+    assert (cross_val_score(LogitClassifier(), X, y, error_score="raise") > 0.7).all()
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"count": np.arange(400) % 7, "flag": np.arange(400) % 2},
+        {"same": 3.5},
+        {"n": np.arange(400)},
+        {"store_id": np.arange(400) % 4},
+        {"debt": np.eye(400)[3] * 7.5},
+    ],
+)
+def test_the_quick_way_for_numbers_is_the_column_rules(extra):
+    frame = table_b().assign(**extra)
+    X, y = frame.drop(columns="label"), frame.label
+    quick, slow = LogitClassifier().fit(X, y), LogitClassifier().fit(X.astype(object), y)
+    assert (quick.terms_, quick.left_out_) == (slow.terms_, slow.left_out_)
+    np.testing.assert_allclose(quick.predict_proba(X), slow.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("extra", [{}, {"town": ["x", "y"] * 200}])
+def test_a_column_in_another_unit_is_refused_unless_drift_is_allowed(extra):
+    frame = table_b().assign(**extra)
+    X, y = frame.drop(columns="label"), frame.label
+    fitted = LogitClassifier().fit(X, y)
+    with pytest.raises(ValueError, match=r'values of "b" lie far outside.*allow_drift=True'):
+        fitted.predict(X.assign(b=100 * X.b))
+    with pytest.warns(UserWarning, match='"b" far outside'):
+        assert len(fitted.set_params(allow_drift=True).predict(X.assign(b=100 * X.b))) == 400
+
+
+def test_a_categorical_holds_levels_whatever_they_look_like():
+    frame = table_b().assign(grade=pd.Categorical([1, 2, 3, 4] * 100))
+    fitted = LogitClassifier().fit(frame.drop(columns="label"), frame.label)
+    assert fitted.terms_[2:] == ["grade=1", "grade=2", "grade=3", "grade=4"]
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(120) // 3])
+def test_a_number_of_folds_is_shuffled_by_the_seed_and_keeps_groups_whole(groups):
+    X, y = make_classification(120, 5, random_state=1, shuffle=False)
+    kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+    folds = list(kind(5, shuffle=True, random_state=3).split(X, y, groups))
+    ours = LogitClassifier(l2="auto", grid=[1, 9], seed=3).fit(X, y, groups=groups)
+    assert ours.penalty_scores_ == clone(ours).set_params(cv=folds).fit(X, y).penalty_scores_

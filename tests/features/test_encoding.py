@@ -1,6 +1,7 @@
+import re
+
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,14 +13,13 @@ from logitlab.base.read_settings import ReadSettings
 from logitlab.base.settings import ModelSettings
 from logitlab.data.rows import Rows
 from logitlab.features.learning import learn_encoder, summarise
-from logitlab.ingest.reading import conform, infer_columns
+from logitlab.ingest.frames import read_frame
 from logitlab.parallel.blocks import LocalBlocks
 
 
 def learn(frame, size=10**6, **settings):
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    columns = infer_columns(table)
-    rows = Rows.unlabelled(conform(table, columns, ReadSettings()))
+    found = read_frame(frame, ReadSettings())
+    columns, rows = found.columns, Rows.unlabelled(found.table)
     blocks = LocalBlocks.of(rows.take(slice(at, at + size)) for at in range(0, len(rows), size))
     summary = summarise(blocks, columns, 2)
     return learn_encoder(blocks, summary, columns, ModelSettings(**settings), {}), rows
@@ -56,10 +56,12 @@ def test_coefficients_in_table_units_give_the_same_logits(seed, degree, standard
     np.testing.assert_allclose(encoder.encode(rows).logits(coefficients)[0], expected, 1e-7, 1e-7)
 
 
-def test_rare_levels_are_pooled_only_among_many():
-    few = ["x"] * 20 + ["X "] * 3 + ["rare"]
-    many = [f"town {at}" for at in range(12)] * 5 + ["lone", "lonely"]
-    assert learn(pd.DataFrame({"c": few}))[0].terms[1:] == ["c=rare", "c=x"]
+def test_rare_levels_are_pooled_and_without_a_penalty_only_among_many():
+    few = ["x"] * 20 + ["X "] * 3 + ["y"] * 5 + ["rare"]
+    many = [f"town {at}" for at in range(12)] * 5 + list("ABCDE")
+    assert learn(pd.DataFrame({"c": few}))[0].terms[1:] == ["c=x", "c=y"]
+    assert learn(pd.DataFrame({"c": few}), l2=0)[0].terms[1:] == ["c=x", "c=y"]  # against "rare"
+    assert learn(pd.DataFrame({"c": few}), min_level_rows=1)[0].terms[1] == "c=rare"
     terms = learn(pd.DataFrame({"c": many}))[0].terms[1:]
     assert terms == [*(f"c=town {at}" for at in range(12)), "c=(other)"]
 
@@ -105,6 +107,39 @@ def test_a_row_scores_the_same_alone_reordered_or_with_a_new_level(project):
     assert new == pytest.approx(1 / (1 + np.exp(-intercept - a * frame.a[0] - b * frame.b[0])))
 
 
-def test_remarks_of_one_row_each_stay_out_of_the_model():
-    frame = pd.DataFrame({"notes": ["none"] * 20 + ["rang about a debt", "is ill"]})
-    assert learn(frame)[0].terms == ["(intercept)", "notes=none", "notes=(other)"]
+def test_a_penalised_model_holds_nothing_that_rests_on_a_few_rows():
+    frame = table_b(100).drop(columns="label")
+    frame["notes"] = ["none"] * 60 + ["called"] * 38 + ["is ill"] * 2
+    frame["bonus"] = [np.nan] * 97 + [71234.5] * 3
+    frame["debt"] = [0] * 99 + [81234.5]
+    encoder, _ = learn(frame)
+    assert encoder.terms[1:] == ["a", "b", "notes=called", "notes=none"]
+    assert not re.search("is ill|1234|812.3", encoder.model_dump_json())
+    assert {"bonus", "debt", "notes=is ill"} <= set(learn(frame, min_level_rows=1)[0].terms)
+
+
+@given(st.integers(0, 10**6), st.integers(100, 3000))
+def test_the_usual_range_ignores_wild_values_and_blocks_and_is_no_rows_value(seed, size):
+    values = np.random.default_rng(seed).normal(500, 30, 3000)
+    values[::50], values[7] = -9999, 1e12
+    frame = pd.DataFrame({"x": values})
+    low, high = learn(frame, size)[0].columns[0].usual
+    assert 350 <= low <= 450
+    assert 550 <= high <= 650
+    assert not np.isin([low, high], values).any()
+    assert learn(frame)[0].columns[0].usual == (low, high)
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["AA", "AA", "aa", "b"], ["AA", "b"]),
+        (["x", "x", "X", None], ["x", "(missing)"]),
+        (["Yes", "Yes", "TRUE", "1", "no", "no", "0"], ["no", "Yes"]),
+        (["Y", "N", "T"], ["N", "T", "Y"]),
+        (["no", "0", "1", "2"], ["0", "1", "2", "no"]),
+    ],
+)
+def test_which_spellings_are_one_level(cells, levels):
+    assert learn(pd.DataFrame({"c": cells * 9}))[0].categories[0].levels == levels

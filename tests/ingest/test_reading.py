@@ -19,7 +19,8 @@ from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.read_settings import ReadSettings
 from logitlab.data.schema import Column
 from logitlab.ingest.formats import text
-from logitlab.ingest.reading import conform, infer_columns, read_columns
+from logitlab.ingest.frames import frame_source, read_frame, table_source
+from logitlab.ingest.reading import conform, read_columns
 
 X = Column(name="x", kind="number")
 CITY = Column(name="city", kind="category")
@@ -126,7 +127,7 @@ def test_a_named_encoding_is_obeyed(file):
         ["$1,234.50", "-$7"],
         ["1.234,50 €", "-7 €"],
         ["1234.5 kg", "-7 kg"],
-        ["1234.5%", "-7%"],
+        ["123450%", "-700%"],
     ],
 )
 def test_spellings_of_numbers(file, cells):
@@ -219,14 +220,14 @@ def test_limits(tmp_path, file, monkeypatch):
 
 
 def test_rows_that_only_look_special_are_kept(file):
-    content = 'city,x\nShell,3\n,\n5" nail,4\nTotal,9\n'
+    content = 'city,x\nShell,3\nNA,NA\n,\n5" nail,4\nTotal,9\n'
     assert read(file, content) == {
         "x": [3, None, 4, 9],
         "city": ["Shell", None, '5" nail', "Total"],
     }
 
 
-def test_own_marks_for_gaps(file):
+def test_own_marks_for_missing_values(file):
     content = "x,city\n-999,a\n-999.0,tbd\ntbd,b\n1,c\n"
     found = read(file, content, missing=[-999, "tbd"])
     assert found == {"x": [None, None, None, 1], "city": ["a", None, "b", "c"]}
@@ -264,28 +265,29 @@ def test_partition_folders_are_columns(tmp_path):
     assert read(tmp_path) == table.to_pydict()
 
 
-def test_tables_in_memory_are_typed_by_dtype():
-    table = pa.table(
+def test_a_data_frame_takes_the_rules_of_a_file():
+    frame = pd.DataFrame(
         {
-            "n": pa.array([1, None], pa.int8()),
-            "n ": [2**60, 5],
+            "n": pd.array([1, None], "Int8"),
+            "mixed": [2.5, " "],
             "day": [datetime(1970, 1, 2, 12, tzinfo=UTC), None],
-            "country": pa.array(["NA", "01"], pa.string_view()),
-            "level": pa.array([2.0, 2.5]).dictionary_encode(),
+            "country": ["NA", "DE"],
+            "level": pd.Categorical([2.0, 2.5]),
+            "band": pd.cut([1, 7], [0, 5, 9]),
             "flag": [True, None],
         }
     )
-    columns = infer_columns(table)
-    assert [column.kind for column in columns] == ["number", "number", "date", *["category"] * 3]
-    assert values([conform(table, columns, ReadSettings())]) == {
+    found = read_frame(frame, ReadSettings())
+    assert values([found.table]) == {
         "n": [1, None],
-        "n ": [2**60, 5],
+        "mixed": [2.5, None],
         "day": [1.5, None],
-        "country": ["NA", "01"],
+        "country": ["NA", "DE"],
         "level": ["2", "2.5"],
-        "flag": ["true", None],
+        "band": ["(0, 5]", "(5, 9]"],
+        "flag": ["True", None],
     }
-    assert len(conform(table.slice(0, 0), columns, ReadSettings())) == 0
+    assert len(conform(frame_source(frame[:0]), found.columns, ReadSettings())) == 0
 
 
 @given(
@@ -320,5 +322,5 @@ def test_what_python_writes_is_read_back_wherever_chunks_end(
 def test_dates_agree_with_numpy(days):
     expected = np.array(days, "datetime64[D]").astype(float).tolist()
     for spelling in ("%Y-%m-%d", "%m/%d/%Y", "%d.%m.%Y", "%d %B %Y"):
-        table = pa.table({"day": [day.strftime(spelling) for day in days]})
+        table = table_source(pa.table({"day": [day.strftime(spelling) for day in days]}))
         assert conform(table, [DAY], ReadSettings(date_order="mdy"))["day"].to_pylist() == expected

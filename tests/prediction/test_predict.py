@@ -36,7 +36,12 @@ def test_it_needs_only_the_model_file_and_keeps_the_rows_in_order(trained, tmp_p
     frame.assign(id=range(400))[["id", "town", "b", "a"]].to_csv(tmp_path / "new.csv", index=False)
     printed = Project(tmp_path).shell("logitlab", "predict", "new.csv", "--model", "m.json").stdout
     found = pd.read_csv(io.StringIO(printed), dtype={"town": str})
-    assert list(found)[4:] == ["prediction", "probability_stay", "probability_=churn"]
+    assert list(found)[4:] == [
+        "prediction",
+        "probability_stay",
+        "probability_=churn",
+        "extrapolated",
+    ]
     assert (list(found.id), list(found.town)) == (list(range(400)), list(frame.town))
 
     w = project.csv("reports/coefficients.csv").query("model == 'gd'").set_index("term").estimate

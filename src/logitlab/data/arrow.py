@@ -49,6 +49,13 @@ def text_array(texts: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
 
 
+def joined_bytes(text: pa.Array) -> memoryview:
+    """The bytes of all cells, one after another, without a copy."""
+    _, offsets, data = text.buffers()
+    edges = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
+    return memoryview(data or b"")[edges[0] : edges[1]]
+
+
 def unchunked(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)

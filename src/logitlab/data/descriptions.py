@@ -1,9 +1,12 @@
 """What became of a table, in words."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from logitlab.base.wording import listed, quoted
 from logitlab.data.schema import Column, Schema
+
+_WIDEST_NAME = 32  # a longer one pushes only its own line aside
 
 
 def describe_table(schema: Schema) -> list[str]:
@@ -20,21 +23,34 @@ def describe_table(schema: Schema) -> list[str]:
         f"{schema.source}: {schema.rows:,} rows{unlabelled}; {features} columns",
         f"target {quoted(schema.target)}: {_classes(schema)}",
         *(f"left out {listed(names)}: {reason}" for reason, names in reasons.items()),
-        *(f"note: {note}" for note in schema.notes),
+        *(f"note: {note}" for note in [*schema.notes, *schema.merges]),
     ]
 
 
 def describe_columns(schema: Schema) -> list[str]:
     """A line for each column."""
-    uses = {schema.target: f"target, with {_classes(schema)}"}
-    uses |= {column.name: _kind(column) for column in schema.features}
-    uses |= {name: f"left out: {reason}" for name, reason in schema.left_out.items()}
+    fates = column_fates(schema)
+    fates[schema.target] = f"target, with {_classes(schema)}"
+    width = min(max(len(quoted(name)) for name in fates), _WIDEST_NAME)
+    return [f"{quoted(name):<{width}}  {fate}" for name, fate in fates.items()]
+
+
+def column_fates(schema: Schema, treatments: Mapping[str, str] | None = None) -> dict[str, str]:
+    """What became of each column. After a fit, `treatments` are those of the model's encoder."""
+    fates = {schema.target: "target"}
+    for column in schema.features:
+        if treatments is None:
+            fates[column.name] = _kind(column)
+        elif column.name in treatments:
+            fates[column.name] = f"{_kind(column)}: {treatments[column.name]}"
+        else:
+            fates[column.name] = "left out: constant in all or nearly all training rows"
+    fates |= {name: f"left out: {reason}" for name, reason in schema.left_out.items()}
     roles = {schema.weight: "row weights", schema.group: "split groups", schema.time: "split times"}
     for name, role in roles.items():
         if name is not None:
-            uses[name] = f"{role}; {uses[name]}" if name in uses else role
-    width = min(max(len(quoted(name)) for name in uses), 32)
-    return [f"{quoted(name):<{width}}  {use}" for name, use in uses.items()]
+            fates[name] = f"{role}; {fates[name]}" if name in fates else role
+    return fates
 
 
 def _classes(schema: Schema) -> str:
@@ -45,4 +61,6 @@ def _classes(schema: Schema) -> str:
 def _kind(column: Column) -> str:
     if column.kind == "date":
         return "date, as days since 1970"
+    if column.unit == "%":
+        return "percentage"
     return f"number, in {quoted(column.unit)}" if column.unit else column.kind

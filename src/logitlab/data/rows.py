@@ -1,16 +1,17 @@
 """One block of a table's rows, as NumPy arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from logitlab.base.arrays import Floats, Hashes, Integers, Mask
 from logitlab.base.seeded import scramble
-from logitlab.data.arrow import as_floats, to_floats, to_numpy, unchunked
-from logitlab.data.schema import match_key
+from logitlab.data.arrow import as_floats, joined_bytes, to_floats, to_numpy, unchunked
+from logitlab.data.levels import match_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,22 +19,28 @@ class Levels:
     """A text column. Each code points into `names`, whose last entry, "", means missing."""
 
     codes: Integers
-    names: Sequence[str]
+    dictionary: pa.Array  # stays in Arrow, because a column of ids is hashed and never spelled
 
     @classmethod
     def of(cls, column: pa.DictionaryArray) -> "Levels":
-        names = [*column.dictionary.to_pylist(), ""]
         if column.null_count or not len(column):
-            codes = as_floats(column.indices)
-            return cls(np.nan_to_num(codes, nan=len(names) - 1).astype(np.int32), names)
-        return cls(to_numpy(column.indices).astype(np.int32, copy=False), names)
+            codes = np.nan_to_num(as_floats(column.indices), nan=len(column.dictionary))
+        else:
+            codes = to_numpy(column.indices)
+        return cls(codes.astype(np.int32, copy=False), column.dictionary)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.dictionary.to_pylist(), ""]
 
     def __getitem__(self, rows: Integers | slice) -> "Levels":
-        return Levels(self.codes[rows], self.names)
+        return Levels(self.codes[rows], self.dictionary)
 
-    def recoded(self, new_codes: Mapping[str, int], otherwise: int) -> Integers:
-        """Each row's entry in `new_codes`, which is keyed by `match_key`."""
-        lookup = [new_codes.get(match_key(name), otherwise) for name in self.names]
+    def recoded(
+        self, new_codes: Mapping[str, int], otherwise: int, key: Callable[[str], str] = match_key
+    ) -> Integers:
+        """Each row's entry in `new_codes`, which is keyed by `key`."""
+        lookup = [new_codes.get(key(name), otherwise) for name in self.names]
         return np.array(lookup, np.int32)[self.codes]
 
 
@@ -86,3 +93,25 @@ class Rows:
         column = self.levels[name]
         digests = (blake2b(match_key(text).encode(), digest_size=8) for text in column.names)
         return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8")[column.codes]
+
+    def id_hashes(self, name: str) -> Hashes:
+        """As `hashes`, whose values model files hold, but quick where most values are new."""
+        if name in self.numbers:
+            return self.hashes(name)
+        column = self.levels[name]
+        return np.append(_text_hashes(pc.utf8_lower(column.dictionary)), np.uint64(0))[column.codes]
+
+
+def _text_hashes(texts: pa.Array) -> Hashes:
+    """Each text's length, with its bytes mixed in eight at a time."""
+    lengths = to_numpy(pc.binary_length(texts)).astype(np.int64)
+    starts = np.cumsum(lengths) - lengths
+    content = bytes(joined_bytes(texts)) + bytes(8)
+    words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))  # one starts at each byte
+    hashes = scramble(lengths)
+    longer = np.arange(len(texts))
+    for done in range(0, lengths.max(initial=0), 8):
+        longer = longer[lengths[longer] > done]
+        spare_bits = 8 * np.maximum(done + 8 - lengths[longer], 0).astype(np.uint64)
+        hashes[longer] = scramble(hashes[longer] ^ (words[starts[longer] + done] << spare_bits))
+    return hashes

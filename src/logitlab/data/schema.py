@@ -1,23 +1,22 @@
 """What each column of a table is. `generate` decides it once, and models store their part."""
 
 from typing import Literal
-from unicodedata import normalize
 
 from pydantic import Field
 
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.records import Record
+from logitlab.data.levels import Matching
+from logitlab.data.levels import match_key as match_key
 
 FEW_LEVELS = 12
 
 
-def match_key(text: str) -> str:
-    """Names, labels and levels are the same when these keys are: case and spacing don't count."""
-    return " ".join(normalize("NFKC", text).split()).casefold()
-
-
 class Column(Record):
-    """A number or a date is held as float64, dates in days since 1970; a category as text."""
+    """A model's contract for one column of its input.
+
+    A number or a date is held as float64, dates in days since 1970; a category as text.
+    """
 
     name: str
     kind: Literal["number", "date", "category"]
@@ -26,10 +25,15 @@ class Column(Record):
     grouped: bool = False  # had thousands separators
     unit: str = ""  # stood beside its numbers
     date_order: Literal["dmy", "mdy"] | None = None
+    first_year: int | None = None  # of the century that its two-digit years lay in
     codes: bool = False  # its levels are numbers, so 2.50 is 2.5
     digits: int = 0  # the width of codes with leading zeros
     keeps: list[str] = Field(default_factory=list)  # marks for a missing value that are levels here
     positions: dict[int, int] = Field(default_factory=dict)  # without a header: row width -> index
+    declared: bool = False  # is in data.categorical
+    # What the training rows held, which the encoder adds.
+    matching: Matching = "loose"  # of levels; a number is "boolean" if it was always 0 or 1
+    usual: tuple[float, float] | None = None  # see features.usual_range
 
 
 class Schema(Record):
@@ -44,6 +48,9 @@ class Schema(Record):
     time: str | None = None
     reference: dict[str, str] = Field(default_factory=dict)  # the target's entry is a class
     left_out: dict[str, str] = Field(default_factory=dict)  # column -> reason
+    ids: list[str] = Field(default_factory=list)  # columns that look like ids, the best first
     rows: int
     unlabelled: int = 0
-    notes: list[str] = Field(default_factory=list)  # what the reader guessed or skipped
+    notes: list[str] = Field(default_factory=list)  # what the reader guessed, changed or skipped
+    # Spellings that are one level. Unlike the notes these quote cells, so git must not hold them.
+    merges: list[str] = Field(default_factory=list)

@@ -1,26 +1,17 @@
 """What the estimator is given, as a problem for the solvers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
 from logitlab.base.arrays import Floats, Integers
-from logitlab.base.read_settings import ReadSettings
 from logitlab.base.settings import ModelSettings
-from logitlab.data.rows import Rows
-from logitlab.data.schema import Column
 from logitlab.features.encoder import Encoder
-from logitlab.features.learning import summarise
-from logitlab.ingest.reading import conform, frame_table, infer_columns
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.design import Design, Problem
-from logitlab.parallel.blocks import LocalBlocks
-from logitlab.training.trainer import Encoded
 
 
 @dataclass(frozen=True)
@@ -45,22 +36,6 @@ def prepare_matrix(
     return Prepared(problem, scales, matrix_design)
 
 
-def prepare_table(
-    table: pd.DataFrame,
-    labels: Integers,
-    weights: Floats | None,
-    classes: int,
-    settings: ModelSettings,
-) -> Prepared:
-    columns = infer_columns(frame_table(table.iloc[:1000]))
-    rows = replace(_table_rows(columns, table), labels=labels, weights=weights)
-    size = 2**16
-    blocks = LocalBlocks.of(rows.take(slice(at, at + size)) for at in range(0, len(rows), size))
-    encoded = Encoded.learn(blocks, summarise(blocks, columns, classes), columns, settings, {})
-    encode = partial(_table_design, encoded.encoder)
-    return Prepared(encoded.rows, encoded.scales, encode, encoded.encoder)
-
-
 def matrix_design(matrix: Any) -> Design:
     labels = np.zeros(matrix.shape[0], np.int8)
     if isinstance(matrix, np.ndarray):
@@ -75,11 +50,3 @@ def _power_sums(block: Design) -> Floats:
             weights = rows.weighted(np.ones((1, len(rows))))
             sums += [rows.project(weights)[0], rows.square_sums()]
     return sums
-
-
-def _table_rows(columns: Sequence[Column], table: pd.DataFrame) -> Rows:
-    return Rows.unlabelled(conform(frame_table(table), columns, ReadSettings()))
-
-
-def _table_design(encoder: Encoder, table: pd.DataFrame) -> Design:
-    return encoder.encode(_table_rows(encoder.columns, table))

@@ -1,13 +1,14 @@
 """`LogitClassifier`: the pipeline's encoder and solvers as a scikit-learn estimator."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing, assert_all_finite, check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -15,25 +16,37 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.errors import LogitlabError, naming_settings
+from logitlab.base.read_settings import ARGUMENTS, ReadSettings
 from logitlab.base.settings import ModelSettings, SolverSettings
-from logitlab.estimators.inputs import Prepared, prepare_matrix, prepare_table
-from logitlab.logistic.design import Problem
+from logitlab.estimators.frame_input import (
+    PlainNumbers,
+    Table,
+    encode_frame,
+    numeric_matrix,
+    prepare_input,
+)
+from logitlab.estimators.inputs import Prepared, matrix_design
+from logitlab.features.encoder import Encoder
+from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import class_log_probabilities, class_probabilities
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.training import penalty_selection
 from logitlab.training.logistic_fit import balancing, fit_logistic, penalty_of, require_optimum
 
+_NAMING = {"model.": "", "train_gd.": "", **ARGUMENTS}
+
 
 class LogitClassifier(ClassifierMixin, BaseEstimator):
     """Logistic regression that minimises Σ weight·cross-entropy + (l2/2)·‖β‖² + l1·‖β‖₁.
 
-    `l2`, `l1`, `standardize`, `firth` and `class_weight` are those of `model` in params.yaml;
-    `tol`, `max_iter` and `seed` are those of `train_gd`. An "auto" penalty is chosen over `cv`,
-    which is as in scikit-learn, from the values in `grid` or else from the pipeline's.
+    `l2`, `l1`, `standardize`, `firth`, `class_weight` and `min_level_rows` are those of `model` in
+    params.yaml; `tol`, `max_iter` and `seed` are those of `train_gd`; `read` is a dict like
+    `data.read`. An "auto" penalty is chosen from the values in `grid`, or else from the pipeline's,
+    over `cv`: a number of shuffled, stratified folds, or a splitter as in scikit-learn.
 
-    X is an array, a sparse matrix or a DataFrame. A DataFrame with text, dates or missing values is
-    encoded as the pipeline encodes a table. `coef_` is in the columns' own units, in the order of
-    `terms_`.
+    X is an array, a sparse matrix or a DataFrame. A DataFrame takes the pipeline's column rules,
+    and one whose numbers are unlike the training rows' is refused, unless `allow_drift` is set.
+    `coef_` is in the columns' own units, in the order of `terms_`.
     """
 
     def __init__(
@@ -49,6 +62,9 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         cv: Any = 5,
         grid: Sequence[float] | None = None,
         seed: int = 0,
+        min_level_rows: int = 5,
+        read: Mapping[str, Any] | None = None,
+        allow_drift: bool = False,
     ) -> None:
         self.l2 = l2
         self.l1 = l1
@@ -60,31 +76,41 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.cv = cv
         self.grid = grid
         self.seed = seed
+        self.min_level_rows = min_level_rows
+        self.read = read
+        self.allow_drift = allow_drift
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows of the same `groups` stay together in the folds that choose an "auto" penalty."""
         settings = ModelSettings(
             l2=self.l2,
             l1=self.l1,
             standardize=self.standardize,
             firth=self.firth,
+            min_level_rows=self.min_level_rows,
             class_weight=None if isinstance(self.class_weight, Mapping) else self.class_weight,
         )
         solver = SolverSettings(tol=self.tol, max_iter=self.max_iter, seed=self.seed)
-        is_table = isinstance(X, pd.DataFrame) and not _is_plain(X)
-        X = self._validated(X, is_table, reset=True)
+        X = self._validated(X, reset=True)
         self.classes_, labels = _encode_labels(y, X.shape[0])
         weights = _checked_weights(sample_weight, labels, len(self.classes_))
-        prepare = prepare_table if is_table else prepare_matrix
+        plain, self.left_out_ = None, dict[str, str]()
+        if isinstance(X, pd.DataFrame):
+            self._read = ReadSettings.model_validate(self.read or {})
+            if (matrix := numeric_matrix(X, self._read)) is not None:
+                plain = PlainNumbers.of(X, matrix, weights, settings.min_level_rows)
+            with naming_settings(_NAMING):
+                X, self.left_out_ = (matrix, {}) if plain else Table.read(X, self._read)
 
         try:
-            with single_threaded_blas():
-                prepared = prepare(X, labels, weights, len(self.classes_), settings)
+            with single_threaded_blas(), naming_settings(_NAMING):
+                prepared = prepare_input(X, labels, weights, len(self.classes_), settings)
                 problem = prepared.problem.reweighted(self._class_factors(labels, weights))
                 if "auto" in (settings.l2, settings.l1):
                     pairs = penalty_selection.candidates(
                         settings, problem, prepared.scales, self.grid
                     )
-                    folds = self._folds(prepare, X, labels, weights, settings)
+                    folds = self._folds(X, labels, weights, groups, settings)
                     self.penalty_scores_ = penalty_selection.score_penalties(
                         folds, pairs, self.seed
                     )
@@ -93,14 +119,14 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
                 penalty = penalty_of(settings, prepared.scales)
                 fitted = fit_logistic(problem, penalty, settings.firth, solver, terms)
         except LogitlabError:
-            if not is_table:  # looking for these only now saves every sound fit a pass over X
+            if not isinstance(X, Table):  # looking only now saves every sound fit a pass over X
                 assert_all_finite(X, input_name="X")
             raise
-        with naming_settings({"model.": "", "train_gd.": ""}):
+        with naming_settings(_NAMING):
             require_optimum(fitted)
 
-        self._encode, self._coefficients = prepared.encode, fitted.coefficients
-        self._is_table = is_table
+        self._contract: Encoder | PlainNumbers | None = plain or prepared.encoder
+        self._coefficients = fitted.coefficients
         shown = fitted.coefficients
         shown = prepared.encoder.in_table_units(shown) if prepared.encoder else shown
         self.intercept_, self.coef_, self.terms_ = shown[:, 0], shown[:, 1:], terms[1:]
@@ -127,9 +153,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _validated(self, X: Any, is_table: bool, reset: bool) -> Any:
-        if is_table and not isinstance(X, pd.DataFrame):
-            raise LogitlabError("this model was fitted on a DataFrame, and needs one to predict.")
+    def _validated(self, X: Any, reset: bool) -> Any:
+        is_table = isinstance(X, pd.DataFrame) and (reset or self._contract is not None)
+        if is_table and 0 in X.shape:
+            raise LogitlabError(f"X has shape {X.shape}, and needs at least one row and column.")
         if reset and type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64:
             # On a small table, the general check takes a sixth of the fit's time.
             self.n_features_in_ = X.shape[1]
@@ -147,8 +174,20 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _logits(self, X: Any) -> Floats:
         check_is_fitted(self, "coef_")
-        design = self._encode(self._validated(X, self._is_table, reset=False))
+        design = self._design(self._validated(X, reset=False))
         return np.hstack([rows.logits(self._coefficients) for rows in design.cache_blocks()])
+
+    def _design(self, X: Any) -> Design:
+        if self._contract is None or not isinstance(X, pd.DataFrame | np.ndarray):
+            if isinstance(self._contract, Encoder):
+                raise LogitlabError(
+                    "this model was fitted on a DataFrame, and needs one to predict."
+                )
+            return matrix_design(X)
+        if isinstance(X, np.ndarray):  # in the order of the columns at the fit
+            X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None), copy=False)
+        with naming_settings(_NAMING):
+            return encode_frame(X, self._contract, self._read, self.allow_drift)
 
     def _terms(self, prepared: Prepared) -> list[str]:
         if prepared.encoder:
@@ -167,20 +206,23 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _folds(
         self,
-        prepare: Callable[..., Prepared],
         X: Any,
         labels: Integers,
         weights: Floats | None,
+        groups: Any,
         settings: ModelSettings,
     ) -> Iterator[penalty_selection.Fold]:
         classes = len(self.classes_)
-        for learning, judging in check_cv(self.cv, labels, classifier=True).split(X, labels):
+        splitter = self.cv
+        if isinstance(self.cv, Integral):  # shuffled, because tables often come sorted
+            kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+            splitter = kind(self.cv, shuffle=True, random_state=self.seed)
+        splits = check_cv(splitter, labels, classifier=True).split(labels, labels, groups)
+        for learning, judging in splits:
             own, other = (None if weights is None else weights[at] for at in (learning, judging))
             if np.bincount(labels[learning], own, classes).all():
-                fold = prepare(
-                    _safe_indexing(X, learning), labels[learning], own, classes, settings
-                )
-                design = fold.encode(_safe_indexing(X, judging))
+                fold = prepare_input(_rows(X, learning), labels[learning], own, classes, settings)
+                design = fold.encode(_rows(X, judging))
                 design = replace(design, labels=labels[judging], weights=other)
                 factors = self._class_factors(labels[learning], own)
                 held_out = Problem.in_memory(design, classes).reweighted(factors).blocks
@@ -189,8 +231,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
                 )
 
 
-def _is_plain(frame: pd.DataFrame) -> bool:
-    return all(dtype.kind in "biuf" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
+def _rows(X: Any, rows: Integers) -> Any:
+    return X.take(rows) if isinstance(X, Table) else _safe_indexing(X, rows)
 
 
 def _encode_labels(y: Any, rows: int) -> tuple[np.ndarray, Integers]:

@@ -9,15 +9,18 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from logitlab.base.arrays import Floats
+from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
+from logitlab.base.wording import counted
+from logitlab.data.levels import LEVEL_KEYS
 from logitlab.data.rows import Rows
-from logitlab.data.schema import Column, match_key
+from logitlab.data.schema import Column
 from logitlab.logistic.design import Design
 
 INTERCEPT = "(intercept)"
 MISSING = "(missing)"
 OTHER = "(other)"
+_UNSEEN = -2  # neither a term nor the reference
 
 
 class Scaled(Record):
@@ -33,6 +36,11 @@ class Number(Scaled):
     std: float  # the standard deviation, whether or not it is the scale
     flags_missing: bool = False  # has a second term, which is 1 at a missing value
 
+    def describe(self) -> str:
+        scaled = "standardised; " if (self.centre, self.scale) != (0, 1) else ""
+        flag = " and a flag" if self.flags_missing else ""
+        return f"{scaled}missing values get the training mean{flag}"
+
 
 class Product(Scaled):
     factors: list[NonNegativeInt]  # the numbers whose terms are multiplied
@@ -42,15 +50,28 @@ class Category(Record):
     column: Column
     levels: list[str]  # each has a term
     reference: str | None = None  # a level without a term
-    pooled: NonNegativeInt = 0  # how many rare levels share OTHER
+    pooled: NonNegativeInt = 0  # how many rare levels share OTHER or, without it, have no term
+    rare_share: float | None = None  # of the training rows, roughly; format 1 has none
 
     @cached_property
     def codes(self) -> dict[str, int]:
         """Each known level's term, or -1 for the reference."""
-        codes = {match_key(level): code for code, level in enumerate(self.levels)}
+        key = LEVEL_KEYS[self.column.matching]
+        codes = {key(level): code for code, level in enumerate(self.levels)}
         if self.reference is not None:
-            codes[match_key(self.reference)] = -1
+            codes[key(self.reference)] = -1
         return codes | ({"": codes[MISSING]} if MISSING in codes else {})
+
+    def coded(self, rows: Rows, otherwise: int) -> Integers:
+        key = LEVEL_KEYS[self.column.matching]
+        return rows.levels[self.column.name].recoded(self.codes, otherwise, key)
+
+    def describe(self) -> str:
+        words = counted(len(self.levels) + (self.reference is not None), "level")
+        if self.pooled:
+            fate = f"pooled as {OTHER}" if OTHER in self.codes else "given no term"
+            words += f", with {counted(self.pooled, 'rare one')} {fate}"
+        return words if self.reference is None else f"{words}; the reference is {self.reference}"
 
 
 class Encoder(Record):
@@ -68,6 +89,12 @@ class Encoder(Record):
     def columns(self) -> list[Column]:
         return [each.column for each in self.numbers] + [each.column for each in self.categories]
 
+    @property
+    def treatments(self) -> dict[str, str]:
+        """What is done to each column, in words."""
+        parts: list[Number | Category] = [*self.numbers, *self.categories]
+        return {each.column.name: each.describe() for each in parts}
+
     @cached_property
     def terms(self) -> list[str]:
         names = [number.column.name for number in self.numbers]
@@ -75,7 +102,7 @@ class Encoder(Record):
         return [
             INTERCEPT,
             *names,
-            *(":".join(names[at] + f"^{n}" * (n > 1) for at, n in each) for each in powers),
+            *(":".join(_power(names[at], n) for at, n in each) for each in powers),
             *(f"{number.column.name}={MISSING}" for number in self._flagged),
             *(f"{each.column.name}={level}" for each in self.categories for level in each.levels),
         ]
@@ -117,7 +144,7 @@ class Encoder(Record):
 
         terms, width = np.empty((len(rows), len(self.categories)), np.int32), 0
         for each, column in zip(self.categories, terms.T, strict=True):
-            codes = rows.levels[each.column.name].recoded(each.codes, each.codes.get(OTHER, -1))
+            codes = each.coded(rows, each.codes.get(OTHER, -1))
             column[:] = np.where(codes < 0, -1, codes + width)
             width += len(each.levels)
         if terms.min(initial=0) < 0:
@@ -129,13 +156,10 @@ class Encoder(Record):
 
     def count_unseen(self, rows: Rows) -> Counter[str]:
         """For each column, the rows whose level was absent from training or too rare to keep."""
-        return +Counter(
-            {
-                name: int((rows.levels[name].recoded(each.codes, -2) == -2).sum())
-                for each in self.categories
-                for name in [each.column.name]
-            }
-        )
+        unseen = {
+            each.column.name: each.coded(rows, _UNSEEN) == _UNSEEN for each in self.categories
+        }
+        return +Counter({name: int(found.sum()) for name, found in unseen.items()})
 
     def in_table_units(self, coefficients: Floats) -> Floats:
         """Coefficients, along the last axis, that give the same logits from unscaled values."""
@@ -166,3 +190,7 @@ class Encoder(Record):
             )
             for kept in range(power + 1)
         ]
+
+
+def _power(name: str, exponent: int) -> str:
+    return name if exponent == 1 else f"{name}^{exponent}"

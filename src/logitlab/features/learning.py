@@ -12,11 +12,13 @@ from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings
 from logitlab.base.wording import quoted, suggestion
+from logitlab.data.levels import LEVEL_KEYS, choose_matching
 from logitlab.data.names import natural_key
 from logitlab.data.rows import Rows
-from logitlab.data.schema import FEW_LEVELS, Column, match_key
+from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.features.encoder import MISSING, OTHER, Category, Encoder, Number, Product
 from logitlab.features.statistics import Moments, TrainingStatistics, count_levels
+from logitlab.features.usual_range import Sample, sample_rows, usual_ranges
 from logitlab.parallel.blocks import Blocks
 
 _FLAGGED_MISSING = 10  # fewer missing values than this say too little to deserve a term
@@ -33,20 +35,27 @@ def learn_encoder(
     settings: ModelSettings,
     reference: Mapping[str, str],
 ) -> Encoder:
-    """A column that is constant in these rows gets no term."""
+    """A column that is constant in these rows gets no term.
+
+    Git holds the model, so in a penalised one nothing rests on fewer than `min_level_rows` rows.
+    Without a penalty the terms are those that were asked for, as in R.
+    """
     numeric = [column for column in columns if column.kind != "category"]
     # Without a penalty, a term that nobody asked for could make the classes separable.
     flagged_missing = _FLAGGED_MISSING if settings.penalised else math.inf
+    fewest_rows = settings.min_level_rows if settings.penalised else 0
+    ranges = zip(*usual_ranges(summary.sample.values), strict=True)
     varying = [
-        (column, moments)
-        for column, moments in zip(numeric, summary.moments, strict=True)
+        (with_contract(column, usual, moments.is_flag), moments)
+        for column, moments, usual in zip(numeric, summary.moments, ranges, strict=True)
         if moments.varies or (moments.weight and moments.missing >= flagged_missing)
+        if not _rests_on_few(moments, fewest_rows)
     ]
     total = summary.class_weights.sum()
     numbers = [
         Number(
             column=column,
-            flags_missing=moments.missing >= flagged_missing,
+            flags_missing=moments.missing >= max(flagged_missing, fewest_rows),
             **_scaling(moments, total, settings, column.name),
             fill=moments.mean,
             std=math.sqrt(moments.squares / total),
@@ -81,13 +90,35 @@ def learn_encoder(
     return Encoder(numbers=numbers, products=products, categories=categories)
 
 
+def with_contract(column: Column, usual: tuple[float, float], is_flag: bool) -> Column:
+    """A numeric column, with what the training rows held."""
+    if is_flag:
+        return column.model_copy(update={"matching": "boolean", "usual": (0.0, 1.0)})
+    if not all(map(math.isfinite, usual)):
+        return column
+    # Without the noise in the last digits of a round number.
+    return column.model_copy(update={"usual": tuple(float(f"{end:.15g}") for end in usual)})
+
+
+def _rests_on_few(moments: Moments, fewest: int) -> bool:
+    """Whether the mean gives away a few rows' values: the rest are missing, or all the same."""
+    if moments.rows < fewest:
+        return moments.missing > 0
+    tied = max(moments.at_lowest, moments.at_highest)
+    return 0 < moments.rows - tied < fewest <= tied and not moments.is_flag
+
+
 def _block_summary(columns: Sequence[Column], classes: int, rows: Rows) -> TrainingStatistics:
     count, rows = len(rows), _weighing(rows)
+    numbers = [rows.numbers[c.name] for c in columns if c.kind != "category"]
+    keys, sampled = sample_rows(rows.positions, len(numbers))
+    sample = np.array([values[sampled] for values in numbers]).reshape(len(numbers), len(keys))
     return TrainingStatistics(
         count,
         np.bincount(rows.labels, rows.weights, classes).astype(np.float64),
-        [Moments.of(rows.numbers[c.name], rows.weights) for c in columns if c.kind != "category"],
+        [Moments.of(values, rows.weights) for values in numbers],
         [count_levels(rows.levels[c.name], rows.weights) for c in columns if c.kind == "category"],
+        Sample(keys, sample),
     )
 
 
@@ -95,9 +126,9 @@ def _product_summary(encoder: Encoder, rows: Rows) -> TrainingStatistics:
     rows = _weighing(rows)
     with np.errstate(over="ignore", invalid="ignore"):
         terms = encoder.encode(rows).dense.T[len(encoder.numbers) :][: len(encoder.products)]
-    return TrainingStatistics(
-        len(rows), np.zeros(0), [Moments.of(term, rows.weights) for term in terms], []
-    )
+    moments = [Moments.of(term, rows.weights) for term in terms]
+    nothing = Sample(np.zeros(0), np.zeros((0, 0)))
+    return TrainingStatistics(len(rows), np.zeros(0), moments, [], nothing)
 
 
 def _weighing(rows: Rows) -> Rows:
@@ -122,35 +153,42 @@ def _scaling(
 def _category(
     column: Column, spellings: Counter[str], settings: ModelSettings, reference: str | None
 ) -> Category | None:
+    matching = choose_matching(spellings, column.declared)
+    level_key = LEVEL_KEYS[matching]
     names: dict[str, str] = {}
     counts: Counter[str] = Counter()
     for spelling in sorted(spellings, key=lambda text: (-spellings[text], text)):
-        key = match_key(spelling) or MISSING
+        key = level_key(spelling) or MISSING
         name = names.setdefault(key, key if key in (MISSING, OTHER) else spelling)
         counts[name] += spellings[spelling]
     if reference is not None:
-        if match_key(reference) not in names:
+        if level_key(reference) not in names:
             raise LogitlabError(
                 f"no training row has the level {quoted(reference)} in {quoted(column.name)}. "
                 f"{suggestion(reference, counts)}",
                 "Set {data.reference}.",
             )
-        reference = names[match_key(reference)]
+        reference = names[level_key(reference)]
     rare = set()
-    if len(counts) > FEW_LEVELS:  # a column with no more keeps them all, however rare
+    if settings.penalised or len(counts) > FEW_LEVELS:
         rare = {name for name in counts if counts[name] < settings.min_level_rows} - {reference}
-    elif settings.penalised and settings.min_level_rows > 1:
-        # But several levels of one row each are people's remarks or names, and git holds the model.
-        single = {name for name in counts if counts[name] == 1} - {reference, MISSING}
-        rare = single if 1 < len(single) < len(counts) else set()
-    kept = (set(counts) - rare) | ({OTHER} if rare else set())
+    rare_rows = sum(counts[name] for name in rare)
+    kept = set(counts) - rare
+    if rare_rows >= (settings.min_level_rows if settings.penalised else 1):
+        kept.add(OTHER)
     levels = sorted(kept, key=lambda name: (name in (MISSING, OTHER), natural_key(name), name))
     if len(levels) < 2:
         return None
     if reference is None and not settings.penalised:
         reference = levels[0]
     levels = [level for level in levels if level != reference]
-    return Category(column=column, levels=levels, reference=reference, pooled=len(rare))
+    return Category(
+        column=column.model_copy(update={"matching": matching}),
+        levels=levels,
+        reference=reference,
+        pooled=len(rare),
+        rare_share=round(rare_rows / counts.total(), 1),
+    )
 
 
 def _products(moments: Sequence[Moments], degree: int) -> list[Product]:
@@ -173,7 +211,8 @@ def _products(moments: Sequence[Moments], degree: int) -> list[Product]:
 def _check_size(encoder: Encoder, classes: int) -> None:
     if (terms := len(encoder.terms)) == 1:
         raise LogitlabError(
-            "no column varies among the training rows.", "Add rows, or check {data.features}."
+            "no column varies among enough of the training rows.",
+            "Add rows, lower {model.min_level_rows}, or check {data.features}.",
         )
     limit = min(limits.TERMS, limits.COEFFICIENTS // classes)
     if terms > limit:

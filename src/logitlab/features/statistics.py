@@ -7,6 +7,7 @@ import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.data.rows import Levels
+from logitlab.features.usual_range import Sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,10 @@ class Moments:
     lowest: float = np.inf
     highest: float = -np.inf
     missing: int = 0
+    # Numbers of rows, as `count_levels` counts them.
+    rows: float = 0.0
+    at_lowest: float = 0.0
+    at_highest: float = 0.0
 
     @classmethod
     def of(cls, values: Floats, weights: Floats | None) -> "Moments":
@@ -35,20 +40,34 @@ class Moments:
             mean = (values.sum() if weights is None else values @ weights) / weight
             deviations = values - mean
             squares = (deviations if weights is None else deviations * weights) @ deviations
-        return cls(float(weight), float(mean), float(squares), lowest, values.max(), missing)
+        highest = values.max()
+        chosen = (np.ones(len(values), bool), values == lowest, values == highest)
+        rows = [
+            float(np.count_nonzero(each) if weights is None else np.maximum(weights[each], 1).sum())
+            for each in chosen
+        ]
+        return cls(float(weight), float(mean), float(squares), lowest, highest, missing, *rows)
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
         share = other.weight / weight if weight else 0.0
         distance = other.mean - self.mean
+        lowest, highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
         return Moments(
             weight,
             self.mean + share * distance,
             self.squares + other.squares + self.weight * share * distance * distance,
-            min(self.lowest, other.lowest),
-            max(self.highest, other.highest),
+            lowest,
+            highest,
             self.missing + other.missing,
+            self.rows + other.rows,
+            sum(each.at_lowest for each in (self, other) if each.lowest == lowest),
+            sum(each.at_highest for each in (self, other) if each.highest == highest),
         )
+
+    @property
+    def is_flag(self) -> bool:
+        return (self.lowest, self.highest) == (0, 1) and self.has_two_values
 
     @property
     def varies(self) -> bool:
@@ -63,10 +82,11 @@ class Moments:
 
 def count_levels(column: Levels, weights: Floats | None) -> Counter[str]:
     """Rows of each spelling. A weight above one counts as that many rows."""
+    names = column.names
     counts = np.bincount(
-        column.codes, None if weights is None else np.maximum(weights, 1), len(column.names)
+        column.codes, None if weights is None else np.maximum(weights, 1), len(names)
     )
-    return Counter({column.names[code]: int(counts[code]) for code in counts.nonzero()[0].tolist()})
+    return Counter({names[code]: int(counts[code]) for code in counts.nonzero()[0].tolist()})
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +95,7 @@ class TrainingStatistics:
     class_weights: Floats  # the summed row weights of each class
     moments: list[Moments]
     levels: list[Counter[str]]
+    sample: Sample  # of the numbers
 
     def __add__(self, other: "TrainingStatistics") -> "TrainingStatistics":
         return TrainingStatistics(
@@ -82,4 +103,5 @@ class TrainingStatistics:
             self.class_weights + other.class_weights,
             [ours + theirs for ours, theirs in zip(self.moments, other.moments, strict=True)],
             [ours + theirs for ours, theirs in zip(self.levels, other.levels, strict=True)],
+            self.sample + other.sample,
         )

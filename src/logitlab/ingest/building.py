@@ -7,13 +7,15 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.files import replacing
 from logitlab.base.settings import DataSettings, GenerateSettings, SplitSettings
 from logitlab.base.wording import quoted
+from logitlab.data.levels import match_key
 from logitlab.data.schema import Column, Schema
 from logitlab.data.table_file import read_back, write_table
 from logitlab.examples.catalogue import build_example, is_example
-from logitlab.ingest.columns.profiles import Profile
+from logitlab.ingest.columns.profiles import useless_columns
 from logitlab.ingest.columns.roles import Roles
 from logitlab.ingest.formats.sources import Source, TypedPart, open_source
-from logitlab.ingest.passes import convert_table
+from logitlab.ingest.notes import CASE_MERGE, describe_changes, describe_merged, describe_merges
+from logitlab.ingest.passes import Pass, convert_table
 
 
 def build_table(
@@ -25,15 +27,23 @@ def build_table(
         source = Source(example.title, [TypedPart(example.table, example.title)])
     else:
         source = open_source(path, [data.target], data.read)
-    roles = Roles.of(source, data, split)
-    positive = data.positive
-    if positive is None and example and roles.target == "label":
-        positive = example.positive
+    if example and data.positive is None and match_key(data.target) == "label":
+        data = data.model_copy(update={"positive": example.positive})
+    schema = build_from_source(source, data, split, destination)
+    return schema.model_copy(update={"simulated": bool(example and example.simulated)})
 
+
+def build_from_source(
+    source: Source, data: DataSettings, split: SplitSettings, destination: Path
+) -> Schema:
+    """As `build_table`, from a source such as `frame_source` gives. `data.path` is not used."""
+    roles = Roles.of(source, data, split)
     with replacing(destination) as scratch:
         done = convert_table(source, roles, data.read, scratch)
-        classes = done.labels.classes(positive)
-        useless = _useless(done.profiles, roles)
+        classes = done.labels.classes(data.positive)
+        indexes = (set(source.first.indexes) & set(roles.candidates)) - roles.chosen
+        useless = dict.fromkeys(indexes, "the index of a DataFrame")
+        useless |= useless_columns(done.profiles, roles.chosen)
         features = [name for name in roles.candidates if name not in useless]
         left_out = _account(source, roles.left_out | useless)
         if not features:
@@ -49,9 +59,10 @@ def build_table(
         reference = dict(roles.reference)
         if roles.target in reference:
             reference[roles.target] = done.labels.find(reference[roles.target], "reference")
+        merges = _merges(done, features, roles.target)
+        ids = _ids(done, roles)
         return Schema(
             source=source.title,
-            simulated=bool(example and example.simulated),
             read=data.read,
             target=roles.target,
             classes=classes,
@@ -61,28 +72,39 @@ def build_table(
             time=roles.time,
             reference=reference,
             left_out=left_out,
+            ids=[roles.group, *ids] if roles.group else list(ids),
             rows=done.rows,
             unlabelled=done.unlabelled,
-            notes=[note.worded() for note in source.notes] + _repeated_ids(done.profiles, roles),
+            notes=[
+                *(note.worded() for note in source.notes),
+                *describe_changes(done.changes),
+                *(
+                    f"{quoted(name)} looks like an id with several rows each, which flatters the "
+                    "metrics for new ids. Name it in split.group, with split.method group"
+                    for name, (named, repeats) in ids.items()
+                    if named and repeats and not (roles.group or roles.time)
+                ),
+            ],
+            merges=merges,
         )
 
 
-def _useless(profiles: Mapping[str, Profile], roles: Roles) -> dict[str, str]:
-    reasons = {name: why for name, profile in profiles.items() if (why := profile.emptiness())}
-    alone = len(profiles) - len(reasons) == 1
-    for name, profile in profiles.items():
-        if name not in reasons and name not in roles.chosen and (why := profile.identity(alone)):
-            reasons[name] = why
-    return reasons
+def _merges(done: Pass, features: list[str], target: str) -> list[str]:
+    lines = describe_merges({name: done.profiles[name] for name in features}, done.changes)
+    if merged := done.labels.merged:
+        done.changes[CASE_MERGE, target] += sum(others.total() for others in merged.values())
+        lines.append(describe_merged(target, ([name, *others] for name, others in merged.items())))
+    return lines
 
 
-def _repeated_ids(profiles: Mapping[str, Profile], roles: Roles) -> list[str]:
-    return [
-        f"{quoted(name)} looks like an id with several rows each, which flatters the metrics for "
-        "new ids. Name it in split.group, with split.method group"
-        for name, profile in profiles.items()
-        if not (roles.group or roles.time or name in roles.chosen) and profile.rows_per_id()
-    ]
+def _ids(done: Pass, roles: Roles) -> dict[str, tuple[bool, bool]]:
+    """With their ranks, the best first. Those that repeat are the ones that a split must heed."""
+    ranks = {
+        name: rank
+        for name, profile in done.profiles.items()
+        if name not in roles.chosen and (rank := profile.id_rank())
+    }
+    return dict(sorted(ranks.items(), key=lambda item: item[1], reverse=True))
 
 
 def _account(source: Source, reasons: Mapping[str, str]) -> dict[str, str]:

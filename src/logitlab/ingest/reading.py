@@ -1,38 +1,37 @@
-"""Reading columns whose kinds are known, as a model stores them."""
+"""Reading columns by a model's contract. Files and tables in memory all come through here."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.wording import Message
-from logitlab.data.arrow import is_moment, is_number
+from logitlab.data.arrow import is_number
 from logitlab.data.schema import Column
-from logitlab.ingest.columns.conversion import Converter
-from logitlab.ingest.columns.kinds import Dialect, plain_decimal
-from logitlab.ingest.columns.tallies import Tally, tally_block
-from logitlab.ingest.formats.parts import CellBlock
-from logitlab.ingest.formats.sources import Source, TypedPart, open_source
-from logitlab.ingest.values.numerals import TEXT_MISSING_MARKS, Decimal
-
-if TYPE_CHECKING:
-    import pandas as pd
+from logitlab.ingest.columns.conversion import Converter, MisfitError
+from logitlab.ingest.columns.dialect import Dialect, plain_decimal
+from logitlab.ingest.columns.tallies import Tally, tally, tally_block
+from logitlab.ingest.formats.parts import CellBlock, Changes
+from logitlab.ingest.formats.sources import Source, open_source
+from logitlab.ingest.notes import describe_changes
 
 Result = TypeVar("Result")
 
 
 def read_columns(path: Path, columns: Sequence[Column], read: ReadSettings) -> Iterator[pa.Table]:
     """Every row of a file or a folder, in blocks."""
-    return map_rows(lambda _, typed: typed, path, columns, read, keep_cells=False)
+    source = open_source(path, [column.name for column in columns], read)
+    return map_rows(lambda _, typed: typed, source, columns, read, keep_cells=False)
 
 
 def map_rows(
     function: Callable[[Mapping[str, pa.Array], pa.Table], Result],
-    path: Path,
+    source: Source,
     columns: Sequence[Column],
     read: ReadSettings,
     keep_cells: bool = True,
@@ -40,60 +39,80 @@ def map_rows(
 ) -> Iterator[Result]:
     """The function of each block's cells, as they were written, and its typed columns.
 
-    At the end, `tell` gets a line for each thing that the reader guessed or skipped.
+    At the end, `tell` gets a line for each thing that the reader guessed, changed or skipped.
     """
-    source = open_source(path, [column.name for column in columns], read)
     names = _locate(source, columns)
     # Other columns of a text file are parsed anyway, and may show its decimal mark.
     surveyed = source.names if source.first.separator else names
     if (sample := source.first_block(surveyed)) is None:
         return
-    tallies = tally_block(sample, surveyed, read.missing)
-    convert, plain = _converter(source, names, columns, tallies, read)
+    reader = _Reader(source, dict(zip(names, columns, strict=True)), read, sample)
 
-    def work(block: CellBlock) -> list[Result]:
-        return [function(block.cells, convert(block))] if len(block) else []
+    def work(block: CellBlock) -> tuple[list[Result], Changes]:
+        return [function(block.cells, reader(block))] if len(block) else [], block.changes
 
-    wanted, plain = (source.names, {}) if keep_cells else (names, plain)
-    yield from chain.from_iterable(source.map(work, wanted, plain))
-    for note in source.notes:
+    changes: Changes = Counter()
+    wanted, plain = (source.names, {}) if keep_cells else (names, reader.plain)
+    for results, changed in source.map(work, wanted, plain):
+        changes += changed
+        yield from results
+    for note in [*source.notes, *map(Message, describe_changes(changes))]:
         tell(note)
 
 
-def conform(table: pa.Table, columns: Sequence[Column], read: ReadSettings) -> pa.Table:
-    """The columns of a table in memory, typed as `read_columns` types a file's."""
-    source = Source("the table", [TypedPart(table, "the table")])
+def conform(
+    source: Source,
+    columns: Sequence[Column],
+    read: ReadSettings,
+    tell: Callable[[Message], None] = lambda _: None,
+) -> pa.Table:
+    """The columns of a table in memory, which is one block and may have no rows."""
     names = _locate(source, columns)
     block = next(source.loaders(names, {}))()
-    tallies = {name: Tally() for name in names}
-    spelled = [
-        name
-        for name, column in zip(names, columns, strict=True)
-        if not is_number(block.cells[name].type) and (column.kind != "category" or column.codes)
-    ]
-    tallies |= tally_block(block, spelled, read.missing)
-    return _converter(source, names, columns, tallies, read)[0](block)
+    typed = _Reader(source, dict(zip(names, columns, strict=True)), read, block)(block)
+    for note in describe_changes(block.changes):
+        tell(Message(note))
+    return typed
 
 
-def frame_table(frame: "pd.DataFrame") -> pa.Table:
-    """Columns of Python objects go by their text, since they may mix numbers and words."""
-    columns = [
-        pa.array(column.astype("string") if column.dtype == object else column, from_pandas=True)
-        for _, column in frame.items()
-    ]
-    return pa.Table.from_arrays(columns, names=[str(name) for name in frame.columns])
+class _Reader:
+    """Converts blocks as the first one is spelled. `columns` go by the source's names for them."""
 
+    def __init__(
+        self, source: Source, columns: Mapping[str, Column], read: ReadSettings, first: CellBlock
+    ) -> None:
+        self._columns = columns
+        textual = {n for n, c in columns.items() if c.kind == "category" and not c.codes}
+        spelled = [n for n, c in first.cells.items() if n not in textual and not is_number(c.type)]
+        self._tallies = {name: Tally() for name in columns} | tally_block(first, spelled, read)
+        self._dialect = Dialect.of(read, source.first.separator, self._tallies.values())
+        self._converters = {name: self._converter(name, self._tallies[name]) for name in columns}
+        self.plain = {
+            name: mark
+            for name, converter in self._converters.items()
+            if (mark := plain_decimal(converter, self._tallies[name]))
+        }
 
-def infer_columns(table: pa.Table) -> list[Column]:
-    """Kinds by type alone. A table in memory has real nulls, so no text marks a missing value."""
-    return [
-        Column(name=field.name, kind="number")
-        if is_number(field.type) or pa.types.is_duration(field.type)
-        else Column(name=field.name, kind="date")
-        if is_moment(field.type)
-        else Column(name=field.name, kind="category", keeps=list(TEXT_MISSING_MARKS))
-        for field in table.schema
-    ]
+    def __call__(self, block: CellBlock) -> pa.Table:
+        arrays = [self._convert(name, block) for name in self._columns]
+        return pa.Table.from_arrays(arrays, [column.name for column in self._columns.values()])
+
+    def _convert(self, name: str, block: CellBlock) -> pa.Array:
+        converter, first = self._converters[name], self._tallies[name]
+        try:
+            return converter(block)
+        except MisfitError:
+            if converter.column.kind != "number" or first.cells["has ."] or first.cells["has ,"]:
+                raise
+        # The first block showed no decimal mark in this column, and this one may.
+        for key in [key for key in block.changes if key[1] == name]:
+            del block.changes[key]
+        seen = tally(block.cells[name], converter.missing)
+        return self._converter(name, replace(first, cells=seen.cells))(block)
+
+    def _converter(self, name: str, seen: Tally) -> Converter:
+        converter = self._dialect.converter(self._columns[name], seen)
+        return replace(converter, column=converter.column.model_copy(update={"name": name}))
 
 
 def _locate(source: Source, columns: Sequence[Column]) -> list[str]:
@@ -108,24 +127,3 @@ def _locate(source: Source, columns: Sequence[Column]) -> list[str]:
             f"{usual}, with and without its target. Give it those columns, or a header."
         )
     return [source.names[column.positions[width]] for column in columns]
-
-
-def _converter(
-    source: Source,
-    names: Sequence[str],
-    columns: Sequence[Column],
-    tallies: Mapping[str, Tally],
-    read: ReadSettings,
-) -> tuple[Callable[[CellBlock], pa.Table], dict[str, Decimal]]:
-    dialect = Dialect.of(read, source.first.separator, tallies.values())
-    spelled = [
-        dialect.spell(column.model_copy(update={"name": name}), tallies[name])
-        for name, column in zip(names, columns, strict=True)
-    ]
-    plain = {c.name: mark for c in spelled if (mark := plain_decimal(c, tallies[c.name]))}
-
-    def convert(block: CellBlock) -> pa.Table:
-        arrays = [Converter(column, read.missing)(block) for column in spelled]
-        return pa.Table.from_arrays(arrays, names=[column.name for column in columns])
-
-    return convert, plain

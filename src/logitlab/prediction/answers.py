@@ -1,4 +1,4 @@
-"""Predictions for new rows, read by the columns that a model has stored."""
+"""Predictions for new rows, read and checked by the contract that a model has stored."""
 
 import warnings
 from collections import Counter
@@ -11,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from logitlab.base.errors import naming_settings
-from logitlab.base.read_settings import READ_OPTION, ReadSettings
-from logitlab.base.wording import Message, counted, quoted
+from logitlab.base.read_settings import ARGUMENTS, READ_OPTION, ReadSettings
+from logitlab.base.wording import Message, Naming, counted, quoted
 from logitlab.data.arrow import text_array, to_arrow
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
-from logitlab.ingest.reading import conform, frame_table, map_rows
+from logitlab.features.drift import Drift, measure_drift, refuse_drift
+from logitlab.ingest.formats.sources import open_source
+from logitlab.ingest.frames import TITLE, frame_source
+from logitlab.ingest.reading import conform, map_rows
 from logitlab.models.classifier import Classifier
 
 if TYPE_CHECKING:
@@ -27,12 +30,13 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _DECIMALS = 12  # so that a row's probability reads the same alone and in a block
+_OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift"}
 
 
 @dataclass(frozen=True)
 class Answers:
     columns: dict[str, pa.Array]
-    remarks: Counter[str]  # what was unusual -> in how many rows
+    drift: Drift
 
 
 def predict_file(
@@ -41,86 +45,108 @@ def predict_file(
     present: Callable[[Mapping[str, pa.Array]], Result],
     tell: Callable[[str], None],
     read: Mapping[str, object] | None = None,
-) -> Iterator[tuple[Result, Counter[str]]]:
-    """`present` of each block's own columns followed by the answers, and that block's remarks."""
+    allow_drift: bool = False,
+    naming: Naming = _OPTIONS,
+) -> Iterator[Result]:
+    """`present` of each block's own columns followed by the answers.
 
-    def work(cells: Mapping[str, pa.Array], typed: pa.Table) -> tuple[Result, Counter[str]]:
+    Drift is refused after the last block, so the caller must hold the results back until then.
+    """
+
+    def work(cells: Mapping[str, pa.Array], typed: pa.Table) -> tuple[Result, Drift]:
         answers = _answer(model, typed)
-        return present({**_renamed(cells, answers.columns), **answers.columns}), answers.remarks
+        return present({**_renamed(cells, answers.columns), **answers.columns}), answers.drift
 
     def tell_note(note: Message) -> None:
-        tell(note.worded(READ_OPTION))
+        tell(note.worded(naming))
 
-    with naming_settings(READ_OPTION):
-        yield from map_rows(work, path, _inputs(model), _reading(model, read or {}), tell=tell_note)
+    with naming_settings(naming):
+        columns, settings, drift = input_columns(model), reading(model, read or {}), Drift()
+        source = open_source(path, [column.name for column in columns], settings)
+        source.check_marks(ReadSettings().overridden(read or {}))
+        for result, found in map_rows(work, source, columns, settings, tell=tell_note):
+            drift += found
+            yield result
+        for line in _judge(model, drift, source.title, allow_drift):
+            tell(line)
 
 
-def predict_frame(model: Classifier, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
+def predict_frame(
+    model: Classifier,
+    table: "str | Path | pd.DataFrame",
+    read: Mapping[str, object] | None = None,
+    allow_drift: bool = False,
+) -> "pd.DataFrame":
     import pandas as pd
 
     notes: list[str] = []
     if isinstance(table, pd.DataFrame):
-        answers = _answer(model, conform(frame_table(table), _inputs(model), _reading(model, {})))
+        with naming_settings(ARGUMENTS):
+            columns, settings = input_columns(model), reading(model, read or {})
+            typed = conform(frame_source(table), columns, settings, lambda n: notes.append(n.fact))
+            answers = _answer(model, typed)
+            notes += _judge(model, answers.drift, TITLE, allow_drift)
         added = pa.table(answers.columns).to_pandas().set_axis(table.index)
         names = _renamed({name: name for name in table.columns}, answers.columns)
         kept = table.rename(columns={old: new for new, old in names.items()})
-        frame, remarks = pd.concat([kept, added], axis=1), answers.remarks
+        frame = pd.concat([kept, added], axis=1)
     else:
-        parts = list(predict_file(model, Path(table), pa.table, tell=notes.append))
-        frames = [part.to_pandas() for part, _ in parts]
+        parts = predict_file(
+            model, Path(table), pa.table, notes.append, read, allow_drift, ARGUMENTS
+        )
+        frames = [part.to_pandas() for part in parts]
         frame = pd.concat(frames or [pd.DataFrame()], ignore_index=True)
-        remarks = sum((remarks for _, remarks in parts), Counter[str]())
-    for line in notes + describe_remarks(remarks):
+    for line in notes:
         warnings.warn(line, stacklevel=3)
     return frame
 
 
 def answer_names(model: "Classifier | Polynomial") -> list[str]:
+    if not isinstance(model, Classifier):
+        return list(model.predict_columns(np.zeros(0)))
+    names = ["prediction", *(f"probability_{name}" for name in model.classes)]
+    has_ranges = any(column.usual for column in model.encoder.columns)
+    return [*names, "extrapolated"] if has_ranges else names
+
+
+def input_columns(model: "Classifier | Polynomial") -> list[Column]:
     if isinstance(model, Classifier):
-        return ["prediction", *(f"probability_{name}" for name in model.classes)]
-    return list(model.predict_columns(np.zeros(0)))
+        return model.encoder.columns
+    return [Column(name=model.x, kind="number")]
 
 
-def describe_remarks(remarks: Counter[str]) -> list[str]:
-    return [f"{counted(count, 'row')} with {what}" for what, count in remarks.items()]
+def reading(model: "Classifier | Polynomial", given: Mapping[str, object]) -> ReadSettings:
+    """What the values mean carries over from training; how that file was laid out doesn't."""
+    inherited = model.read.model_dump(include={"missing", "date_order", "first_year", "percent"})
+    return ReadSettings.model_validate(inherited).overridden(given)
 
 
 def _answer(model: "Classifier | Polynomial", typed: pa.Table) -> Answers:
     rows = Rows.unlabelled(typed)
     if not isinstance(model, Classifier):
         found = model.predict_columns(rows.numbers[model.x])
-        outside = f"{quoted(model.x)} outside the range that the curve was fitted on"
-        remarks = +Counter({outside: int(found["extrapolated"].sum())})
-        return Answers({name: to_arrow(values) for name, values in found.items()}, remarks)
+        drift = Drift(len(rows), +Counter({model.x: int(found["extrapolated"].sum())}))
+        return Answers({name: to_arrow(values) for name, values in found.items()}, drift)
     log_probabilities = model.log_probabilities(rows)
     decided = text_array(model.classes).take(to_arrow(model.decide(log_probabilities)))
-    columns = [decided, *map(to_arrow, np.exp(log_probabilities).round(_DECIMALS))]
-    unseen = {
-        f"a level of {quoted(name)} that was unseen or rare in training": count
-        for name, count in model.encoder.count_unseen(rows).items()
-    }
-    missing = {
-        f"a missing value in {quoted(name)}, filled with the training mean": int(
-            np.isnan(values).sum()
-        )
-        for number in model.encoder.numbers
-        if not number.flags_missing
-        for name, values in [(number.column.name, rows.numbers[number.column.name])]
-    }
-    remarks = +Counter(unseen | missing)
-    return Answers(dict(zip(answer_names(model), columns, strict=True)), remarks)
+    drift, extrapolated = measure_drift(model.encoder, rows)
+    probabilities = np.exp(log_probabilities).round(_DECIMALS)
+    columns = [decided, *map(to_arrow, probabilities), to_arrow(extrapolated)]
+    return Answers(dict(zip(answer_names(model), columns, strict=False)), drift)
 
 
-def _inputs(model: "Classifier | Polynomial") -> list[Column]:
-    if isinstance(model, Classifier):
-        return model.encoder.columns
-    return [Column(name=model.x, kind="number")]
-
-
-def _reading(model: "Classifier | Polynomial", given: Mapping[str, object]) -> ReadSettings:
-    """What the values mean carries over from training; how that file was laid out doesn't."""
-    inherited = model.read.model_dump(include={"missing", "date_order"})
-    return ReadSettings.model_validate({**inherited, **given})
+def _judge(model: "Classifier | Polynomial", drift: Drift, place: str, allowed: bool) -> list[str]:
+    """Refuse rows that are unlike the training rows, or else say what was unusual."""
+    if not isinstance(model, Classifier):
+        return [
+            f"{counted(rows, 'row')} with {quoted(name)} outside the range that the curve was "
+            "fitted on"
+            for name, rows in drift.extrapolated.items()
+        ]
+    findings = drift.findings(model.encoder)
+    if not allowed:
+        refuse_drift(findings, place)
+    return [*findings.values(), *drift.notes()]
 
 
 def _renamed(columns: Mapping[str, Result], added: Mapping[str, object]) -> dict[str, Result]:

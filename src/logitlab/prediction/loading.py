@@ -1,5 +1,6 @@
 """Opening a model file to predict with."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,15 @@ if TYPE_CHECKING:
 class TableClassifier(Classifier):
     """A classifier that reads its own input. The stages use the plain one, and need no reader."""
 
-    def predict(self, table: "str | Path | pd.DataFrame") -> "pd.DataFrame":
-        """A file's or a DataFrame's rows, with `prediction` and `probability_<class>` added."""
-        return predict_frame(self, table)
+    def predict(
+        self,
+        table: "str | Path | pd.DataFrame",
+        *,
+        read: Mapping[str, object] | None = None,
+        allow_drift: bool = False,
+    ) -> "pd.DataFrame":
+        """A file's or a DataFrame's rows, with the columns that `logitlab predict` adds."""
+        return predict_frame(self, table, read, allow_drift)
 
 
 def load_model(path: str | Path) -> TableClassifier | Polynomial:

@@ -15,7 +15,13 @@ def migrated(content: Content, kind: str, number: int) -> Content:
     return content
 
 
+def _reading_from_1(model: Content) -> None:
+    """These models were fitted on 12% as 12, and on two-digit years from 1940."""
+    model["read"].update(percent="points", first_year=1940)
+
+
 def _classifier_from_1(model: Content) -> None:
+    _reading_from_1(model)
     _rename(model["fit"], ending="termination_reason")
     for number in model["encoder"]["numbers"]:
         _rename(number, spread="std", flags_gaps="flags_missing")
@@ -29,5 +35,5 @@ def _rename(record: Content, **names: str) -> None:
 
 # Format -> kind of model -> what changes it, in place, into the next format.
 _MIGRATIONS: dict[int, dict[str, Callable[[Content], None]]] = {
-    1: {"classifier": _classifier_from_1},
+    1: {"classifier": _classifier_from_1, "polynomial": _reading_from_1},
 }

@@ -1,14 +1,13 @@
 """From cells as they were written to the types of the pipeline's table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import quoted
 from logitlab.data.arrow import (
@@ -20,14 +19,16 @@ from logitlab.data.arrow import (
     text_array,
     to_arrow,
     to_flags,
+    to_numpy,
 )
+from logitlab.data.levels import TRUTH
 from logitlab.data.schema import Column
 from logitlab.ingest.formats.parts import CellBlock
-from logitlab.ingest.values.dates import native_days, read_dates
+from logitlab.ingest.values.dates import FIRST_YEAR, has_short_year, native_days, read_dates
 from logitlab.ingest.values.numerals import (
     NUMBER_MISSING_MARKS,
     TEXT_MISSING_MARKS,
-    matches,
+    Decimal,
     other_mark,
     plain_numbers,
     read_numbers,
@@ -35,7 +36,9 @@ from logitlab.ingest.values.numerals import (
     without_missing,
 )
 
-Refuse = Callable[[NDArray[np.bool_], str, str], None]  # faulty cells, cause and remedy
+_FIX = "Fix it, or list it in {data.read.missing} if it marks a missing value."
+_EXACT_BELOW = 1e15  # a float64 holds every digit of a smaller number
+_LARGEST_FRACTION = 2  # a column whose usual values stay below this may hold 50% as 0.5
 
 
 class MisfitError(LogitlabError):
@@ -47,119 +50,211 @@ class MisfitError(LogitlabError):
 
 
 @dataclass(frozen=True)
+class Cells:
+    """One column of a block, for refusing its cells and counting what is changed in them."""
+
+    block: CellBlock
+    name: str
+
+    def refuse(self, faulty: Mask, cause: str, remedy: str = _FIX) -> None:
+        if faulty.any():
+            index = int(faulty.argmax())
+            cell = self.block.cells[self.name][index].as_py()
+            shown = "" if cell is None else str(cell).strip()[:60]
+            shown = shown.removesuffix(".0") if isinstance(cell, float) else shown
+            place = f"{self.block.place(index)}: {quoted(shown)} in column {quoted(self.name)}"
+            raise MisfitError(f"{place} {cause}", remedy, self.name)
+
+    def count(self, change: str, cells: Mask | Integers) -> None:
+        if total := int(cells.sum()):
+            self.block.changes[change, self.name] += total
+
+    def count_missing(self, mark: str, cells: Mask | Integers) -> None:
+        self.count(f"{quoted(mark)} is read as missing", cells)
+
+
+@dataclass(frozen=True)
 class Converter:
     """Converts one column. `column` says how it is spelled in the file at hand."""
 
     column: Column
     missing: Sequence[str]
+    doubted: frozenset[Decimal] = frozenset()  # a cell such as 1,139 with such a mark is refused
+    percent_as_fraction: bool = True
+    needs_percent_sign: bool = False
 
     def __call__(self, block: CellBlock) -> pa.Array:
-        cells = decoded(block.cells[self.column.name])
-        refuse = partial(refuse_cells, block, self.column.name)
-        if not is_flat(cells.type):
-            refuse(to_flags(cells.is_valid()), "is not a single value.", "Leave the column out.")
-            cells = pa.nulls(len(cells), pa.string())
+        cells, written = Cells(block, self.column.name), decoded(block.cells[self.column.name])
+        if not is_flat(written.type):
+            cells.refuse(to_flags(written.is_valid()), "is not a single value.", "Leave it out.")
+            written = pa.nulls(len(written), pa.string())
         if self.column.kind == "category":
-            return self.levels(cells)
-        if is_moment(cells.type):
-            return to_arrow(native_days(cells))
-        if is_number(cells.type) or pa.types.is_boolean(cells.type):
-            values = as_floats(cells)
+            return self._levels(written, cells)
+        if is_moment(written.type):
+            values = self._without_marks(native_days(written), cells, written.type)
+        elif is_number(written.type) or pa.types.is_boolean(written.type):
+            values = self._without_marks(as_floats(written), cells, written.type)
             if self.column.kind == "date":
-                refuse(~np.isnan(values), "is not a date.", _FIX)
+                cells.refuse(~np.isnan(values), "is not a date.")
+            values = self._as_fractions(values, np.zeros(len(values), bool), cells)
         elif self.column.kind == "date":
-            values = self._dates(self._present(cells), refuse)
+            values = self._dates(self._present(written, cells), cells)
         else:
-            plain = plain_numbers(cells.cast(pa.string()), self.column.decimal or ".")
-            values = self._numbers(self._present(cells), refuse) if plain is None else plain
-        if self.missing:  # -999 also stands for -999.0
-            values = np.where(np.isin(values, _numbers_among(self.missing)), np.nan, values)
-        refuse(np.isinf(values), "is not a finite number.", _FIX)
+            values = self._numbers(written.cast(pa.string()), cells)
+        cells.refuse(np.isinf(values), "is not a finite number.")
         return to_arrow(values)
 
-    def levels(self, cells: pa.Array) -> pa.DictionaryArray:
+    def _levels(self, written: pa.Array, cells: Cells) -> pa.DictionaryArray:
         column = self.column
-        coded = pc.dictionary_encode(cells.cast(pa.string()))
+        coded = pc.dictionary_encode(written.cast(pa.string()))
         usual = NUMBER_MISSING_MARKS if column.codes else TEXT_MISSING_MARKS
         marks = [*(mark for mark in usual if mark not in column.keeps), *self.missing]
-        text = without_missing(coded.dictionary, marks)
-        if column.decimal != ",":
+        trimmed = pc.utf8_trim_whitespace(coded.dictionary)
+        text = without_missing(trimmed, marks)
+        if column.decimal != "," and to_flags(pc.ends_with(text, "0")).any():
             text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
         if column.codes:
             text = self._respell_codes(text)
-        levels = pc.dictionary_encode(without_missing(text, self.missing))
-        return pa.DictionaryArray.from_arrays(levels.indices.take(coded.indices), levels.dictionary)
+        if self.missing:
+            text = without_missing(text, self.missing)
+        if text.equals(coded.dictionary):
+            return coded
+        levels = pc.dictionary_encode(text)
 
-    def _present(self, cells: pa.Array) -> pa.Array:
-        return without_missing(cells.cast(pa.string()), [*NUMBER_MISSING_MARKS, *self.missing])
+        rows = np.bincount(to_numpy(coded.indices.drop_null()), minlength=len(text))
+        for index in np.flatnonzero(to_flags(text.is_null())):
+            if mark := trimmed[index].as_py():
+                cells.count_missing(mark, rows[index])
+        if len(levels.dictionary) < len(text) - text.null_count:
+            merged = to_flags(pc.not_equal(text, coded.dictionary))
+            cells.count(
+                "a level with spaces or zeros around it is merged with the rest", rows[merged]
+            )
+        return pa.DictionaryArray.from_arrays(levels.indices.take(coded.indices), levels.dictionary)
 
     def _respell_codes(self, text: pa.Array) -> pa.Array:
         """One spelling for each number. Plain digits stay: they may be long, or start with 0."""
-        digits = matches(text, r"^\d+$")
+        digits, width = to_flags(pc.ascii_is_decimal(text)), self.column.digits
         if not digits.all():
             decimal = self.column.decimal or "."
             values = read_numbers(text, decimal)
             values = np.where(np.isnan(values), read_numbers(text, other_mark(decimal)), values)
-            chosen = ~digits & (np.abs(values) < 1e15)
-            spelled = [repr(value + 0).removesuffix(".0") for value in values[chosen].tolist()]
+            chosen = ~digits & (np.abs(values) < _EXACT_BELOW)
+            parts = (repr(v + 0).removesuffix(".0").partition(".") for v in values[chosen].tolist())
+            spelled = [whole.zfill(width) + point + rest for whole, point, rest in parts]
             text = pc.replace_with_mask(text, to_arrow(chosen), text_array(spelled))
-        if self.column.digits:
-            padded = pc.utf8_lpad(text, self.column.digits, "0")
-            text = pc.if_else(pc.ascii_is_decimal(text), padded, text)
-        return text
+        return pc.if_else(to_arrow(digits), pc.utf8_lpad(text, width, "0"), text) if width else text
 
-    def _numbers(self, text: pa.Array, refuse: Refuse) -> NDArray[np.float64]:
+    def _present(self, written: pa.Array, cells: Cells) -> pa.Array:
+        text = without_missing(written.cast(pa.string()), NUMBER_MISSING_MARKS)
+        for mark in self.missing:
+            cells.count_missing(mark, to_flags(pc.is_in(text, text_array([mark]))))
+        return without_missing(text, self.missing) if self.missing else text
+
+    def _without_marks(
+        self, values: Floats, cells: Cells, kind: pa.DataType | None = None
+    ) -> Floats:
+        """A mark stands for its value: -999 for -999.0, and -999.9 for the nearest float32."""
+        for mark in self.missing:
+            text = text_array([mark])
+            value: Floats | None
+            if kind is not None and is_moment(kind):
+                value = read_dates(text, self.column.date_order or "dmy")
+            else:
+                value = plain_numbers(pc.replace_substring(text, ",", self._comma_in_marks), ".")
+            if value is not None:
+                if kind is not None and pa.types.is_floating(kind):
+                    value = as_floats(to_arrow(value).cast(kind))
+                cells.count_missing(mark, marked := values == value[0])
+                values = np.where(marked, np.nan, values)
+        return values
+
+    @property
+    def _comma_in_marks(self) -> str:
+        return "." if self.column.decimal == "," else ""
+
+    def _numbers(self, text: pa.Array, cells: Cells) -> Floats:
         decimal = self.column.decimal or "."
-        if (values := plain_numbers(text, decimal)) is not None:
-            return values
+        has_percent = np.zeros(len(text), bool)
+        values = None if decimal in self.doubted else plain_numbers(text, decimal)
+        if values is None:
+            text = self._present(text, cells)
+            if self.column.matching == "boolean":
+                text = _answers_as_digits(text)
+            values = None if decimal in self.doubted else plain_numbers(text, decimal)
+        if values is None:
+            values, has_percent = self._dressed_numbers(text, decimal, cells)
+        return self._as_fractions(self._without_marks(values, cells), has_percent, cells)
+
+    def _dressed_numbers(
+        self, text: pa.Array, decimal: Decimal, cells: Cells
+    ) -> tuple[Floats, Mask]:
+        """Numbers with separators or units, and which of them are percentages."""
         bare, units = split_units(text)
         values = read_numbers(bare, decimal)
-        foreign = to_flags(pc.not_equal(units, text_array([self.column.unit])[0]))
         unread = to_flags(text.is_valid()) & np.isnan(values)
-        if unread.any() or not self.column.grouped:
+        if unread.any() or self.doubted:
             otherwise = read_numbers(bare, other_mark(decimal))
-            refuse(
+            cells.refuse(
                 unread & ~np.isnan(otherwise),
                 f"is not a number with the decimal mark {quoted(decimal)}.",
                 "Fix it, or set {data.read.decimal}.",
             )
-            refuse(unread, "is not a number.", _FIX)
-            refuse(
-                (np.abs(values) > np.abs(otherwise)) & (not self.column.grouped),
-                "may hold thousands or decimals.",
-                'Set {data.read.decimal} to "." or ",".',
-            )
-        refuse(foreign, "is not a number like the others.", _FIX)
-        return values
+            cells.refuse(unread, "is not a number.")
+            for mark in sorted(self.doubted):
+                cells.refuse(
+                    (np.abs(values - otherwise) > 0) & to_flags(pc.match_substring(bare, mark)),
+                    "may hold thousands or decimals.",
+                    'Set {data.read.decimal} to "." or ",".',
+                )
+        allowed = [self.column.unit]
+        if self.percent_as_fraction and not self.column.unit and self._largest <= _LARGEST_FRACTION:
+            allowed.append("%")
+        foreign = to_flags(units.is_valid()) & ~to_flags(pc.is_in(units, text_array(allowed)))
+        cells.refuse(foreign, "is not a number like the others.")
+        return values, to_flags(pc.is_in(units, text_array(["%"])))
 
-    def _dates(self, text: pa.Array, refuse: Refuse) -> NDArray[np.float64]:
-        order = self.column.date_order
-        days = read_dates(text, order or "dmy")
+    @property
+    def _largest(self) -> float:
+        return max(map(abs, self.column.usual or [np.inf]))
+
+    def _as_fractions(self, values: Floats, has_percent: Mask, cells: Cells) -> Floats:
+        """12% is 0.12, as a workbook holds it. Among percentages, a bare 12 could be either."""
+        if not self.percent_as_fraction:
+            return values
+        if self.column.unit == "%":
+            most = max(1, _LARGEST_FRACTION * self._largest) if self.column.usual else 1
+            cells.refuse(
+                ~has_percent & (np.abs(values) > (0 if self.needs_percent_sign else most)),
+                "has no % sign, in a column of percentages.",
+                "Write 12% as such in every row, or as 0.12 in every row.",
+            )
+        if not has_percent.any():
+            return values
+        cells.count("a percentage is read as a fraction, 12% as 0.12", has_percent)
+        return np.where(has_percent, values / 100, values)
+
+    def _dates(self, text: pa.Array, cells: Cells) -> Floats:
+        order, first_year = self.column.date_order, self.column.first_year or FIRST_YEAR
+        days = read_dates(text, order or "dmy", first_year)
         present = to_flags(text.is_valid())
         if order is None or np.isnan(days[present]).any():
-            otherwise = read_dates(text, "dmy" if order == "mdy" else "mdy")
+            otherwise = read_dates(text, "dmy" if order == "mdy" else "mdy", first_year)
             differs = ~np.isnan(otherwise) & (np.isnan(days) if order else days != otherwise)
             cause = f"is not in the order {order}" if order else "may have its day or month first"
-            refuse(differs, f"{cause}.", "Set {data.read.date_order} to dmy or mdy.")
-        refuse(present & np.isnan(days), "is not a date.", _FIX)
+            cells.refuse(differs, f"{cause}.", "Set {data.read.date_order} to dmy or mdy.")
+        cells.refuse(present & np.isnan(days), "is not a date.")
+        short = has_short_year(text)
+        if self.column.first_year is None:
+            cells.refuse(
+                short,
+                "has a two-digit year, and the column's years don't show their century.",
+                "Set {data.read.first_year} to the earliest year that it may hold, such as 1920.",
+            )
+        cells.count(f"a two-digit year is read as {first_year} to {first_year + 99}", short)
         return days
 
 
-_FIX = "Fix it, or list it in {data.read.missing} if it marks a missing value."
-
-
-def refuse_cells(
-    block: CellBlock, name: str, faulty: NDArray[np.bool_], cause: str, remedy: str
-) -> None:
-    if faulty.any():
-        index = int(faulty.argmax())
-        cell = block.cells[name][index].as_py()
-        shown = "" if cell is None else str(cell).strip()[:60]
-        shown = shown.removesuffix(".0") if isinstance(cell, float) else shown
-        message = f"{block.place(index)}: {quoted(shown)} in column {quoted(name)} {cause}"
-        raise MisfitError(message, remedy, name)
-
-
-def _numbers_among(marks: Sequence[str]) -> list[float]:
-    found = (plain_numbers(text_array([mark]), ".") for mark in marks)
-    return [values[0] for values in found if values is not None]
+def _answers_as_digits(text: pa.Array) -> pa.Array:
+    digits = text_array([str(int(truth)) for truth in TRUTH.values()])
+    return pc.coalesce(digits.take(pc.index_in(pc.utf8_lower(text), text_array([*TRUTH]))), text)

@@ -1,65 +1,20 @@
-"""Deciding from the evidence what each column is, and how a file spells it."""
+"""Deciding from the evidence what each column is."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, Self, TypeVar
+from typing import Literal
 
-from logitlab.base.read_settings import ReadSettings
+from logitlab.data.levels import TRUTH
 from logitlab.data.schema import FEW_LEVELS, Column
-from logitlab.ingest.columns.tallies import Tally
-from logitlab.ingest.values.dates import DateOrder
-from logitlab.ingest.values.numerals import CURRENCY, TEXT_MISSING_MARKS, Decimal, other_mark
+from logitlab.ingest.columns.tallies import MOST_EXAMPLES, Tally
+from logitlab.ingest.values.numerals import CURRENCY, TEXT_MISSING_MARKS
 
 Kind = Literal["number", "date", "category"]
-Way = TypeVar("Way", bound=str)
 
-_MARKS: tuple[Decimal, Decimal] = (".", ",")
-_ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
-_CODE_NAME = re.compile(r"\b(id|code|zip|zipcode|postcode)$")
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the settings and all columns together say about how a file spells its values."""
-
-    read: ReadSettings
-    separator: str | None
-    cells: Counter[str]
-
-    @classmethod
-    def of(cls, read: ReadSettings, separator: str | None, tallies: Iterable[Tally]) -> Self:
-        cells: Counter[str] = Counter()
-        for tally in tallies:
-            if 2 * max(tally.cells["number"], tally.cells["date"]) > tally.cells["all"]:
-                cells.update(tally.cells)
-        return cls(read, separator, cells)
-
-    def spell(self, column: Column, tally: Tally) -> Column:
-        """The column as this file spells it. `grouped` then means that 1,234 can be trusted."""
-        if column.kind == "date":
-            # A stored order comes before the evidence, which a row on its own would lack.
-            order = self.read.date_order or column.date_order or self._shown(tally, _ORDERS)
-            return column.model_copy(update={"date_order": order})
-        if column.kind == "category" and not column.codes:
-            return column
-        decimal, sure = self.read.decimal or self._shown(tally, _MARKS), True
-        if decimal is None and self.separator == ",":
-            # Only an odd file quotes its decimal commas, and then it was seen to.
-            decimal, sure = ".", column.decimal != ","
-        elif decimal is None:
-            decimal = column.decimal or ("," if self.separator == ";" else ".")
-            sure = column.grouped
-        unit = column.unit or (shared_unit(tally) if column.decimal is None else "")
-        return column.model_copy(update={"decimal": decimal, "grouped": sure, "unit": unit})
-
-    def _shown(self, tally: Tally, ways: tuple[Way, Way]) -> Way | None:
-        """The way that most of a column's cells show, or else the only one that the file shows."""
-        if any(tally.cells[way] for way in ways):
-            return max(ways, key=tally.cells.__getitem__)
-        seen = [way for way in ways if self.cells[way]]
-        return seen[0] if len(seen) == 1 else None
+_LABEL_NAME = re.compile(r"\b(id|zip|zipcode|postcode|(zip|post|postal) code)$")
+_CODE_NAME = re.compile(r"\bcode$")  # which `lines of code` has too
+_ROWS_PER_CODE = 10  # values that repeat so often may be codes
+_DATE_SHARE = 0.8  # of the cells, so that converting points to the rest
+_UNIT_SHARE = 0.9
 
 
 def name_words(name: str) -> str:
@@ -67,35 +22,38 @@ def name_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
+def may_name_codes(words: str) -> bool:
+    return bool(_LABEL_NAME.search(words) or _CODE_NAME.search(words))
+
+
 def guess_kind(name: str, tally: Tally) -> Kind:
     """Numbers with stray words are numbers, so that converting them points to the words."""
     cells = tally.cells
-    if cells["level"]:
+    spellings = {text.casefold() for text in tally.words | tally.numbers}
+    if cells["level"] or (tally.words and spellings <= TRUTH.keys()):
         return "category"
-    if cells["date"] >= 0.8 * cells["all"] > 0:
+    if cells["date"] >= _DATE_SHARE * cells["all"] > 0:
         return "date"
     unit = shared_unit(tally)
     many = len(tally.numbers) > FEW_LEVELS
-    if unit.isalpha() and not many:  # 3G, 4G, 5G
+    if unit and not _is_symbol(unit) and not many:  # 3G, 4G and 5G; 0_no and 1_yes
+        return "category"
+    if _are_codes(tally):
         return "category"
     odd_units = tally.units.total() - tally.units[unit]
     words = cells["all"] - cells["number"] + odd_units
-    # 01234 is a code, but 05 among many numbers is a day or an age.
-    padded = cells["padded"] and (not many or min(tally.widths) > 2)
     if not words:
-        whole = cells["all"] and not cells["fraction"]
-        is_code = whole and (padded or _CODE_NAME.search(name_words(name)))
-        return "category" if is_code else "number"
+        return "category" if _are_named_codes(name_words(name), tally) else "number"
     rare = words <= max(1, cells["all"] // (10 if many else 100)) < cells["all"] - words
     kinds_of_word = len(tally.words) + len(tally.units) - bool(unit)
     few_kinds = kinds_of_word <= max(3, len(tally.numbers) // 10) and odd_units < cells["all"] / 2
-    return "number" if (rare or (many and few_kinds)) and not padded else "category"
+    return "number" if rare or (many and few_kinds) else "category"
 
 
 def shared_unit(tally: Tally) -> str:
-    """A currency, or a unit that nearly all cells have. A lone `5k` is a stray word."""
+    """A currency or %, or a unit that nearly all cells have. A lone `5k` is a stray word."""
     for unit, count in tally.units.most_common(1):
-        if count >= max(2, 0.9 * tally.cells["number"]) or re.fullmatch(CURRENCY, unit):
+        if count >= max(2, _UNIT_SHARE * tally.cells["number"]) or _is_symbol(unit):
             return unit
     return ""
 
@@ -106,30 +64,43 @@ def describe(name: str, kind: Kind, tally: Tally, declared: bool = False) -> Col
         return Column(name=name, kind=kind)
     cells = tally.cells
     if cells["all"] == cells["number"] > 0 and not tally.units and not _has_versions(tally):
-        same_width = cells["padded"] and len(tally.widths) == 1
-        return Column(
-            name=name, kind=kind, codes=True, digits=max(tally.widths) if same_width else 0
-        )
+        digits = max(tally.widths) if cells["padded"] and len(tally.widths) == 1 else 0
+        return Column(name=name, kind=kind, declared=declared, codes=True, digits=digits)
     keeps = list(TEXT_MISSING_MARKS) if declared else []
     if not declared:
         codes = [word for word in tally.words if re.fullmatch("[A-Z]{2,5}", word)]
         answers = tally.words <= {"YES", "NO", "TRUE", "FALSE"}
-        keeps += ["NA"] * (2 * len(codes) > len(tally.words) and not answers)
-        keeps += ["-", "--"] * ("+" in tally.words)
-    return Column(name=name, kind=kind, keeps=keeps)
+        if 2 * len(codes) > len(tally.words) and not answers:
+            keeps.append("NA")
+        if "+" in tally.words:
+            keeps += ["-", "--"]
+    return Column(name=name, kind=kind, declared=declared, keeps=keeps)
 
 
-def stored_form(column: Column, tally: Tally) -> Column:
-    """Without what this file's cells didn't show, so that it can't mislead about another's."""
-    if column.decimal is None:
-        return column
-    grouped = bool(tally.cells[f"has {other_mark(column.decimal)}"])
-    return column.model_copy(update={"grouped": grouped})
+def _is_symbol(unit: str) -> bool:
+    return unit == "%" or re.fullmatch(CURRENCY, unit) is not None
 
 
-def plain_decimal(column: Column, tally: Tally) -> Decimal | None:
-    """The decimal mark, if pyarrow may be left to parse the column."""
-    return column.decimal if column.kind == "number" and not tally.cells["dressed"] else None
+def _are_codes(tally: Tally) -> bool:
+    """Whether reading the cells as numbers would lose digits: leading zeros, or the 17th."""
+    cells = tally.cells
+    if 2 * cells["long"] > cells["all"]:
+        return True
+    if cells["fraction"] and len(set(map(len, tally.numbers))) == 1:
+        return False  # 098.6 is a measure in a field of fixed width
+    # 01234 and 038.9 are codes, but 05 among many numbers is a day or an age.
+    return bool(cells["padded"]) and (len(tally.numbers) <= FEW_LEVELS or min(tally.widths) > 2)
+
+
+def _are_named_codes(words: str, tally: Tally) -> bool:
+    """Whether the name says so, and the values don't say otherwise."""
+    if _LABEL_NAME.search(words):
+        return bool(tally.cells["all"]) and not tally.cells["fraction"]
+    if not _CODE_NAME.search(words):
+        return False
+    distinct = len(tally.numbers)
+    repeat = 0 < distinct <= min(tally.cells["all"] / _ROWS_PER_CODE, MOST_EXAMPLES - 1)
+    return repeat and (distinct <= FEW_LEVELS or len(tally.widths) == 1)
 
 
 def _has_versions(tally: Tally) -> bool:

@@ -10,8 +10,8 @@ from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import listed, quoted, suggestion
 from logitlab.data.arrow import text_array, to_numpy
+from logitlab.data.levels import match_key
 from logitlab.data.names import Lookup, natural_key
-from logitlab.data.schema import match_key
 
 _YES = {"1", "true", "t", "yes", "y", "positive", "pos", "+", "ja", "oui", "si", "sí", "是", "да"}
 _NO = {"0", "-1", "false", "f", "no", "n", "negative", "neg", "-", "nein", "non", "否", "нет"}
@@ -27,6 +27,7 @@ class Labels:
         self._declared = declared  # the user has said that its numbers are classes
         self._spellings: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
+        self.merged: dict[str, Counter[str]] = {}  # class -> the rows of its other spellings
 
     def unify(self, labels: pa.DictionaryArray) -> pa.DictionaryArray:
         """The labels, each class in the spelling that was most common when it first appeared."""
@@ -35,8 +36,10 @@ class Labels:
         for index in np.argsort(-counts, kind="stable"):
             self._spellings.setdefault(match_key(written[index]), written[index])
         spelled = [self._spellings[match_key(label)] for label in written]
-        for label, count in zip(spelled, counts.tolist(), strict=True):
+        for label, spelling, count in zip(spelled, written, counts.tolist(), strict=True):
             self._counts[label] += count
+            if spelling != label:
+                self.merged.setdefault(label, Counter())[spelling] += count
         if len(self._counts) > limits.CLASSES:
             self._refuse_quantity()
             raise LogitlabError(

@@ -33,6 +33,7 @@ class Roles:
             names = getattr(data, key) or []
             return list(dict.fromkeys(find(name, f"data.{key}") for name in names))
 
+        source.check_marks(data.read)
         named = {
             "data.target": data.target,
             "data.weight": data.weight,

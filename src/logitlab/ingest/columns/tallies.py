@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from logitlab.base.read_settings import ReadSettings
 from logitlab.data.arrow import (
     as_floats,
     decoded,
@@ -18,7 +19,7 @@ from logitlab.data.arrow import (
     to_flags,
 )
 from logitlab.ingest.formats.parts import CellBlock
-from logitlab.ingest.values.dates import read_dates
+from logitlab.ingest.values.dates import has_short_year, read_dates, years_of
 from logitlab.ingest.values.numerals import (
     NUMBER_MISSING_MARKS,
     matches,
@@ -28,7 +29,9 @@ from logitlab.ingest.values.numerals import (
     without_missing,
 )
 
-_EXAMPLES = 200
+MOST_EXAMPLES = 200
+_TYPED_EXAMPLE_ROWS = 5000  # show 200 different values, if a column has them
+_EXACT_DIGITS = 15  # a float64 holds so many
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Tally:
 
     number, date       readable as such
     ".", ","           numbers with that decimal mark alone
+    either             numbers that each decimal mark reads differently, such as 1,139
+    long               whole numbers with more digits than a float holds
     dmy, mdy           dates in that order alone
     fraction           numbers that aren't whole
     padded             digits after a leading zero
@@ -47,27 +52,29 @@ class Tally:
 
     cells: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)
-    widths: set[int] = field(default_factory=set)  # of the cells that are all digits
+    widths: set[int] = field(default_factory=set)  # digits before the point, of plain numbers
     numbers: set[str] = field(default_factory=set)  # some of each
     words: set[str] = field(default_factory=set)
+    short_years: set[int] = field(default_factory=set)  # that were written with two digits
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
             self.cells + other.cells,
-            Counter(dict((self.units + other.units).most_common(_EXAMPLES))),
+            Counter(dict((self.units + other.units).most_common(MOST_EXAMPLES))),
             self.widths | other.widths,
             _some(self.numbers | other.numbers),
             _some(self.words | other.words),
+            self.short_years | other.short_years,
         )
 
     def keep_spelling(self, sample: "Tally") -> None:
         """Take over what a sample's text showed, for cells that were parsed before being seen."""
-        for key in (".", ",", "has .", "has ,"):
+        for key in (".", ",", "either", "has .", "has ,"):
             self.cells[key] = max(self.cells[key], sample.cells[key])
 
 
-def tally_block(block: CellBlock, names: Iterable[str], missing: Sequence[str]) -> dict[str, Tally]:
-    return {name: tally(block.cells[name], missing) for name in names}
+def tally_block(block: CellBlock, names: Iterable[str], read: ReadSettings) -> dict[str, Tally]:
+    return {name: tally(block.cells[name], read.marks_of(name)) for name in names}
 
 
 def add_tallies(left: Mapping[str, Tally], right: Mapping[str, Tally]) -> dict[str, Tally]:
@@ -86,9 +93,12 @@ def tally(cells: pa.Array, missing: Sequence[str]) -> Tally:
         values = as_floats(cells)
         values = values[~np.isnan(values)]
         fractions = int(np.count_nonzero(values != np.floor(values)))
-        some = {repr(value).removesuffix(".0") for value in values[:_EXAMPLES].tolist()}
         counts = Counter(all=len(values), number=len(values), fraction=fractions)
-        found = Tally(counts, numbers=some)
+        if pa.types.is_integer(cells.type) or pa.types.is_decimal(cells.type):
+            counts["long"] = int(np.count_nonzero(np.abs(values) >= 10**_EXACT_DIGITS))
+        distinct = np.unique(values[:_TYPED_EXAMPLE_ROWS])[:MOST_EXAMPLES].tolist()
+        some = {repr(value).removesuffix(".0") for value in distinct}
+        found = Tally(counts, widths={len(text.partition(".")[0]) for text in some}, numbers=some)
     else:
         found = _tally_text(cells.cast(pa.string()), missing)
     found.cells["level"] = len(cells) * declared
@@ -106,7 +116,8 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
 
     point = plain_numbers(text, ".")
     if point is not None:
-        comma = np.where(matches(text, r"^[-+]?(?:[1-9]\d{0,2}\.\d{3}|[^.]*)$"), point, np.nan)
+        comma = np.where(to_flags(pc.match_substring(text, ".")), np.nan, point)
+        comma = np.where(matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"), 1000 * point, comma)
         bare, plain = text, np.ones(len(text), bool)
     else:
         bare, units = split_units(text)
@@ -118,6 +129,9 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
             found.units[unit] += int(count)
     number = ~(np.isnan(point) & np.isnan(comma))
     digits = to_flags(pc.ascii_is_decimal(text))
+    # The digits before the point, of a number without a sign or separators.
+    widths = as_floats(pc.find_substring_regex(text, r"\D|$")).astype(int)
+    unsigned = digits | (plain & (widths > 0) & ~np.isnan(point))
     value = np.fmin(np.abs(point), np.abs(comma))
     flags = {
         "all": np.ones(len(text), bool),
@@ -125,20 +139,26 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
         ".": number & np.isnan(comma),
         ",": number & np.isnan(point),
         "fraction": number & (value != np.floor(value)),
-        "padded": digits & matches(text, r"^0.") if digits.any() else digits,
+        "either": (point < comma) | (point > comma),
+        "long": digits & (widths > _EXACT_DIGITS),
+        "padded": unsigned & (widths > 1) & to_flags(pc.starts_with(text, "0")),
         "dressed": ~plain,
     }
     if not number.all():
-        dmy, mdy = (~np.isnan(read_dates(text, order)) for order in ("dmy", "mdy"))
+        days = [read_dates(text, order) for order in ("dmy", "mdy")]
+        dmy, mdy = ~np.isnan(days)
         flags |= {"date": dmy | mdy, "dmy": dmy & ~mdy, "mdy": mdy & ~dmy}
+        if flags["date"].any():
+            short = np.fmin(*days)[flags["date"] & has_short_year(text)]
+            found.short_years = set(years_of(short).tolist())
     for mark in ".,":
         flags[f"has {mark}"] = number & to_flags(pc.match_substring(bare, mark))
     found.cells = Counter({name: int(counts[flag].sum()) for name, flag in flags.items()})
-    found.widths = set(pc.binary_length(text.filter(to_arrow(digits))).unique().to_pylist())
-    found.numbers = set(text.filter(to_arrow(number))[:_EXAMPLES].to_pylist())
-    found.words = set(text.filter(to_arrow(~number))[:_EXAMPLES].to_pylist())
+    found.widths = set(np.unique(widths[unsigned]).tolist())
+    found.numbers = set(text.filter(to_arrow(number))[:MOST_EXAMPLES].to_pylist())
+    found.words = set(text.filter(to_arrow(~number))[:MOST_EXAMPLES].to_pylist())
     return found
 
 
 def _some(values: set[str]) -> set[str]:
-    return set(sorted(values)[:_EXAMPLES])
+    return set(sorted(values)[:MOST_EXAMPLES])

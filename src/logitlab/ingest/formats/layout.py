@@ -18,7 +18,7 @@ from logitlab.ingest.values.numerals import NUMBER_MISSING_MARKS
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # of two that fit equally, the one that is rarer in cells
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _NUMERIC = re.compile(r"[^\w\[]*\d[\d\W]*([eE][-+]?\d+)?")
-_BLANK = re.compile(r"[-–—]*|[(\[].*[)\]]")
+_REMARK = re.compile(r"[-–—]*|\[.*\]|\((?![^\w(]*[\d., ]+\W*\)).*\)")  # but (7) is a number
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
 
@@ -86,7 +86,7 @@ def find_layout(lines: list[str], expected: Sequence[str], read: ReadSettings, n
     if read.header == 0 or (unsure and not _is_header(head, body, by_default=not by_position)):
         return _without_header(rows, separator)
     end = head.end
-    if len(body) > 1 and _is_units(body[0], body[1:]):
+    if len(body) > 1 and _is_units(body[0], head, body[1:]):
         notes.append(Message(f"line {body[0].start + 1} holds units, and is skipped"))
         end = body.pop(0).end
     header, width = _align(head.cells, body, separator)
@@ -183,14 +183,25 @@ def _is_header(row: TextRow, body: list[TextRow], by_default: bool) -> bool:
     return words > numbers or (by_default and (words > 0 or numbers == 0))
 
 
-def _is_units(row: TextRow, body: list[TextRow]) -> bool:
-    """Words over the numbers, and nothing that could be data."""
-    columns = list(_columns_below(row, body))
-    if len(columns) < 2 or any(_is_numeric(cell) or cell in below for cell, below, _ in columns):
+def _is_units(row: TextRow, header: TextRow, body: list[TextRow]) -> bool:
+    """Words over the numbers, or only remarks in brackets, and nothing that could be data."""
+    # A header's cell that is merged with the one below it fills both.
+    row = row._replace(cells=["" if cell in header.cells else cell for cell in row.cells])
+    columns = [
+        (cell, below, numeric)
+        for cell, below, numeric in _columns_below(row, body)
+        if not _REMARK.fullmatch(cell) or cell in below
+    ]
+    if len(row.cells) < 2 or any(_is_numeric(cell) or cell in below for cell, below, _ in columns):
         return False
-    words = sum(numeric and _is_word(cell) for cell, _, numeric in columns)
-    no_text = all(numeric or _BLANK.fullmatch(cell) for cell, _, numeric in columns)
+    over_numbers = [cell for cell, _, numeric in _columns_below(row, body) if numeric]
+    words = sum(_is_word(cell) or _is_bracketed(cell) for cell in over_numbers)
+    no_text = all(numeric for _, _, numeric in columns)
     return words >= (1 if no_text else 2)
+
+
+def _is_bracketed(cell: str) -> bool:
+    return cell.startswith(("(", "["))
 
 
 def _align(header: list[str], body: list[TextRow], separator: str) -> tuple[list[str], int]:

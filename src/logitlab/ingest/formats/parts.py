@@ -1,7 +1,8 @@
 """What the readers of all formats give: a file's columns, and its rows in blocks."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -12,11 +13,15 @@ from logitlab.base.wording import Message
 from logitlab.data.arrow import to_arrow
 from logitlab.ingest.values.numerals import Decimal
 
+# (What the reader changed, the column or "" for whole rows) -> in how many cells or rows.
+Changes = Counter[tuple[str, str]]
+
 
 @dataclass(frozen=True)
 class CellBlock:
     cells: Mapping[str, pa.Array]  # text as it was written, or values of the file's own types
     place: Callable[[int], str]  # names a row in a message
+    changes: Changes = field(default_factory=Counter)  # grows as the block is converted
 
     def __len__(self) -> int:
         return len(next(iter(self.cells.values())))
@@ -26,7 +31,7 @@ class CellBlock:
             return self
         indices, mask = np.flatnonzero(kept), to_arrow(kept)
         cells = {name: column.filter(mask) for name, column in self.cells.items()}
-        return CellBlock(cells, lambda index: self.place(int(indices[index])))
+        return CellBlock(cells, lambda index: self.place(int(indices[index])), self.changes)
 
 
 Loader = Callable[[], CellBlock]
@@ -37,7 +42,8 @@ class Part(Protocol):
     header: list[str]  # as written
     names: list[str]
     opaque: list[str]  # columns of lists, records or raw bytes
-    separator: str | None
+    indexes: list[str]  # columns that were a DataFrame's index
+    separator: str | None  # None where cells have types of their own
     notes: list[Message]
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.read_settings import ReadSettings
+from logitlab.base.read_settings import EVERY_COLUMN, ReadSettings
 from logitlab.base.wording import Message, listed, quoted, suggestion
 from logitlab.data.arrow import is_flat, text_array, unchunked
 from logitlab.data.names import Lookup, name_columns, natural_key
@@ -26,6 +26,7 @@ _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *_WORKBOOKS, *_PARQUET)
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}  # say which files still count
 
 
 class TypedPart:
@@ -44,6 +45,8 @@ class TypedPart:
         self.names = name_columns(self.header, title)
         types = zip(self.names, schema.types, strict=True)
         self.opaque = [name for name, kind in types if not is_flat(kind)]
+        saved = (schema.pandas_metadata or {}).get("index_columns", [])
+        self.indexes = [n for n, cell in zip(self.names, self.header, strict=True) if cell in saved]
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
         if not isinstance(self._content, Path):
@@ -66,8 +69,12 @@ class TypedPart:
     @contextmanager
     def _parquet(self) -> Iterator[pq.ParquetFile]:
         try:
-            # Buffered, so that a huge row group is not held whole.
-            with pq.ParquetFile(self._content, buffer_size=1 << 16, pre_buffer=False) as file:
+            with pq.ParquetFile(
+                self._content,
+                buffer_size=1 << 16,  # so that a huge row group is not held whole
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",  # in nanoseconds, years past 2262 wrap around
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError, KeyError) as error:
             cause = " ".join(str(error).split())
@@ -104,6 +111,11 @@ class Source:
             way_out = "No header was found; {data.read.header} gives its line. " + way_out
         hint = suggestion(name, self.names)
         raise LogitlabError(f"{self.title} has no column {quoted(name)}. {hint}", way_out)
+
+    def check_marks(self, read: ReadSettings) -> None:
+        """A misspelled column would keep its marks as values."""
+        for name in read.marks.keys() - {EVERY_COLUMN}:
+            self.find(name, "Check {data.read.missing}.")
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
         for part, spelling, extra in zip(
@@ -149,6 +161,12 @@ def open_source(path: Path, expected: Sequence[str], read: ReadSettings) -> Sour
     inner = [
         file.relative_to(path) for file in path.rglob("*") if file.is_file() and file.stat().st_size
     ]
+    steps = {each.name for each in path.rglob("[._]*")}
+    for log in steps & _TABLE_LOGS.keys():
+        raise LogitlabError(
+            f"{title} is a {_TABLE_LOGS[log]} table, whose folder also holds the rows that were "
+            "removed or replaced. Export its current rows as Parquet or CSV."
+        )
     # Tools leave markers and checksums beside the parts.
     inner = [file for file in inner if not any(step[0] in "._" for step in file.parts)]
     inner.sort(key=lambda file: (natural_key(file.as_posix()), file))
@@ -187,4 +205,6 @@ def _renamed(load: Loader, spelling: Mapping[str, str], constants: Mapping[str, 
     rows = len(block)
     cells = {name: pa.repeat(text_array([value])[0], rows) for name, value in constants.items()}
     cells.update(block.cells)
-    return CellBlock({name: cells[own] for name, own in spelling.items()}, block.place)
+    return CellBlock(
+        {name: cells[own] for name, own in spelling.items()}, block.place, block.changes
+    )

@@ -20,7 +20,7 @@ from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.wording import Message
-from logitlab.data.arrow import text_array
+from logitlab.data.arrow import text_array, to_flags
 from logitlab.data.names import name_columns
 from logitlab.ingest.formats.layout import find_layout, split_rows
 from logitlab.ingest.formats.parts import CellBlock, Loader
@@ -47,12 +47,7 @@ class TextPart:
     def __init__(
         self, buffers: Buffers, title: str, line: str, expected: Sequence[str], read: ReadSettings
     ) -> None:
-        self.title, self._where, self._buffers, self._read = (
-            title,
-            f"{title}, {line}",
-            buffers,
-            read,
-        )
+        self.title, self._where, self._buffers = title, f"{title}, {line}", buffers
         head = next(buffers(_HEAD_BYTES), b"")
         lines = head.splitlines(keepends=True)
         whole = len(lines) if len(head) < _HEAD_BYTES else max(len(lines) - 1, 1)
@@ -65,6 +60,7 @@ class TextPart:
         self.separator: str | None = self._layout.separator
         self.names = name_columns(self.header, title)
         self.opaque: list[str] = []
+        self.indexes: list[str] = []
         self._has_totals: bool | None = None
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
@@ -81,8 +77,20 @@ class TextPart:
 
     def _load(self, block: TextBlock, numbers: Mapping[int, Decimal]) -> CellBlock:
         with _decoding(self.title):
-            columns = block.parse(numbers, self._read.missing)
-        return CellBlock(dict(zip(self.names, columns, strict=True)), block.place)
+            columns = block.parse(numbers)
+            blank = _rows_of(columns, [""] * len(columns))
+            if numbers and blank.any():  # as numbers, NA looks blank too
+                return self._load(block, {})
+        cells = CellBlock(dict(zip(self.names, columns, strict=True)), block.place)
+        # Files that were joined end to end repeat their header.
+        repeated = _rows_of(columns, self.header) & ~blank & (len(columns) > 1)
+        for change, rows in (
+            ("skipped as blank", blank),
+            ("skipped as a repeat of the header", repeated),
+        ):
+            if rows.any():
+                cells.changes[change, ""] = int(rows.sum())
+        return cells.only(~(blank | repeated))
 
     def _without_footnotes(self, block: TextBlock) -> TextBlock:
         """Sentences after a blank line. Without that line they could be a row that was cut off."""
@@ -179,6 +187,21 @@ def _decoding(title: str) -> Iterator[None]:
             f"{title} is not text in {tried}.",
             "Save it as UTF-8, or set {data.read.encoding}, such as cp1252.",
         ) from None
+
+
+def _rows_of(columns: Sequence[pa.Array], cells: Sequence[str]) -> NDArray[np.bool_]:
+    """The rows that consist of these cells."""
+    found = np.ones(len(columns[0]), bool)
+    for column, cell in zip(columns, cells, strict=True):
+        if column.type == pa.string():
+            # A file that was appended to another may bring its byte-order mark.
+            spellings = text_array([cell, f"\ufeff{cell}", f'\ufeff"{cell}"'])
+            found &= to_flags(pc.is_in(pc.utf8_trim_whitespace(column), spellings))
+        else:
+            found &= to_flags(column.is_null()) & (not cell)
+        if not found.any():
+            break
+    return found
 
 
 def _both_ways(text: pa.Array) -> NDArray[np.float64]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import mode
@@ -29,7 +29,7 @@ class TextBlock:
     layout: Layout
     where: str  # `customers.csv, line`
 
-    def parse(self, plain: Mapping[int, Decimal], missing: Sequence[str]) -> list[pa.Array]:
+    def parse(self, plain: Mapping[int, Decimal]) -> list[pa.Array]:
         """The columns as text, except that `plain` ones are numbers if all their cells are."""
         data, separator = self.data, self.layout.separator
         quoted = b'"' in data
@@ -38,7 +38,7 @@ class TextBlock:
         if not (quoted and self._has_padded_quotes()):
             for numbers in (plain, {}) if plain else ({},):
                 try:
-                    columns = self._parse(data, numbers, missing)
+                    columns = self._parse(data, numbers)
                 except pa.ArrowInvalid:
                     continue
                 if self._is_sound(columns, quoted):
@@ -46,7 +46,7 @@ class TextBlock:
                 break
         fixed = io.StringIO()
         csv.writer(fixed, delimiter=separator).writerows(row.cells for row in self.rows())
-        return self._parse(fixed.getvalue().encode(), {}, missing)[: len(self.layout.header)]
+        return self._parse(fixed.getvalue().encode(), {})[: len(self.layout.header)]
 
     def until(self, end: int) -> "TextBlock":
         return replace(self, data=self.data[:end], lines=self.lines - count_lines(self.data[end:]))
@@ -73,9 +73,7 @@ class TextBlock:
                 )
             yield row._replace(cells=(row.cells + [""] * width)[:width])
 
-    def _parse(
-        self, data: bytes, plain: Mapping[int, Decimal], missing: Sequence[str]
-    ) -> list[pa.Array]:
+    def _parse(self, data: bytes, plain: Mapping[int, Decimal]) -> list[pa.Array]:
         decimal = mode(plain.values()) if plain else "."
         types = {
             str(index): pa.float64() if plain.get(index) == decimal else pa.string()
@@ -91,7 +89,7 @@ class TextBlock:
             ),
             arrow_csv.ConvertOptions(
                 column_types=types,
-                null_values=["", " ", *NUMBER_MISSING_MARKS, *missing],
+                null_values=["", " ", *NUMBER_MISSING_MARKS],
                 decimal_point=decimal,
             ),
         )

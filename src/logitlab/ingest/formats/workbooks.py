@@ -5,44 +5,56 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
-from logitlab.base.wording import Message, listed, quoted, suggestion
+from logitlab.base.wording import Message, counted, listed, quoted, suggestion
 from logitlab.data.names import Lookup
 from logitlab.ingest.formats.text import TextPart
 
+_LARGER = 2  # a sheet with so many times the cells is the table, and the one before it a legend
+
 
 def open_workbook(path: Path, title: str, expected: Sequence[str], read: ReadSettings) -> TextPart:
-    """The sheet that is named, or else the first that has the expected columns."""
+    """The sheet that is named or, of those with the expected columns, the first that is large."""
+    chosen, has_columns, size = None, False, 0
     try:
         _check_size(path, title)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            first = None
-            for sheet in _sheets(book, title, read):
-                cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
-                rows = cells.to_python(skip_empty_area=False)
-                if not rows:
+            names = book.sheet_names
+            for name in _sheets(book, title, read):
+                sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                cells = sheet.height * sheet.width
+                if not cells or (has_columns and cells < _LARGER * size):
                     continue
-                part = _as_text(rows, f"{title}, sheet {quoted(sheet)}", expected, read)
-                if len(book.sheet_names) > 1 and read.sheet is None:
-                    chosen = f"read sheet {quoted(sheet)} of {listed(book.sheet_names)};"
-                    part.notes.append(Message(chosen, "{data.read.sheet} picks another"))
+                part = _as_text(sheet, f"{title}, sheet {quoted(name)}", expected, read)
+                if len(names) > 1 and read.sheet is None:
+                    fact = f"read sheet {quoted(name)} of {listed(names)};"
+                    part.notes.append(Message(fact, "{data.read.sheet} picks another"))
                 if all(map(Lookup(part.names), expected)):
-                    return part
-                first = first or part
+                    chosen, has_columns, size = part, True, cells
+                chosen = chosen or part
     except (CalamineError, zipfile.BadZipFile) as error:
         raise LogitlabError(
             f"{title} can't be read as a workbook ({error}). Save it again, without a password."
         ) from None
-    if first is None:
+    if chosen is None:
         raise LogitlabError(f"{title} is empty{'' if read.sheet is None else ' in that sheet'}.")
-    return first
+    return chosen
 
 
 def _sheets(book: CalamineWorkbook, title: str, read: ReadSettings) -> list[str]:
@@ -61,7 +73,7 @@ def _sheets(book: CalamineWorkbook, title: str, read: ReadSettings) -> list[str]
 
 
 def _as_text(
-    rows: Sequence[Sequence[object]], title: str, expected: Sequence[str], read: ReadSettings
+    sheet: CalamineSheet, title: str, expected: Sequence[str], read: ReadSettings
 ) -> TextPart:
     def spell(cell: object) -> str:
         if isinstance(cell, timedelta):
@@ -73,6 +85,8 @@ def _as_text(
             number += "0"  # so that 1.234 can't pass for a thousand
         return number.replace(".", read.decimal or ".")
 
+    rows = sheet.to_python(skip_empty_area=False)
+    filled = _fill_merged(sheet, rows)
     width = len(rows[0])
     margin = next((i for i in range(width) if any(row[i] != "" for row in rows)), 0)
     text = io.StringIO()
@@ -82,7 +96,24 @@ def _as_text(
     def buffers(size: int) -> Iterator[bytes]:
         return (data[start : start + size] for start in range(0, len(data), size))
 
-    return TextPart(buffers, title, "row", expected, read.model_copy(update={"separator": "\t"}))
+    part = TextPart(buffers, title, "row", expected, read.model_copy(update={"separator": "\t"}))
+    part.separator = None
+    if filled:
+        part.notes.append(Message(f"filled from the merged cell above: {counted(filled, 'cell')}"))
+    return part
+
+
+def _fill_merged(sheet: CalamineSheet, rows: list[list[Any]]) -> int:
+    """A merged cell holds its value for every row that it spans. Returns the cells filled."""
+    filled = 0
+    with suppress(MergedCellsNotSupported):
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+            spanned = rows[top : bottom + 1]
+            if spanned and left < len(spanned[0]) and spanned[0][left] != "":
+                for row in spanned[1:]:
+                    row[left] = spanned[0][left]
+                filled += len(spanned) - 1
+    return filled
 
 
 def _check_size(path: Path, title: str) -> None:

@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from logitlab.data.arrow import as_floats, to_numpy
+from logitlab.data.arrow import as_floats, to_flags, to_numpy
 from logitlab.ingest.values.numerals import matches
 
 DateOrder = Literal["dmy", "mdy"]
+
+FIRST_YEAR = 1940  # of two-digit years: tables hold more birthdays than far futures
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
@@ -53,7 +55,18 @@ def native_days(cells: pa.Array) -> NDArray[np.float64]:
     return as_floats(cells.cast(pa.int64())) / _TICKS_A_DAY[cells.type.unit]
 
 
-def read_dates(text: pa.Array, order: DateOrder) -> NDArray[np.float64]:
+def years_of(days: NDArray[np.float64]) -> NDArray[np.int64]:
+    return days.astype(np.int64).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+
+
+def has_short_year(dates: pa.Array) -> NDArray[np.bool_]:
+    """For cells that are dates. Four digits after a time are its offset."""
+    return to_flags(dates.is_valid()) & ~matches(dates, r"^[^:]*\d{4}")
+
+
+def read_dates(
+    text: pa.Array, order: DateOrder, first_year: int = FIRST_YEAR
+) -> NDArray[np.float64]:
     """NaN for a cell that is no date. The order matters only to the likes of 01/02/2024."""
     for zone in (None, "UTC"):
         try:
@@ -66,11 +79,11 @@ def read_dates(text: pa.Array, order: DateOrder) -> NDArray[np.float64]:
     candidates = np.flatnonzero(matches(coded.dictionary, _MAY_BE_DATE))
     if len(candidates):
         spelled = coded.dictionary.to_pylist()
-        days[candidates] = [read_date(spelled[index], order) for index in candidates]
+        days[candidates] = [read_date(spelled[index], order, first_year) for index in candidates]
     return days[to_numpy(coded.indices)]
 
 
-def read_date(text: str, order: DateOrder) -> float:
+def read_date(text: str, order: DateOrder, first_year: int) -> float:
     found = next(filter(None, (pattern.fullmatch(text.lower()) for pattern in _PATTERNS)), None)
     if found is None:
         return nan
@@ -80,7 +93,7 @@ def read_date(text: str, order: DateOrder) -> float:
         parts.update(zip(roles, (parts["first"], parts["next"]), strict=True))
     year, hour = int(parts["year"]), int(parts["hour"])
     if len(parts["year"]) == 2:
-        year += 2000 if year < 40 else 1900  # tables hold more birthdays than far futures
+        year = first_year + (year - first_year) % 100
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"] == "pm")
     try:

@@ -1,0 +1,159 @@
+"""A DataFrame as the estimator's input: the pipeline's column rules, and the model's contract."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from logitlab.base.arrays import Floats, Integers
+from logitlab.base.errors import LogitlabError
+from logitlab.base.read_settings import ReadSettings
+from logitlab.base.settings import ModelSettings
+from logitlab.base.wording import quoted
+from logitlab.data.names import name_columns
+from logitlab.data.rows import Rows
+from logitlab.data.schema import Column
+from logitlab.estimators.inputs import Prepared, matrix_design, prepare_matrix
+from logitlab.features.drift import measure_drift, refuse_drift
+from logitlab.features.encoder import Encoder, Number
+from logitlab.features.learning import summarise, with_contract
+from logitlab.features.usual_range import far_limits, sample_rows, shrunk_limit, usual_ranges
+from logitlab.ingest.columns.profiles import is_telling_name
+from logitlab.ingest.frames import frame_source, read_frame
+from logitlab.ingest.reading import conform
+from logitlab.logistic.design import Design
+from logitlab.parallel.blocks import LocalBlocks
+from logitlab.training.trainer import Encoded
+
+_BLOCK_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a DataFrame whose columns have been decided."""
+
+    columns: list[Column]
+    rows: Rows
+
+    @classmethod
+    def read(cls, frame: pd.DataFrame, read: ReadSettings) -> tuple[Self, dict[str, str]]:
+        """With the columns that were left out, and why."""
+        found = read_frame(frame, read)
+        reasons = [f"left out {quoted(name)}: {why}" for name, why in found.left_out.items()]
+        if not found.columns:
+            raise LogitlabError(f"X has no column to learn from: {'; '.join(reasons)}.")
+        if remarks := reasons + found.notes:
+            warnings.warn("; ".join(remarks), stacklevel=3)
+        return cls(found.columns, Rows.unlabelled(found.table)), found.left_out
+
+    def take(self, rows: Integers) -> "Table":
+        return Table(self.columns, self.rows.take(rows))
+
+    def prepare(
+        self, labels: Integers, weights: Floats | None, classes: int, settings: ModelSettings
+    ) -> Prepared:
+        rows = replace(self.rows, labels=labels, weights=weights)
+        starts = range(0, len(rows), _BLOCK_ROWS)
+        blocks = LocalBlocks.of(rows.take(slice(at, at + _BLOCK_ROWS)) for at in starts)
+        summary = summarise(blocks, self.columns, classes)
+        encoded = Encoded.learn(blocks, summary, self.columns, settings, {})
+        encoder = encoded.encoder
+        return Prepared(encoded.rows, encoded.scales, lambda X: encoder.encode(X.rows), encoder)
+
+
+@dataclass(frozen=True)
+class PlainNumbers:
+    """The contract for columns that the rules would leave as they are, held as arrays.
+
+    Such a DataFrame is fitted as a matrix, because going column by column would take longer than
+    the fit. Its `encoder` is built only when new rows are not as plain.
+    """
+
+    names: list[str]
+    means: Floats
+    low: Floats
+    high: Floats
+    flags: np.ndarray = field(repr=False)
+
+    @classmethod
+    def of(
+        cls, frame: pd.DataFrame, matrix: Floats, weights: Floats | None, fewest_rows: int
+    ) -> Self | None:
+        """None if a rule might apply, as far as a sample shows."""
+        positions = np.arange(len(matrix)) if weights is None else np.flatnonzero(weights)
+        sampled = positions[sample_rows(positions, matrix.shape[1])[1]]
+        sample = np.ascontiguousarray(matrix[sampled].T, np.float64)
+        with np.errstate(all="ignore"):
+            shares = np.ones(len(matrix)) if weights is None else weights
+            means = (shares / shares.sum()).astype(matrix.dtype) @ matrix
+        if not np.isfinite(means).all():
+            return None
+        names = name_columns([str(name) for name in frame.columns.tolist()], "X")
+        lowest, highest = sample.min(axis=1), sample.max(axis=1)
+        ties = [np.count_nonzero(sample == end[:, None], axis=1) for end in (lowest, highest)]
+        flags = (lowest == 0) & (highest == 1) & (ties[0] + ties[1] == len(sampled))
+        if (~flags & (len(sampled) - np.maximum(*ties) < fewest_rows)).any():
+            return None
+        for at in np.flatnonzero((lowest == np.floor(lowest)) & (highest == np.floor(highest))):
+            counts_up = (sample[at, 1:] > sample[at, :-1]).all()
+            if counts_up or abs(highest[at]) >= 1e15 or is_telling_name(names[at]):
+                return None
+        flags[flags] = [np.isin(matrix[:, at], (0, 1)).all() for at in np.flatnonzero(flags)]
+        low, high = usual_ranges(sample)
+        return cls(names, means, np.where(flags, 0, low), np.where(flags, 1, high), flags)
+
+    def holds(self, matrix: Floats) -> bool:
+        """Whether the contract would find nothing to fill, refuse or remark on."""
+        lowest, highest = matrix.min(axis=0, initial=np.inf), matrix.max(axis=0, initial=-np.inf)
+        least, most = far_limits(self.low, self.high)
+        shrunk = (self.low > 0) & (lowest < shrunk_limit(self.low))
+        far = (lowest < least) | (highest > most)
+        return bool(np.isfinite([lowest, highest]).all() and not (far | shrunk).any())
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        columns = (Column(name=name, kind="number", decimal=".") for name in self.names)
+        parts = zip(columns, self.means, self.low, self.high, self.flags, strict=True)
+        numbers = [
+            # Nothing reads the standard deviation of a model that is never stored.
+            Number(column=with_contract(column, (low, high), flag), fill=mean, std=0)
+            for column, mean, low, high, flag in parts
+        ]
+        return Encoder(numbers=numbers, categories=[])
+
+
+def numeric_matrix(frame: pd.DataFrame, read: ReadSettings) -> Floats | None:
+    """The values, if all columns have NumPy's types of number and no value marks a missing one."""
+    kinds = set(frame.dtypes.tolist())
+    if read.missing or not all(isinstance(each, np.dtype) and each.kind in "iuf" for each in kinds):
+        return None
+    return frame.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
+
+
+def prepare_input(
+    X: object, labels: Integers, weights: Floats | None, classes: int, settings: ModelSettings
+) -> Prepared:
+    if isinstance(X, Table):
+        return X.prepare(labels, weights, classes, settings)
+    return prepare_matrix(X, labels, weights, classes, settings)
+
+
+def encode_frame(
+    frame: pd.DataFrame, contract: Encoder | PlainNumbers, read: ReadSettings, allow_drift: bool
+) -> Design:
+    if isinstance(contract, PlainNumbers):
+        matrix = numeric_matrix(frame, read)
+        if matrix is not None and contract.holds(matrix):
+            return matrix_design(matrix)
+        frame, contract = frame.set_axis(contract.names, axis=1), contract.encoder
+    rows = Rows.unlabelled(conform(frame_source(frame), contract.columns, read))
+    drift, _ = measure_drift(contract, rows)
+    if not allow_drift:
+        # New levels only warn, because folds of whole groups or periods have them by design.
+        refuse_drift(drift.shifted_numbers(contract), "X")
+    if notes := drift.notes():
+        warnings.warn("; ".join(notes), stacklevel=4)
+    return contract.encode(rows)

@@ -1,0 +1,91 @@
+"""The range of a column's training values, and what lies far outside it.
+
+The range is that of the distinct values without the outermost, so neither a wild value nor a mark
+such as -9999 stretches it. Its ends are round numbers, so it shows no row's value.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitlab.base.arrays import Floats, Integers
+from logitlab.base.seeded import uniform
+from logitlab.data.schema import FEW_LEVELS
+
+_SAMPLE_ROWS = 1000  # enough to place the 2% quantile
+_SAMPLE_CELLS = 1_000_000  # so that a wide table's sample stays small,
+_FEWEST_SAMPLE_ROWS = 100  # down to this
+_SEED = 2**41
+_TRIMMED_SHARE = 0.02  # of the distinct values, at each end,
+_FEWEST_TRIMMED = 2  # and at least so many
+_SHARED_ROWS = 5  # among few distinct values, one that so many rows have is usual
+_COMMON_SHARE = 0.1  # among many, one that this share of the rows has
+_GROWTH = 0.1  # a year or a timestamp may pass its range by this share of its size
+_LATER_DAYS = 50 * 365  # later dates are normal, but 9999-12-31 is not
+_SHRINKAGE = 4  # a positive quantity this many times below its range is in another unit
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The rows with the lowest seeded keys, which are the same wherever blocks end."""
+
+    keys: Floats
+    values: Floats  # a row for each column
+
+    def __add__(self, other: "Sample") -> "Sample":
+        keys = np.concatenate([self.keys, other.keys])
+        kept = _lowest(keys, len(self.values))
+        return Sample(keys[kept], np.hstack([self.values, other.values])[:, kept])
+
+
+def sample_rows(positions: Integers, columns: int) -> tuple[Floats, Integers]:
+    """The keys of a block's sample, and where its rows are in the block, in their order."""
+    keys = uniform(positions, _SEED)
+    kept = _lowest(keys, columns)
+    return keys[kept], kept
+
+
+def usual_ranges(sample: Floats) -> tuple[Floats, Floats]:
+    """The low and the high end for each row of `sample`, or NaN where it shows too little."""
+    ordered = np.sort(sample, axis=1)  # missing values come last
+    columns, rows = ordered.shape
+    if rows <= _SHARED_ROWS:
+        return np.full(columns, np.nan), np.full(columns, np.nan)
+    ranks = np.zeros(ordered.shape, np.int16)
+    np.cumsum(ordered[:, 1:] > ordered[:, :-1], axis=1, out=ranks[:, 1:])
+    last = ranks[:, -1:]
+    many = last >= FEW_LEVELS
+    trimmed = np.maximum(_FEWEST_TRIMMED, _TRIMMED_SHARE * last).astype(np.int16)
+    usual = many & (ranks >= trimmed) & (ranks <= last - trimmed)
+    for run, among in ((_SHARED_ROWS, ~many), (max(_SHARED_ROWS, int(_COMMON_SHARE * rows)), many)):
+        usual[:, run - 1 :] |= among & (ordered[:, run - 1 :] == ordered[:, : 1 - run])
+    # With the median inside, rows like the training rows are never mostly outside.
+    each = np.arange(columns)
+    usual[each, (rows - np.isnan(ordered).sum(axis=1)) // 2] = True
+    low = ordered[each, usual.argmax(axis=1)]
+    high = ordered[each, rows - 1 - usual[:, ::-1].argmax(axis=1)]
+    with np.errstate(all="ignore"):  # a range of no width gives NaN
+        step = _power_of_ten(high - low) / 2
+        low_step = np.where(low > 0, np.minimum(step, _power_of_ten(low)), step)
+        return np.floor(low / low_step) * low_step, np.ceil(high / step) * step
+
+
+def far_limits(low: Floats, high: Floats, is_date: bool = False) -> tuple[Floats, Floats]:
+    """A value is extrapolated when it is further from the range than the range is wide."""
+    width = high - low
+    later = _LATER_DAYS if is_date else _GROWTH * np.abs(high)
+    return low - width, high + np.maximum(width, later)
+
+
+def shrunk_limit(low: Floats) -> Floats:
+    """Values between 0 and this are as dollars are to cents: near the range, but not in ratio."""
+    return low / _SHRINKAGE
+
+
+def _lowest(keys: Floats, columns: int) -> Integers:
+    rows = min(_SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // max(columns, 1)))
+    return np.arange(len(keys)) if len(keys) <= rows else np.sort(keys.argpartition(rows)[:rows])
+
+
+def _power_of_ten(values: Floats) -> Floats:
+    return 10 ** np.floor(np.log10(values))
