@@ -11,10 +11,8 @@ import pytest
 from harness import table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
-from logitlab.base.settings import DataSettings, GenerateSettings, SplitSettings
 from logitlab.data import table_file
 from logitlab.data.descriptions import describe_columns
-from logitlab.ingest.building import build_table
 from logitlab.ingest.formats import text
 from logitlab.ingest.reading import read_columns
 
@@ -31,25 +29,6 @@ def with_columns(**columns):
 
 
 @pytest.fixture
-def build(tmp_path):
-    """Builds from a DataFrame, a file's text or a path. Returns the schema and the table."""
-
-    def build(content, target="label", split=None, **data):
-        path, out = tmp_path / "t.csv", tmp_path / "table.parquet"
-        if isinstance(content, pd.DataFrame):
-            content.to_csv(path, index=False)
-        elif isinstance(content, str):
-            path.write_text(content, encoding="utf-8")
-        else:
-            path = content
-        settings = DataSettings(path=str(path), target=target, **data)
-        schema = build_table(settings, GenerateSettings(), SplitSettings(**split or {}), out)
-        return schema, pq.read_table(out)
-
-    return build
-
-
-@pytest.fixture
 def predict(tmp_path):
     def predict(schema, content):
         (tmp_path / "new.csv").write_text(content)
@@ -60,7 +39,7 @@ def predict(tmp_path):
 
 
 @pytest.fixture
-def small_chunks(monkeypatch):
+def small_blocks(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 1500)
 
 
@@ -160,7 +139,7 @@ def test_every_guess_can_be_overridden(build):
     assert [column.name for column in schema.features] == ["n", "a"]
 
 
-@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.usefixtures("small_blocks")
 class TestLateSurprises:
     def test_a_stray_word_is_refused_with_its_line(self, build):
         frame = with_columns(c=[*RANDOM.random(ROWS - 1), "pending"])
@@ -191,7 +170,7 @@ class TestLateSurprises:
         with pytest.raises(LogitlabError, match='line 2: "pending"'):
             build(with_columns(c=["pending"] * 60 + list(RANDOM.random(60))))
 
-    def test_totals_of_many_chunks(self, build):
+    def test_totals_of_many_blocks(self, build):
         frame = with_columns(city=cycle("x", "y"))
         frame.loc[ROWS] = [frame.a.sum(), frame.b.sum(), frame.label.sum(), "Total"]
         schema, _ = build(frame)

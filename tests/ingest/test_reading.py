@@ -303,17 +303,17 @@ def test_a_data_frame_takes_the_rules_of_a_file():
     decimal=st.sampled_from(".,"),
     line_end=st.sampled_from(["\n", "\r\n"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    chunk_bytes=st.integers(1, 300),
+    block_bytes=st.integers(1, 300),
 )
 def test_what_python_writes_is_read_back_wherever_chunks_end(
-    tmp_path_factory, rows, separator, decimal, line_end, quoting, chunk_bytes
+    tmp_path_factory, rows, separator, decimal, line_end, quoting, block_bytes
 ):
     content = io.StringIO()
     writer = csv.writer(content, delimiter=separator, lineterminator=line_end, quoting=quoting)
     writer.writerow(["x", "city"])
     writer.writerows(("" if x is None else f"{x:.17e}".replace(".", decimal), c) for x, c in rows)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK_BYTES", chunk_bytes)
+        patch.setattr(text, "BLOCK_BYTES", block_bytes)
         found = read(tmp_path_factory.mktemp("rows") / "t.csv", content.getvalue())
     assert list(zip(found["x"], found["city"], strict=True)) == rows
 
