@@ -16,6 +16,7 @@ stages:
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
       - src/logitlab/data/descriptions.py
+      - src/logitlab/data/levels.py
       - src/logitlab/data/names.py
       - src/logitlab/data/schema.py
       - src/logitlab/data/table_file.py
@@ -24,6 +25,7 @@ stages:
       - src/logitlab/ingest/building.py
       - src/logitlab/ingest/columns
       - src/logitlab/ingest/formats
+      - src/logitlab/ingest/notes.py
       - src/logitlab/ingest/passes.py
       - src/logitlab/ingest/values
       - src/logitlab/parallel/__init__.py
@@ -52,6 +54,7 @@ stages:
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
       - src/logitlab/data/dataset.py
+      - src/logitlab/data/levels.py
       - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
       - src/logitlab/data/splitting.py
@@ -70,17 +73,23 @@ stages:
       - data/split.parquet
       - requirements.txt
       - src/train_gd.py
+      - src/gradient_descent.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
       - src/logitlab/data/dataset.py
       - src/logitlab/data/fingerprint.py
+      - src/logitlab/data/levels.py
       - src/logitlab/data/names.py
       - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
       - src/logitlab/data/splitting.py
-      - src/logitlab/features
+      - src/logitlab/features/__init__.py
+      - src/logitlab/features/encoder.py
+      - src/logitlab/features/learning.py
+      - src/logitlab/features/statistics.py
+      - src/logitlab/features/usual_range.py
       - src/logitlab/logistic
       - src/logitlab/models
       - src/logitlab/parallel
@@ -107,7 +116,8 @@ stages:
       - src/logitlab/base
       - src/logitlab/crosscheck
       - src/logitlab/data
-      - src/logitlab/features
+      - src/logitlab/features/__init__.py
+      - src/logitlab/features/encoder.py
       - src/logitlab/logistic
       - src/logitlab/models
       - src/logitlab/parallel
@@ -130,9 +140,15 @@ stages:
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
+      - src/logitlab/data/levels.py
       - src/logitlab/data/names.py
       - src/logitlab/data/schema.py
-      - src/logitlab/ingest
+      - src/logitlab/ingest/__init__.py
+      - src/logitlab/ingest/columns
+      - src/logitlab/ingest/formats
+      - src/logitlab/ingest/notes.py
+      - src/logitlab/ingest/reading.py
+      - src/logitlab/ingest/values
       - src/logitlab/parallel/__init__.py
       - src/logitlab/parallel/blocks.py
       - src/logitlab/parallel/resources.py
@@ -176,7 +192,11 @@ stages:
       - src/logitlab/evaluation/summary.py
       - src/logitlab/evaluation/terminal.py
       - src/logitlab/evaluation/thresholds.py
-      - src/logitlab/features
+      - src/logitlab/features/__init__.py
+      - src/logitlab/features/encoder.py
+      - src/logitlab/features/learning.py
+      - src/logitlab/features/statistics.py
+      - src/logitlab/features/usual_range.py
       - src/logitlab/logistic
       - src/logitlab/models
       - src/logitlab/parallel
@@ -229,7 +249,8 @@ stages:
       - src/logitlab/evaluation/ranking.py
       - src/logitlab/evaluation/scoring.py
       - src/logitlab/evaluation/summary.py
-      - src/logitlab/features
+      - src/logitlab/features/__init__.py
+      - src/logitlab/features/encoder.py
       - src/logitlab/logistic
       - src/logitlab/models
       - src/logitlab/parallel

@@ -46,7 +46,7 @@ class _Read(Action):
         if not (key and equals):
             raise ArgumentError(self, f"{quoted(values)} should be KEY=VALUE, such as header=3")
         read = namespace.read or {}
-        value = [*read.get(key, []), value] if key == "missing" else value or None
+        value = [*read.get(key, []), value] if key.split(".")[0] == "missing" else value or None
         namespace.read = {**read, key: value}
 
 
@@ -82,7 +82,14 @@ def _parser() -> ArgumentParser:
     predict = command("predict", "score the rows of a table")
     add = predict.add_argument
     add("file", metavar="FILE", type=Path, help="a table with the model's columns")
-    add("-o", "--output", metavar="OUT", type=Path, help="default: CSV on standard output")
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        type=Path,
+        help="a .csv, .tsv, .csv.gz or .parquet file (default: CSV on standard output)",
+    )
+    add("--allow-drift", action="store_true", help="score a file that is unlike the training rows")
     add("--model", metavar="PATH", type=Path, help="default: the project's models/classifier.json")
 
     for each in (init, use, predict):
@@ -99,7 +106,8 @@ def _parser() -> ArgumentParser:
             metavar="KEY=VALUE",
             action=_Read,
             help="how to read the file, by a key of data.read: sheet, separator, decimal, header, "
-            "encoding, date_order or missing; repeat it for more",
+            "encoding, date_order, first_year, percent, missing or missing.COLUMN; "
+            "repeat it for more",
         )
 
     compare = command("compare", "say whether a change is real or noise")
@@ -128,6 +136,9 @@ def _parser() -> ArgumentParser:
     add("-n", "--name", help="call the experiments NAME-1, NAME-2 and so on")
     add("-j", "--jobs", metavar="N", type=int, help="experiments at once (default: one per core)")
 
+    command(
+        "apply", "put an experiment in the workspace, if no edit to a table is lost"
+    ).add_argument("experiment", metavar="NAME", help="as `sweep` or `dvc exp show` gives it")
     command("upgrade", "bring a project to this version of logitlab").add_argument(
         "--mark-conflicts",
         action="store_true",

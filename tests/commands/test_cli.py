@@ -60,7 +60,7 @@ def test_commands_work_from_a_subfolder_with_paths_relative_to_it(customers):
     assert len(inside.csv("scored.csv")) == 400
     assert "no detectable change" in inside.shell("logitlab", "compare").stdout
     inside.shell("logitlab", "use", "scored.csv", "--target", "prediction")
-    assert (inside.root / "scored.csv.dvc").exists()
+    assert (inside.root / "copies/scored.csv.dvc").exists()
 
 
 def test_read_options_settle_an_ambiguous_file_from_init_to_predict(tmp_path):
@@ -82,8 +82,8 @@ def test_read_options_settle_an_ambiguous_file_from_init_to_predict(tmp_path):
     (project.root / "new.csv").write_text(f"a;b;day\n{rows}")
     options = ("--read", "missing=gone", "--read", "missing=lost", "--read", "decimal=.")
     project.shell("logitlab", "predict", "new.csv", "-o", "out.csv", *options)
-    gap = pd.DataFrame({"a": [float("nan")], "b": [1.0], "day": pd.to_datetime(["2024-02-01"])})
-    expected = load_model(project.root / "models/classifier.json").predict(gap).probability_1[0]
+    row = pd.DataFrame({"a": [float("nan")], "b": [1.0], "day": pd.to_datetime(["2024-02-01"])})
+    expected = load_model(project.root / "models/classifier.json").predict(row).probability_1[0]
     assert list(project.csv("out.csv").probability_1) == pytest.approx([expected] * 4)
 
 

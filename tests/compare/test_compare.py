@@ -14,8 +14,11 @@ from sklearn.metrics import log_loss
 from harness import Project, table_b
 from logitlab import load_model
 from logitlab.commands.compare import compare as run_compare
+from logitlab.compare.comparison import Comparison
 from logitlab.compare.text_tables import figure, markdown_table
-from repositories import reproduce
+from logitlab.compare.verdict_text import as_markdown
+from logitlab.evaluation.paired import Change
+from repositories import append, reproduce
 
 
 def table(rows=600):
@@ -132,6 +135,49 @@ def test_stale_outputs_are_never_judged(branch, changed):
         assert (found["verdict"], found["metrics"]) == ("not comparable", {})
         assert "stale" in found["reason"]
         assert changed in found["reason"]
+
+
+@pytest.mark.parametrize("litter", ["committed backup", "ignored notes", "ignored module", "CRLF"])
+def test_what_git_and_dvc_hash_differently_never_lets_a_worse_model_pass(branch, litter):
+    folder = branch.root / "src/logitlab/logistic"
+    if litter == "committed backup":
+        (folder / "loss.py~").write_text("old")
+        branch.shell("git", "add", "--force", folder / "loss.py~")
+    elif litter == "ignored notes":
+        (folder / "NOTES.txt").write_text("mine")
+    elif litter == "ignored module":
+        (folder / "scratch.py").touch()
+        append(branch.root / ".gitignore", "scratch.py\n")
+    else:
+        pins = branch.root / "requirements.txt"
+        pins.write_bytes(pins.read_bytes().replace(b"\n", b"\r\n"))
+    evaluated(branch).commit()
+    evaluated(branch.set({"data.drop": ["a"]}))
+    assert compare(branch)["verdict"] == "worse"
+    if litter != "ignored module":  # no commit holds that code, so none can vouch for its results
+        assert compare(branch.commit(), "HEAD^", "HEAD")["verdict"] == "worse"
+
+
+def test_a_cache_that_was_moved_is_found(branch, tmp_path):
+    (branch.root / ".dvc/cache").rename(tmp_path / "moved")
+    branch.shell("dvc", "cache", "dir", tmp_path / "moved")
+    evaluated(branch.use(table()[["b", "label"]]))
+    assert compare(branch)["verdict"] == "worse"
+
+
+@pytest.mark.parametrize("reason", [None, "很长 " * 40_000], ids=["many params", "long text"])
+def test_the_markdown_fits_in_a_comment_with_its_verdict_and_metrics(reason):
+    names = [f"a_long_feature_name_<{number}>" for number in range(3000)]
+    params = {f"data.reference.{name}": {"before": names, "after": []} for name in names[:300]}
+    runs = {"before": "a", "after": "b", "simulated": False, "rows": 9, "reason": reason}
+    metrics = {"log_loss": Change(before=0.25, after=0.5, change=0.25, low=0.125, high=0.375)}
+    counts = {"flipped": 0, "now_right": 0, "now_wrong": 0}
+    text = as_markdown(
+        Comparison(verdict="worse", params=params, metrics=metrics, **runs, **counts)
+    )
+    assert text.startswith("## Verdict: worse")
+    assert len(text.encode()) < 65_000
+    assert ("Cut short" if reason else "+0.125 to +0.375") in text
 
 
 def test_params_that_yaml_1_1_would_misread_are_not_taken_for_stale(branch):

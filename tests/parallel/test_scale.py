@@ -8,13 +8,14 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from threading import Timer
 
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
 
-from harness import Project, table_b
+from harness import ROOT, Project, table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.data import table_file
 from logitlab.logistic.design import Design
@@ -138,6 +139,44 @@ def test_a_cluster_gives_the_same_answer_even_when_a_worker_is_killed(in_parts, 
         refused = in_parts.shell("python", "src/train_gd.py", env=environment, check=False)
         assert refused.returncode == 1
         assert "does not run this experiment's code" in refused.stderr
+
+
+def test_workers_run_the_project_s_own_modules_as_they_are_now(project, tmp_path):
+    script = (
+        "import os\n"
+        "from logitlab.parallel.cluster import ClusterBlocks\n"
+        "from lesson import answer\n"
+        "print(ClusterBlocks.on(os.environ['DASK_SCHEDULER_ADDRESS'], [int, int]).sum(answer))\n"
+    )
+    (project.root / "src/ask.py").write_text(script)
+    # As a wheel installs it: the package alone, with the files that it carries for `init`.
+    shutil.copytree(project.root / "src/logitlab", tmp_path / "installed/logitlab")
+    shutil.copytree(project.root / "data", tmp_path / "installed/logitlab/_project")
+    (tmp_path / "installed/logitlab/_project/split.py").touch()
+    with local_cluster(tmp_path, tmp_path / "installed", workers=1) as (_, environment):
+        for value in (1, 21):
+            code = f"def inner(): return {value}\ndef answer(block): return block + inner()\n"
+            (project.root / "src/lesson.py").write_text(code)
+            assert project.shell("python", "src/ask.py", env=environment).stdout == f"{2 * value}\n"
+
+
+def test_losing_the_scheduler_is_one_message(tmp_path):
+    with local_cluster(tmp_path, ROOT / "src", workers=1) as (client, environment):
+        blocks = cluster.ClusterBlocks.on(environment["DASK_SCHEDULER_ADDRESS"], [lambda: 60] * 2)
+        Timer(1, os.kill, (client.run_on_scheduler(os.getpid), signal.SIGKILL)).start()
+        for _ in ("during a pass", "before the next"):
+            with pytest.raises(LogitlabError, match="lost the work"):
+                list(blocks.map(time.sleep))
+        blocks._client.close()
+
+
+def test_a_scheduler_without_logitlab_is_named(tmp_path):
+    (tmp_path / "logitlab.py").write_text("raise ImportError('not installed')")
+    with (
+        local_cluster(tmp_path, tmp_path, workers=1) as (_, environment),
+        pytest.raises(LogitlabError, match="the scheduler does not run this experiment's code"),
+    ):
+        cluster.ClusterBlocks.on(environment["DASK_SCHEDULER_ADDRESS"], [int])
 
 
 def test_an_unreachable_scheduler_is_named(project, monkeypatch):

@@ -27,6 +27,7 @@ from repositories import (
     stale_stages,
 )
 
+OTHER_SUFFIXES = ("", ".json", ".jsonl", ".csv.bak", ".csv~", ".zip", ".pkl", ".feather", ".ipynb")
 DECLARED = read_yaml(ROOT / "dvc.yaml")["stages"]
 # For each section, valid settings that change the results of a stage that reads them.
 OTHER_SETTINGS = {
@@ -126,10 +127,18 @@ def test_git_holds_the_aggregates_and_nothing_that_holds_or_draws_rows(reproduce
 def test_git_ignores_tables_wherever_they_lie_and_in_any_case(started):
     for folder in (".", "data", "data/examples", "reports", "models", "src", "a b/c"):
         (started.root / folder).mkdir(parents=True, exist_ok=True)
-        for suffix in SUFFIXES:
+        for suffix in (*SUFFIXES, *OTHER_SUFFIXES):
             for spelling in (suffix, suffix.upper(), suffix.title()):
                 (started.root / folder / f"mine{spelling}").write_text("rows")
     assert git(started, "status", "--porcelain") == ""
+
+
+def test_an_experiment_commits_no_table_that_dvc_was_never_given(started):
+    started.use(private_table()).commit()
+    private_table().to_json(started.root / "scored.json")
+    started.shell("dvc", "exp", "run", "-S", "split.seed=1", "split")
+    assert len(experiments(started)) == 1
+    assert not git_holds_rows(started)
 
 
 def test_dvc_sends_no_analytics_and_checks_for_no_updates(started):

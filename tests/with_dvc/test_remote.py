@@ -17,7 +17,7 @@ def test_a_remote_restores_a_run_and_an_experiment_in_a_second_clone(customers, 
     colleague.shell("dvc", "exp", "pull", "origin", "shared-1")
     baseline = results(colleague)
     for each in (customers, colleague):
-        each.shell("dvc", "exp", "apply", "shared-1")
+        each.shell("logitlab", "apply", "shared-1")
     assert results(colleague) == results(customers) != baseline
     assert stale_stages(colleague) == set()
     assert not any(map(git_holds_rows, (customers, hub, colleague)))

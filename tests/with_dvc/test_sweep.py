@@ -35,6 +35,7 @@ def state(project):
 
 def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(customers):
     mark(customers)
+    (customers.root / "data/customers.csv").chmod(0o644)
     private_table(1).head(300).to_csv(customers.root / "data/customers.csv", index=False)
     (customers.root / "notes.md").write_text(private_table().to_csv())
     before = state(customers)
@@ -59,7 +60,7 @@ def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(custo
     commits = experiments(customers)
     assert git(customers, "diff", commits["plain"], commits["grid-3"]) == ""
 
-    customers.shell("dvc", "exp", "apply", "grid-1")
+    customers.shell("logitlab", "apply", "grid-1")
     assert stale_stages(customers) == set()
     assert customers.json("reports/metrics.json")["mark"] == 1
     rows = customers.json("reports/summary.json")["rows"]

@@ -8,7 +8,7 @@ from harness import table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.use import bring_in
 from logitlab.project.params import load_params
-from repositories import contents, git, git_holds_rows, private_table
+from repositories import contents, git, git_holds_rows, private_table, reproduce
 
 
 def use(project, file, target="label", positive=None, **read):
@@ -38,11 +38,25 @@ def test_a_table_is_copied_tracked_pinned_and_accounted_for(started, tmp_path):
     assert not git_holds_rows(started.run("generate").commit())
 
 
-@pytest.mark.parametrize("place", ["here.csv", "data/raw/here.csv", "exports/here.csv"])
-def test_a_table_inside_the_project_stays_where_it_is(started, place):
-    _, params = use(started, saved(private_table(), started.root / place))
-    assert params.data.path == place
-    assert f"{place}.dvc" in git(started, "diff", "--cached", "--name-only")
+@pytest.mark.parametrize(
+    ("own", "copy"),
+    [
+        ("here.csv", "data/here.csv"),
+        ("data/raw/here.csv", "data/here.csv"),
+        ("data/here.csv", "data/copies/here.csv"),
+    ],
+)
+def test_a_table_inside_the_project_is_copied_too(started, own, copy):
+    for seed in range(2):
+        file = saved(private_table(seed), started.root / own)
+        assert use(started, file)[1].data.path == copy
+        assert (started.root / copy).read_bytes() == file.read_bytes()
+    assert git(started, "diff", "--cached", "--name-only") == f"{copy}.dvc"
+    assert [bool(path.stat().st_mode & 0o222) for path in (file, started.root / copy)] == [
+        True,
+        False,
+    ]
+    assert use(started, started.root / copy)[1].data.path == copy
 
 
 def test_a_folder_of_parts_is_one_table(started, tmp_path):
@@ -55,11 +69,37 @@ def test_a_folder_of_parts_is_one_table(started, tmp_path):
     assert not git_holds_rows(started.commit())
 
 
-def test_no_file_is_overwritten_by_a_copy_or_by_a_stage(started, tmp_path):
+def test_a_newer_export_replaces_the_old_one_which_dvc_can_bring_back(started, tmp_path):
     first, second = (saved(table_b(seed=n), tmp_path / str(n) / "t.csv") for n in range(2))
-    places = [use(started, file)[1].data.path for file in (first, second, first)]
-    assert places == ["data/t.csv", "data/t-2.csv", "data/t.csv"]
-    assert use(started, saved(table_b(), tmp_path / "data.txt"))[1].data.path == "data/data-2.txt"
+    use(started, first)
+    started.set({"polyfit.path": "data/t.csv", "polyfit.x": "a", "polyfit.y": "b"}).commit()
+
+    account, params = use(started, second)
+
+    assert (params.data.path, "needed no change" in account) == ("data/t.csv", True)
+    assert (started.root / "data/t.csv").read_bytes() == second.read_bytes()
+    git(started, "reset", "--hard")
+    started.shell("dvc", "checkout", "data/t.csv")
+    assert (started.root / "data/t.csv").read_bytes() == first.read_bytes()
+
+
+def test_no_file_is_overwritten_by_a_copy_or_by_a_stage(started, tmp_path):
+    use(started, saved(table_b(), tmp_path / "edited.csv"))
+    (started.root / "data/edited.csv").chmod(0o644)
+    for name in ("edited.csv", "untracked.csv", "data.txt"):
+        mine = saved(table_b(seed=1), started.root / "data" / name).read_bytes()
+        _, params = use(started, saved(table_b(seed=2), tmp_path / name))
+        assert params.data.path == f"data/copies/{name}"
+        assert (started.root / "data" / name).read_bytes() == mine
+
+
+def test_an_edit_to_the_copy_outlasts_a_run_and_a_newer_export(started, tmp_path):
+    use(started, file := saved(table_b(), tmp_path / "t.csv"))
+    (started.root / "data/t.csv").chmod(0o644)
+    edited = saved(table_b(seed=1), started.root / "data/t.csv").read_bytes()
+    reproduce(started, "generate")
+    assert use(started, file)[1].data.path == "data/copies/t.csv"
+    assert (started.root / "data/t.csv").read_bytes() == edited
 
 
 def test_sheet_and_positive_can_be_chosen_and_the_pin_outlasts_new_rows(started, tmp_path):
@@ -104,10 +144,21 @@ def test_a_setting_that_an_error_asked_for_is_honoured(started, tmp_path):
     assert use(started.set({"data.read.date_order": "dmy"}), file)[1].data.read.date_order == "dmy"
 
 
-def test_marks_for_a_gap_outlast_a_new_export_but_its_layout_is_found_anew(started, tmp_path):
+def test_marks_for_a_missing_value_outlast_a_new_export_but_its_layout_is_found_anew(
+    started, tmp_path
+):
     use(started, saved(table_b(), tmp_path / "a.csv", sep=";"), missing=["-999"], separator=";")
     read = use(started, saved(table_b(), tmp_path / "b.csv"))[1].data.read
     assert (read.missing, read.separator) == (["-999"], None)
+
+
+def test_marks_by_column_last_as_long_as_their_columns(started, tmp_path):
+    file = saved(table_b().assign(c=[9, 1, 2, 3] * 100), tmp_path / "a.csv")
+    marks = ("--read", "missing.c=9", "--read", "missing.c=3", "--read", "missing.a=-1")
+    started.shell("logitlab", "use", file, "--target", "label", *marks, "--read", "percent=points")
+    assert use(started, file)[1].data.read.missing == {"c": ["9", "3"], "a": ["-1"]}
+    read = use(started, saved(table_b(), tmp_path / "b.csv"))[1].data.read
+    assert (read.missing, read.percent) == ({"a": ["-1"]}, "points")
 
 
 def test_an_example_can_be_used_too(started):
@@ -133,7 +184,7 @@ def test_an_id_that_repeats_is_pointed_out_until_the_split_groups_by_it(started,
     assert "split.group" in use(started, file)[0]
     assert started.run("generate").json("data/schema.json")["left_out"] == {"patient_id": "an id"}
     started.set({"split.method": "group", "split.group": "patient_id"})
-    assert "note:" not in use(started, file)[0]
+    assert "split.group" not in use(started, file)[0]
 
 
 def test_the_pin_and_the_marks_outlast_another_letter_case(started, tmp_path):

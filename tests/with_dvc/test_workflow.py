@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import ROOT, Project
-from repositories import clone, git, read_yaml, reproduce, without_plot
+from repositories import append, clone, git, read_yaml, reproduce, without_plot
 
 WORKFLOW = ROOT / ".github/workflows/report.yml"
 STEPS = {step.get("name"): step for step in read_yaml(WORKFLOW)["jobs"]["report"]["steps"]}
@@ -99,6 +99,25 @@ def test_dropping_the_best_feature_fails_the_gate_and_keeps_one_comment(customer
     other, ours = json.loads(job.read("comments"))
     assert other["body"] == "other"
     assert job.read("summary").strip() in ours["body"]
+
+
+@pytest.mark.parametrize(
+    ("urls", "plug_ins"),
+    [
+        (["/shared/store", "https://example.invalid/store"], []),
+        (["s3://a/b", "s3://c/d", "gs://a"], ["dvc[gs]", "dvc[s3]"]),
+        (["azure://a", "ssh://example.invalid/a"], ["dvc[azure]", "dvc[ssh]"]),
+    ],
+)
+def test_the_plug_in_of_each_remote_is_installed(reproduced, tmp_path, urls, plug_ins):
+    for number, url in enumerate(urls):
+        append(reproduced.root / ".dvc/config", f"['remote \"r{number}\"']\n    url = {url}\n")
+    job = Job(reproduced.commit(), tmp_path)
+    (tmp_path / "asked").touch()
+    (tmp_path / "pip").write_text('#!/bin/sh\necho "$@" > "$RUNNER_TEMP/asked"\n')
+    (tmp_path / "pip").chmod(0o755)
+    assert job.run("Install DVC's plug-ins") == 0
+    assert [word for word in job.read("asked").split() if word.startswith("dvc")] == plug_ins
 
 
 def test_another_solver_passes_without_a_remote(reproduced, tmp_path):

@@ -7,9 +7,8 @@ from typing import Any
 
 from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.files import scratch_folder
-from logitlab.base.read_settings import ReadSettings
+from logitlab.base.read_settings import EVERY_COLUMN, READ_OPTION, ReadSettings
 from logitlab.base.settings import Params, PolyfitSettings
-from logitlab.commands.options import USE_OPTIONS, overridden
 from logitlab.data.names import Lookup
 from logitlab.data.schema import Schema, match_key
 from logitlab.examples.catalogue import build_example, is_example
@@ -17,6 +16,9 @@ from logitlab.ingest.building import build_table
 from logitlab.ingest.formats.sources import open_source
 from logitlab.project import paths
 from logitlab.project.params import validate_params
+
+_USE_OPTIONS = {"data.target": "--target", "data.positive": "--positive", **READ_OPTION}
+_MEANINGS = {"missing", "first_year", "percent"}  # the keys of data.read that are about values
 
 
 def adopt(
@@ -26,7 +28,7 @@ def adopt(
     same_target = match_key(target) == match_key(old.data.target)
 
     def attempt(read: ReadSettings) -> tuple[Params, Schema]:
-        params = _carry_over(old, file, target, same_target, positive, overridden(read, given))
+        params = _carry_over(old, file, target, same_target, positive, read, given)
         with scratch_folder(paths.TABLE) as folder:
             schema = build_table(params.data, params.generate, params.split, folder / "table")
         pinned = old.data.positive if positive is None and same_target else None
@@ -36,15 +38,23 @@ def adopt(
 
     # data.read describes the old file, unless the user has just set it to get this one read.
     read, current = old.data.read, Path(old.data.path)
+    if _is_same_table(old, file) and current.resolve() != file.resolve():
+        with suppress(LogitlabError):  # an export's layout can change
+            return attempt(read)
     if current.resolve() != file.resolve() and not is_example(current):
         read = read.model_copy(update={"sheet": None})
         # In a new export of the same table, -999 is still a missing value.
-        plain = ReadSettings(missing=read.missing if same_target else [])
+        plain = ReadSettings(**read.model_dump(include=_MEANINGS if same_target else set()))
         if read != plain:
             with suppress(LogitlabError):
                 return attempt(plain)
-    with naming_settings(USE_OPTIONS):
+    with naming_settings(_USE_OPTIONS):
         return attempt(read)
+
+
+def _is_same_table(old: Params, file: Path) -> bool:
+    """The project's table itself, or the file that it is a copy of, or a newer export of that."""
+    return Path(old.data.path).name in (file.name, file.resolve().name)
 
 
 def _carry_over(
@@ -54,13 +64,17 @@ def _carry_over(
     same_target: bool,
     positive: str | None,
     read: ReadSettings,
+    given: Mapping[str, object],
 ) -> Params:
     """A setting stays if its columns are still there: a leak once dropped must stay dropped."""
     if is_example(file):
         names = build_example(file, old.generate).table.column_names
     else:
-        names = open_source(file, [target], read).names
+        layout = read.overridden(given).model_copy(update={"missing": []})
+        names = open_source(file, [target], layout).names
     find = Lookup(names)
+    marks = {name: each for name, each in read.marks.items() if name == EVERY_COLUMN or find(name)}
+    read = read.model_copy(update={"missing": marks}).overridden(given)
 
     def remains(name: str) -> bool:
         return find(name) not in (None, find(target))
@@ -83,7 +97,7 @@ def _carry_over(
     if (column := split["group"] or split["time"]) and not remains(column):
         split.update(method="stratified", group=None, time=None)
 
-    if Path(old.data.path).resolve() != file.resolve():
+    if not _is_same_table(old, file):
         if isinstance(old.train_gd.init, list):
             new["train_gd"]["init"] = "zeros"
         if old.polyfit.path == old.data.path:

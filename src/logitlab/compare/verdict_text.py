@@ -9,6 +9,11 @@ from logitlab.evaluation.paired import Change
 
 Passage = str | tuple[Sequence[str], TextRows]  # a paragraph, or a table's header and rows
 
+# GitHub refuses a comment of over 65,536 characters, and an older verdict would then stay up.
+_MOST_MARKDOWN = 60_000
+_MOST_CELL = 300  # characters; a list of a thousand features would crowd out the metrics
+_MOST_ROWS = 40  # of a table, for the same reason
+
 
 def as_text(found: Comparison) -> str:
     parts = (part if isinstance(part, str) else text_table(*part) for part in _parts(found))
@@ -16,15 +21,32 @@ def as_text(found: Comparison) -> str:
 
 
 def as_markdown(found: Comparison) -> str:
-    parts = (markdown_text(p) if isinstance(p, str) else markdown_table(*p) for p in _parts(found))
+    parts = map(_as_short_markdown, _parts(found))
     runs = markdown_text(f"{found.before} → {found.after}")
-    return "\n\n".join([f"## Verdict: {found.verdict}", f"Compared: {runs}", *parts])
+    text = "\n\n".join([f"## Verdict: {found.verdict}", f"Compared: {runs}", *parts])
+    if len(text.encode()) <= _MOST_MARKDOWN:
+        return text
+    whole_lines = text.encode()[:_MOST_MARKDOWN].rpartition(b"\n")[0].decode()
+    return f"{whole_lines}\n\nCut short here. `logitlab compare` without `--md` prints it all."
+
+
+def _as_short_markdown(passage: Passage) -> str:
+    if isinstance(passage, str):
+        return markdown_text(passage)
+    header, rows = passage
+    shown = [[_shortened(cell) for cell in row] for row in rows[:_MOST_ROWS]]
+    rest = f"\n\nAnd {len(rows) - len(shown):,} more." if len(rows) > len(shown) else ""
+    return markdown_table(header, shown) + rest
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _MOST_CELL else f"{cell[:_MOST_CELL]}…"
 
 
 def _parts(found: Comparison) -> Iterator[Passage]:
-    simulated = " simulated" * found.simulated
+    simulated = " simulated" if found.simulated else ""
     if found.reason:
-        yield f"Because {found.reason}." + " The table is simulated." * found.simulated
+        yield f"Because {found.reason}." + (" The table is simulated." if simulated else "")
     else:
         yield (
             f"Judged by log-loss on the {found.rows:,}{simulated} rows that both runs held out. "

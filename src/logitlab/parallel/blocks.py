@@ -21,6 +21,8 @@ from logitlab.parallel.resources import memory_budget, thread_count
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
+_KEPT_SHARE = 0.75  # of the memory budget; the rest is left for work in flight
+
 
 class Blocks(ABC, Generic[Block]):
     """Functions given to these methods must be picklable, and must not change their block."""
@@ -83,10 +85,10 @@ def in_threads(function: Callable[[Block], Result], items: Iterable[Block]) -> I
 
 
 class _Allowance:
-    """The part of the budget that kept blocks share; the rest is left for work in flight."""
+    """The memory that all kept blocks share."""
 
     def __init__(self, budget: int) -> None:
-        self._free = budget * 3 // 4
+        self._free = int(budget * _KEPT_SHARE)
         self._lock = Lock()
         self._returned: deque[int] = deque()
 
@@ -95,7 +97,8 @@ class _Allowance:
             while self._returned:
                 self._free += self._returned.pop()
             granted = size <= self._free
-            self._free -= size * granted
+            if granted:
+                self._free -= size
             return granted
 
     def give_back(self, size: int) -> None:

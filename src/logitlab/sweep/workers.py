@@ -71,6 +71,11 @@ def _prepare(scratch: Path, memory: int) -> None:
     with _log(scratch).open("ab") as log, Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
+    # On Windows the old streams go on writing to a console, which is no longer there.
+    sys.stdout, sys.stderr = (
+        open(stream.fileno(), "w", buffering=1, encoding="utf-8", closefd=False)  # noqa: SIM115
+        for stream in (sys.stdout, sys.stderr)
+    )
     os.environ["LOGITLAB_MEMORY"] = f"{memory // 1000}KB"
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     warm_up_dvc()

@@ -1,0 +1,31 @@
+"""`logitlab apply`: `dvc exp apply`, unless that would overwrite an edited table."""
+
+from pathlib import Path
+from typing import Any
+
+from logitlab.base.errors import LogitlabError
+from logitlab.base.wording import listed
+from logitlab.vcs.tables import is_cached, is_protected, pointer_of, protect, tracked_tables
+from logitlab.vcs.tools import dvc_repository, git
+
+
+def apply(experiment: str) -> None:
+    with dvc_repository() as repository:
+        tables = tracked_tables(repository)
+        if edited := [path for path, table in tables.items() if _is_only_here(path, table)]:
+            raise LogitlabError(
+                f"applying would overwrite edits to {listed(edited)}.",
+                "Keep them with `dvc add TABLE` and a commit, or move the table elsewhere.",
+            )
+        copies = list(filter(is_protected, tables))
+        repository.experiments.apply(experiment)
+    for path in copies:  # DVC restores files as writable
+        protect(path)
+
+
+def _is_only_here(path: Path, table: Any) -> bool:
+    """Whether no commit and no experiment could bring this content back."""
+    if not table.exists:
+        return False
+    places = ("--branches", "--remotes", "--glob=refs/exps/??/*", "HEAD", "--", pointer_of(path))
+    return not (is_cached(table) and git("log", "-1", f"-S{table.hash_info.value}", *places))
