@@ -47,9 +47,9 @@ def test_growth_follows_the_national_survey(people, reference_data):
     survey = pd.read_csv(reference_data / "body/nhanes_6_25.csv")
     real = survey.groupby([survey.sex == "male", "age"]).height_cm
     simulated = people.groupby([people.sex == 1, people.age.astype(int)]).height
-    gaps = (real.median() - simulated.median()).abs()
-    assert gaps.mean() < 1.2  # the survey's own medians are uncertain by about 1 cm
-    assert gaps.max() < 4
+    differences = (real.median() - simulated.median()).abs()
+    assert differences.mean() < 1.2  # the survey's own medians are uncertain by about 1 cm
+    assert differences.max() < 4
     assert (real.std() / simulated.std()).mean() == pytest.approx(1, abs=0.1)
 
 

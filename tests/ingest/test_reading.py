@@ -305,7 +305,7 @@ def test_a_data_frame_takes_the_rules_of_a_file():
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     block_bytes=st.integers(1, 300),
 )
-def test_what_python_writes_is_read_back_wherever_chunks_end(
+def test_what_python_writes_is_read_back_wherever_blocks_end(
     tmp_path_factory, rows, separator, decimal, line_end, quoting, block_bytes
 ):
     content = io.StringIO()

@@ -50,7 +50,7 @@ def test_it_needs_only_the_model_file_and_keeps_the_rows_in_order(trained, tmp_p
     assert list(found.prediction) == list(np.where(logits >= np.log(7 / 3), "'=churn", "stay"))
 
 
-def test_batches_and_formats_change_nothing(trained, tmp_path, monkeypatch):
+def test_blocks_and_formats_change_nothing(trained, tmp_path, monkeypatch):
     _, frame, model = trained
     frame = pd.concat([frame] * 10, ignore_index=True)
     expected = load_model(model).predict(frame).probability_stay
@@ -130,7 +130,7 @@ def test_format_1_still_gives_the_predictions_that_it_gave(name, tmp_path):
 def fixture_terms(degree, with_town):
     """The terms of training.csv and of rows.csv, by the rules of docs/own-data.md."""
     known, new = (
-        pd.read_csv(FIXTURES / name, dtype={"town": str}).fillna({"town": "gap"})
+        pd.read_csv(FIXTURES / name, dtype={"town": str}).fillna({"town": "missing"})
         for name in ("training.csv", "rows.csv")
     )
     both, own = pd.concat([known, new], ignore_index=True), slice(len(known))
@@ -172,9 +172,9 @@ def test_the_expected_probabilities_of_format_1_are_scikit_learns(name, peer):
 def test_the_expected_curve_of_format_1_is_numpys():
     known, expected = (pd.read_csv(FIXTURES / f"{n}.csv") for n in ("training", "polyfit.expected"))
     w, covariance = np.polyfit(known.a, known.y, 2, cov=True)
-    freedom, powers = len(known) - 3, np.vander(expected.a, 3)
-    noise = np.sum((known.y - np.polyval(w, known.a)) ** 2) / freedom
-    half = stats.t.ppf(0.975, freedom) * np.sqrt(noise + np.sum(powers @ covariance * powers, 1))
+    df, powers = len(known) - 3, np.vander(expected.a, 3)
+    noise = np.sum((known.y - np.polyval(w, known.a)) ** 2) / df
+    half = stats.t.ppf(0.975, df) * np.sqrt(noise + np.sum(powers @ covariance * powers, 1))
     np.testing.assert_allclose(
         expected[["lower", "prediction", "upper"]].T, powers @ w + np.outer([-1, 0, 1], half)
     )

@@ -1,6 +1,7 @@
 """Between Arrow and NumPy.
 
-pyarrow's own conversions import pandas, which takes longer than reading a small table.
+`pa.array`, `pa.scalar` and `to_numpy` each import pandas. That was measured at 0.22 s, in every
+stage and command, and is more than most of them spend on a small table. So these go by the buffers.
 """
 
 from collections.abc import Sequence

@@ -43,5 +43,5 @@ class Lookup:
 
 def natural_key(text: str) -> list[str | int]:
     """Sorts `part 2` before `part 10`."""
-    pieces = re.split(r"([0-9]{1,30})", text.casefold())
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+    runs = re.split(r"([0-9]{1,30})", text.casefold())
+    return [int(run) if index % 2 else run for index, run in enumerate(runs)]

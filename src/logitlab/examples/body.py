@@ -26,9 +26,9 @@ _JUMP_CM = (
     (63.0, 80.0, 95.0, 108.0, 124.0, 136.0, 142.0, 144.0),
 )
 # Standard deviations of the logarithms. Heights vary most while some have had their growth spurt.
-_HEIGHT_SPREAD = (0.047, 0.053, 0.051, 0.052, 0.044, 0.042, 0.040, 0.040)
-_BODY_MASS_SPREAD = 0.13
-_JUMP_SPREAD = 0.12
+_HEIGHT_LOG_STD = (0.047, 0.053, 0.051, 0.052, 0.044, 0.042, 0.040, 0.040)
+_BODY_MASS_LOG_STD = 0.13
+_JUMP_LOG_STD = 0.12
 
 _FORMATS = {"height": "%.1f", "weight": "%.1f", "jump": "%.0f", "sex": "%d", "age": "%.1f"}
 _DRAWS_PER_PERSON = 8
@@ -56,10 +56,10 @@ def simulate_body(settings: BodySettings) -> dict[str, np.ndarray]:
     def median(by_sex: tuple[tuple[float, ...], ...]) -> Floats:
         return np.where(male, np.interp(age, _AGES, by_sex[1]), np.interp(age, _AGES, by_sex[0]))
 
-    height = median(_HEIGHT_CM) * np.exp(np.interp(age, _AGES, _HEIGHT_SPREAD) * tallness)
-    weight = median(_BODY_MASS_INDEX) * np.exp(_BODY_MASS_SPREAD * heaviness) * (height / 100) ** 2
+    height = median(_HEIGHT_CM) * np.exp(np.interp(age, _AGES, _HEIGHT_LOG_STD) * tallness)
+    weight = median(_BODY_MASS_INDEX) * np.exp(_BODY_MASS_LOG_STD * heaviness) * (height / 100) ** 2
     spring = 0.98 * talent + 0.15 * tallness - 0.12 * heaviness
-    jump = median(_JUMP_CM) * np.exp(_JUMP_SPREAD * spring)
+    jump = median(_JUMP_CM) * np.exp(_JUMP_LOG_STD * spring)
     return {
         "height": np.round(height, 1),
         "weight": np.round(weight, 1),

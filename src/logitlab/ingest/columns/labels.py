@@ -10,7 +10,7 @@ from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import listed, quoted, suggestion
 from logitlab.data.arrow import text_array, to_numpy
-from logitlab.data.levels import match_key
+from logitlab.data.levels import boolean_key, choose_matching, match_key
 from logitlab.data.names import Lookup, natural_key
 
 _YES = {"1", "true", "t", "yes", "y", "positive", "pos", "+", "ja", "oui", "si", "sí", "是", "да"}
@@ -25,7 +25,6 @@ class Labels:
     def __init__(self, place: str, declared: bool) -> None:
         self._place = place  # `customers.csv: the target "Churn"`
         self._declared = declared  # the user has said that its numbers are classes
-        self._spellings: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self.merged: dict[str, Counter[str]] = {}  # class -> the rows of its other spellings
 
@@ -33,9 +32,12 @@ class Labels:
         """The labels, each class in the spelling that was most common when it first appeared."""
         written = labels.dictionary.to_pylist()
         counts = np.bincount(to_numpy(labels.indices), minlength=len(written))
+        answers = choose_matching([*self._counts, *written], self._declared) == "boolean"
+        key = boolean_key if answers else match_key
+        known = {key(name): name for name in self._counts}
         for index in np.argsort(-counts, kind="stable"):
-            self._spellings.setdefault(match_key(written[index]), written[index])
-        spelled = [self._spellings[match_key(label)] for label in written]
+            known.setdefault(key(written[index]), written[index])
+        spelled = [known[key(label)] for label in written]
         for label, spelling, count in zip(spelled, written, counts.tolist(), strict=True):
             self._counts[label] += count
             if spelling != label:

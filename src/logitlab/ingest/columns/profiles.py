@@ -23,16 +23,16 @@ _SAMPLE_BYTES = 64_000_000  # of all columns together
 _COMMON_LEVEL_ROWS = 10
 _FEWEST_ROWS = 20  # fewer numbers may count up, or all differ, by chance
 _NEARLY_ALL = 0.9
+_SAMPLED_SHARE = 0.1  # a sample of rows keeps so many of their numbers, from near the first
 _FEW_ROWS_PER_ID = 30  # so few rows teach nothing about an id but its own answers
 _MANY_IDS = 30  # enough to split by
 _SERIAL_DIGITS = 6  # a quantity seldom keeps one width of so many digits in all rows
 _COUNTER = "a row counter"
 _FREE_TEXT = "free text: few of its values repeat"
 
-_UNNAMED = re.compile(r"unnamed \d+|index level \d+")  # what pandas calls an index
-_COUNTER_NAME = re.compile(
-    r"index|idx|row|row ?(names?|number|num|no)|(sr |sl |s |serial )?no|#|序号|编号"
-)
+# What pandas, R and spreadsheets call the numbers of rows, and names that a quantity may have too.
+_INDEX_NAME = re.compile(r"unnamed \d+|index level \d+|row ?(names?|number|num|no)|#|序号|编号")
+_COUNTER_NAME = re.compile(r"index|idx|row|(sr |sl |s |serial )?no")
 _QUANTITY_NAME = re.compile(
     r"\b(age|dose|time|(second|minute|hour|day|week|month|year)s?|rank|size|count|score|[tx])\b"
 )
@@ -58,7 +58,7 @@ class Profile:
     def __init__(self, column: Column, columns: int, unnamed: bool = False) -> None:
         self._column, self._words = column, name_words(column.name)
         # Blank in a header that names others, as an index is.
-        self._unnamed = unnamed or _UNNAMED.fullmatch(self._words) is not None
+        self._unnamed = unnamed or _INDEX_NAME.fullmatch(self._words) is not None
         self._room = _SAMPLE_BYTES // columns
         self._rows = self._missing = 0
         self._values: set[object] = set()  # two are enough; None is a missing value
@@ -88,16 +88,16 @@ class Profile:
             return None
         values, distinct = np.concatenate(self._numbers), self._distinct_numbers
         all_differ = len(distinct) >= _NEARLY_ALL * len(values)
-        unbroken = len(distinct) >= _NEARLY_ALL * (distinct[-1] - distinct[0] + 1)
-        steps = np.diff(values)
-        in_order = unbroken or bool((steps > 0).all())
+        density = len(distinct) / (distinct[-1] - distinct[0] + 1)
+        unbroken, rising = density >= _NEARLY_ALL, bool((np.diff(values) > 0).all())
+        in_order = rising or unbroken or (density >= _SAMPLED_SHARE >= distinct[0] / len(values))
         if self._unnamed or (_COUNTER_NAME.fullmatch(self._words) and in_order):
             restarts = unbroken and distinct[0] in (0, 1) and len(distinct) > FEW_LEVELS
             if len(distinct) == len(values) or restarts:
                 return _COUNTER
         if len(values) < _FEWEST_ROWS or alone:
             return None
-        counts_up = distinct[0] in (0, 1) and (steps > 0).all() and unbroken
+        counts_up = distinct[0] in (0, 1) and rising and unbroken
         if counts_up and not _QUANTITY_NAME.search(self._words):
             return _COUNTER
         one_width = len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}") >= _SERIAL_DIGITS
@@ -197,5 +197,5 @@ def useless_columns(profiles: Mapping[str, Profile], chosen: Collection[str]) ->
 def is_telling_name(name: str) -> bool:
     """Whether a name has a say in what becomes of a column of whole numbers."""
     words = name_words(name)
-    patterns = (_UNNAMED, _COUNTER_NAME, _ID_NAME, _SERIAL_NAME)
+    patterns = (_INDEX_NAME, _COUNTER_NAME, _ID_NAME, _SERIAL_NAME)
     return may_name_codes(words) or any(pattern.fullmatch(words) for pattern in patterns)

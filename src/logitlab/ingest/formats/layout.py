@@ -122,12 +122,12 @@ def _fit(rows: list[TextRow], keys: set[str]) -> tuple[bool, bool, float]:
 
 
 def _named_row(rows: list[TextRow], keys: set[str]) -> int | None:
-    hits = [len(keys.intersection(map(match_key, row.cells))) for row in rows]
-    most, full = max(hits), _first_full_row(rows)
+    found = [len(keys.intersection(map(match_key, row.cells))) for row in rows]
+    most, full = max(found), _first_full_row(rows)
     best = [
         index
         for index, row in enumerate(rows)
-        if hits[index] == most > 0
+        if found[index] == most > 0
         # A cell of data may spell a name too, and so may a title.
         and (_may_be_names(row) if index <= full else _is_header(row, rows[index + 1 :], True))
     ]
