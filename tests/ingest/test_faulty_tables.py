@@ -58,6 +58,28 @@ def test_the_odd_cell_is_the_one_named(build):
         build(with_columns(c=cells))
 
 
+@pytest.mark.parametrize(
+    ("usual", "odd", "separator", "message"),
+    [
+        ("03/01/2020", "13/01/2020", ",", "line 2: .* day or month first"),
+        ("1,139", "1.5", "\t", "line 2: .* thousands or decimals"),
+        ("1.139", "1,5", ";", "line 2: .* thousands or decimals"),
+        ("{}k", "5000", ",", 'line 301: "5000" .* lacks the "k"'),
+        ("{}", "5%", ",", 'line 301: "5%"'),
+    ],
+)
+def test_one_cell_settles_nothing(build, usual, odd, separator, message):
+    cells = [*map(usual.format, AMOUNTS[1:]), odd]
+    frame = pd.DataFrame({"c": cells, "label": AMOUNTS % 2})
+    with pytest.raises(LogitlabError, match=message):
+        build(frame.to_csv(sep=separator, index=False))
+
+
+def test_three_decimals_show_their_mark_where_zeros_were_dropped(build):
+    frame = pd.DataFrame({"c": AMOUNTS / 1000 + 1, "label": AMOUNTS % 2}).round(3)
+    np.testing.assert_array_equal(build(frame.to_csv(sep=";", index=False))[1]["c"], frame.c)
+
+
 def test_a_percentage_is_a_fraction_beside_a_workbooks_numbers(build, tmp_path):
     shares = RANDOM.integers(1, 100, ROWS)
     mixed = [share / 100 if row % 3 else f"{share}%" for row, share in enumerate(shares)]
@@ -65,7 +87,7 @@ def test_a_percentage_is_a_fraction_beside_a_workbooks_numbers(build, tmp_path):
     schema, table = build(tmp_path / "t.xlsx")
     np.testing.assert_array_equal(table["c"], shares / 100)
     assert schema.notes == ['a percentage is read as a fraction, 12% as 0.12: 100 cells of "c"']
-    with pytest.raises(LogitlabError, match=r"line 3: .* has no % sign"):
+    with pytest.raises(LogitlabError, match=r"line 2: .*%.* not a number like the others"):
         build(with_columns(c=mixed))
     points = build(with_columns(c=[f"{share}%" for share in shares]), read={"percent": "points"})
     np.testing.assert_array_equal(points[1]["c"], shares)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, field_validator
 
@@ -14,11 +14,6 @@ READ_OPTION = {"data.read.": "--read "}  # how commands name the keys of the sec
 EVERY_COLUMN = "*"  # in a map of marks
 ARGUMENTS = {"data.read.": "the read argument's ", "allow_drift": "allow_drift=True"}  # in Python
 
-if TYPE_CHECKING:
-    Marks = Any
-else:
-    Marks = dict[Name, Names] | Names
-
 
 class ReadSettings(Section):
     sheet: Name | None = None
@@ -29,7 +24,7 @@ class ReadSettings(Section):
     date_order: Literal["dmy", "mdy"] | None = None
     first_year: Annotated[int, Field(ge=1000, le=9900)] | None = None  # of two-digit years
     percent: Literal["fraction", "points"] = "fraction"  # 12% is 0.12, or 12
-    missing: Marks = Field(default_factory=list)
+    missing: dict[Name, Names] | Names = Field(default_factory=list)
 
     @property
     def marks(self) -> dict[str, list[str]]:

@@ -19,7 +19,8 @@ from logitlab.base.wording import quoted
 from logitlab.data.arrow import to_flags, to_floats
 from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.data.table_file import write_table
-from logitlab.ingest.columns.conversion import Cells, Converter, MisfitError
+from logitlab.ingest.columns.cells import Cells, MisfitError
+from logitlab.ingest.columns.conversion import Converter
 from logitlab.ingest.columns.dialect import Dialect, plain_decimal, stored_form
 from logitlab.ingest.columns.kinds import describe
 from logitlab.ingest.columns.labels import Labels

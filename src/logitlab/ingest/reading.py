@@ -13,7 +13,8 @@ from logitlab.base.read_settings import ReadSettings
 from logitlab.base.wording import Message
 from logitlab.data.arrow import is_number
 from logitlab.data.schema import Column
-from logitlab.ingest.columns.conversion import Converter, MisfitError
+from logitlab.ingest.columns.cells import MisfitError
+from logitlab.ingest.columns.conversion import Converter
 from logitlab.ingest.columns.dialect import Dialect, plain_decimal
 from logitlab.ingest.columns.tallies import Tally, tally, tally_block
 from logitlab.ingest.formats.parts import CellBlock, Changes

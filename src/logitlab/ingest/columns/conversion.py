@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from logitlab.base.arrays import Floats, Integers, Mask
-from logitlab.base.errors import LogitlabError
+from logitlab.base.arrays import Floats
 from logitlab.base.wording import quoted
 from logitlab.data.arrow import (
     as_floats,
@@ -23,6 +22,7 @@ from logitlab.data.arrow import (
 )
 from logitlab.data.levels import TRUTH
 from logitlab.data.schema import Column
+from logitlab.ingest.columns.cells import Cells
 from logitlab.ingest.formats.parts import CellBlock
 from logitlab.ingest.values.dates import FIRST_YEAR, has_short_year, native_days, read_dates
 from logitlab.ingest.values.numerals import (
@@ -36,41 +36,8 @@ from logitlab.ingest.values.numerals import (
     without_missing,
 )
 
-_FIX = "Fix it, or list it in {data.read.missing} if it marks a missing value."
 _EXACT_BELOW = 1e15  # a float64 holds every digit of a smaller number
 _LARGEST_FRACTION = 2  # a column whose usual values stay below this may hold 50% as 0.5
-
-
-class MisfitError(LogitlabError):
-    """A cell that its column can't take."""
-
-    def __init__(self, cause: str, remedy: str, column: str = "") -> None:
-        super().__init__(cause, remedy)
-        self.column = column
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One column of a block, for refusing its cells and counting what is changed in them."""
-
-    block: CellBlock
-    name: str
-
-    def refuse(self, faulty: Mask, cause: str, remedy: str = _FIX) -> None:
-        if faulty.any():
-            index = int(faulty.argmax())
-            cell = self.block.cells[self.name][index].as_py()
-            shown = "" if cell is None else str(cell).strip()[:60]
-            shown = shown.removesuffix(".0") if isinstance(cell, float) else shown
-            place = f"{self.block.place(index)}: {quoted(shown)} in column {quoted(self.name)}"
-            raise MisfitError(f"{place} {cause}", remedy, self.name)
-
-    def count(self, change: str, cells: Mask | Integers) -> None:
-        if total := int(cells.sum()):
-            self.block.changes[change, self.name] += total
-
-    def count_missing(self, mark: str, cells: Mask | Integers) -> None:
-        self.count(f"{quoted(mark)} is read as missing", cells)
 
 
 @dataclass(frozen=True)
@@ -81,7 +48,7 @@ class Converter:
     missing: Sequence[str]
     doubted: frozenset[Decimal] = frozenset()  # a cell such as 1,139 with such a mark is refused
     percent_as_fraction: bool = True
-    needs_percent_sign: bool = False
+    needs_unit: bool = False  # in every cell, because some cells of this file have it
 
     def __call__(self, block: CellBlock) -> pa.Array:
         cells, written = Cells(block, self.column.name), decoded(block.cells[self.column.name])
@@ -96,7 +63,7 @@ class Converter:
             values = self._without_marks(as_floats(written), cells, written.type)
             if self.column.kind == "date":
                 cells.refuse(~np.isnan(values), "is not a date.")
-            values = self._as_fractions(values, np.zeros(len(values), bool), cells)
+            values = self._in_unit(values, pa.nulls(len(values), pa.string()), cells)
         elif self.column.kind == "date":
             values = self._dates(self._present(written, cells), cells)
         else:
@@ -175,7 +142,7 @@ class Converter:
 
     def _numbers(self, text: pa.Array, cells: Cells) -> Floats:
         decimal = self.column.decimal or "."
-        has_percent = np.zeros(len(text), bool)
+        units = pa.nulls(len(text), pa.string())
         values = None if decimal in self.doubted else plain_numbers(text, decimal)
         if values is None:
             text = self._present(text, cells)
@@ -183,13 +150,13 @@ class Converter:
                 text = _answers_as_digits(text)
             values = None if decimal in self.doubted else plain_numbers(text, decimal)
         if values is None:
-            values, has_percent = self._dressed_numbers(text, decimal, cells)
-        return self._as_fractions(self._without_marks(values, cells), has_percent, cells)
+            values, units = self._dressed_numbers(text, decimal, cells)
+        return self._in_unit(self._without_marks(values, cells), units, cells)
 
     def _dressed_numbers(
         self, text: pa.Array, decimal: Decimal, cells: Cells
-    ) -> tuple[Floats, Mask]:
-        """Numbers with separators or units, and which of them are percentages."""
+    ) -> tuple[Floats, pa.Array]:
+        """Numbers with separators or units, and the unit of each."""
         bare, units = split_units(text)
         values = read_numbers(bare, decimal)
         unread = to_flags(text.is_valid()) & np.isnan(values)
@@ -207,32 +174,34 @@ class Converter:
                     "may hold thousands or decimals.",
                     'Set {data.read.decimal} to "." or ",".',
                 )
-        allowed = [self.column.unit]
-        if self.percent_as_fraction and not self.column.unit and self._largest <= _LARGEST_FRACTION:
-            allowed.append("%")
-        foreign = to_flags(units.is_valid()) & ~to_flags(pc.is_in(units, text_array(allowed)))
-        cells.refuse(foreign, "is not a number like the others.")
-        return values, to_flags(pc.is_in(units, text_array(["%"])))
+        return values, units
 
-    @property
-    def _largest(self) -> float:
-        return max(map(abs, self.column.usual or [np.inf]))
-
-    def _as_fractions(self, values: Floats, has_percent: Mask, cells: Cells) -> Floats:
-        """12% is 0.12, as a workbook holds it. Among percentages, a bare 12 could be either."""
-        if not self.percent_as_fraction:
+    def _in_unit(self, values: Floats, units: pa.Array, cells: Cells) -> Floats:
+        """Refuses another unit. 12% is 0.12, as a workbook holds it, and a bare 12 is neither."""
+        unit = self.column.unit
+        if not unit and units.null_count == len(units):
             return values
-        if self.column.unit == "%":
-            most = max(1, _LARGEST_FRACTION * self._largest) if self.column.usual else 1
+        largest = max(map(abs, self.column.usual or [np.inf]))
+        if self.percent_as_fraction and not unit and largest <= _LARGEST_FRACTION:
+            unit = "%"
+        dressed = to_flags(pc.is_in(units, text_array([unit])))
+        cells.refuse(to_flags(units.is_valid()) & ~dressed, "is not a number like the others.")
+        bare = ~dressed & (np.abs(values) > 0)
+        if self.needs_unit and bare.any():
+            if 0 < dressed.sum() < bare.sum():
+                cells.refuse(dressed, "is not a number like the others.")
+            cells.refuse(bare, f"lacks the {quoted(unit)} that other cells have.")
+        if not (self.percent_as_fraction and unit == "%"):
+            return values
+        if self.column.unit:
+            most = max(1, _LARGEST_FRACTION * largest) if self.column.usual else 1
             cells.refuse(
-                ~has_percent & (np.abs(values) > (0 if self.needs_percent_sign else most)),
+                bare & (np.abs(values) > most),
                 "has no % sign, in a column of percentages.",
-                "Write 12% as such in every row, or as 0.12 in every row.",
+                "Write 12% as such, or as 0.12.",
             )
-        if not has_percent.any():
-            return values
-        cells.count("a percentage is read as a fraction, 12% as 0.12", has_percent)
-        return np.where(has_percent, values / 100, values)
+        cells.count("a percentage is read as a fraction, 12% as 0.12", dressed)
+        return np.where(dressed, values / 100, values)
 
     def _dates(self, text: pa.Array, cells: Cells) -> Floats:
         order, first_year = self.column.date_order, self.column.first_year or FIRST_YEAR

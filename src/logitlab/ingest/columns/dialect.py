@@ -5,6 +5,7 @@ imply. Other cells may settle what those leave open, but they never overturn a m
 a few odd ones overturn nothing. A cell that doesn't fit is refused with its line.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,14 +19,16 @@ from logitlab.ingest.columns.conversion import Converter
 from logitlab.ingest.columns.kinds import shared_unit
 from logitlab.ingest.columns.tallies import Tally
 from logitlab.ingest.values.dates import FIRST_YEAR, DateOrder, years_of
-from logitlab.ingest.values.numerals import Decimal, other_mark
+from logitlab.ingest.values.numerals import CURRENCY, Decimal, other_mark
 
 Way = TypeVar("Way", bound=str)
 
 _MARKS: tuple[Decimal, Decimal] = (".", ",")
 _ORDERS: tuple[DateOrder, DateOrder] = ("dmy", "mdy")
-_FEWEST_WITNESSES = 2  # cells that show a mark, for it to be more than a typo,
-_WITNESS_SHARE = 0.25  # and their least number for each cell that it would decide
+# Witnesses are cells with one reading. They decide those with two unless they may be typos:
+_MANY_WITNESSES = 1 / 4  # so many for each cell that they decide,
+_FEW_WITNESSES = 1 / 20  # or so many, as when three decimals drop their last zeros,
+_FEWEST_WITNESSES = 3  # if there are at least these
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class Dialect:
         """For a column that is new, or that has a model's spelling."""
         missing = self.read.marks_of(column.name)
         if column.kind == "date":
-            order = self.read.date_order or column.date_order or self._shown(tally, _ORDERS)
+            shown, witnesses = self._shown(tally, _ORDERS)
+            order = self.read.date_order or column.date_order
+            order = order or (shown if _settles(witnesses, tally) else None)
             spelling = {"date_order": order, "first_year": self._first_year(column, tally)}
             return Converter(column.model_copy(update=spelling), missing)
         if column.kind == "category" and not column.codes:
@@ -60,8 +65,7 @@ class Dialect:
             missing,
             frozenset(doubted),
             percent_as_fraction=self.read.percent == "fraction",
-            # A workbook holds 50% as 0.5, beside text. In a text file, the two disagree.
-            needs_percent_sign=bool(self.separator and tally.units["%"]),
+            needs_unit=self._needs_unit(unit, tally),
         )
 
     def _decimal(self, column: Column, tally: Tally) -> tuple[Decimal, set[Decimal]]:
@@ -73,31 +77,36 @@ class Dialect:
         if self.separator == ",":  # only an odd file quotes its decimal commas
             implied, grouped = ".", column.decimal != ","
         doubted = set() if grouped else {other_mark(implied)}
-        shown = self._shown(tally, _MARKS)
+        shown, witnesses = self._shown(tally, _MARKS)
         if shown is None:
             return implied, doubted
         if shown == implied:
-            return implied, set()
-
-        witnesses = tally.cells[shown]
-        if self.separator != "," and not self.cells[implied]:
-            witnesses = max(witnesses, self.cells[shown])
-        if witnesses >= max(_FEWEST_WITNESSES, _WITNESS_SHARE * tally.cells["either"]):
+            return implied, set() if _settles(witnesses, tally) else doubted
+        if self.separator == ",":  # a column of lists such as "1,2" says nothing about the others
+            witnesses = tally.cells[shown]
+        if witnesses > 1 and _settles(witnesses, tally):
             # What a model would read otherwise in a row on its own is refused.
             return shown, (set(_MARKS) - doubted if column.decimal else set())
         if not tally.cells[shown]:
             return implied, {shown}
         return (implied, doubted) if tally.cells["either"] else (shown, set(_MARKS))
 
-    def _shown(self, tally: Tally, ways: tuple[Way, Way]) -> Way | None:
-        """The way that a column's cells show, or else the only one that the file shows.
+    def _shown(self, tally: Tally, ways: tuple[Way, Way]) -> tuple[Way | None, int]:
+        """The way that a column or else the whole file shows, and in how many cells.
 
-        If they show both, converting refuses the cells of the rarer, which are the likely typos.
+        If a column shows both, converting refuses the cells of the rarer, the likely typos.
         """
-        if any(tally.cells[way] for way in ways):
-            return max(ways, key=tally.cells.__getitem__)
-        seen = [way for way in ways if self.cells[way]]
-        return seen[0] if len(seen) == 1 else None
+        cells = self.cells
+        if all(cells[way] for way in ways) or any(tally.cells[w] > cells[w] for w in ways):
+            cells = tally.cells
+        way = max(ways, key=cells.__getitem__)
+        return way if cells[way] else None, cells[way]
+
+    def _needs_unit(self, unit: str, tally: Tally) -> bool:
+        """A bare 5000 among 5k disagrees with them. Among prices or a workbook's 5%, it doesn't."""
+        if unit == "%":
+            return bool(self.separator and tally.units[unit])
+        return bool(tally.units[unit]) and not re.fullmatch(CURRENCY, unit)
 
     def _first_year(self, column: Column, tally: Tally) -> int | None:
         """Of the century that two-digit years lie in. None if that can't be told."""
@@ -109,6 +118,12 @@ class Dialect:
         years = sorted((year - FIRST_YEAR) % 100 for year in tally.short_years) or [0]
         fits = years[0] + 100 - years[-1] >= np.diff(years).max(initial=0)
         return FIRST_YEAR if fits else None
+
+
+def _settles(witnesses: int, tally: Tally) -> bool:
+    undecided = tally.cells["either"]
+    few = max(_FEWEST_WITNESSES, _FEW_WITNESSES * undecided)
+    return witnesses >= min(_MANY_WITNESSES * undecided, few)
 
 
 def stored_form(column: Column, tally: Tally) -> Column:

@@ -40,7 +40,7 @@ class Tally:
 
     number, date       readable as such
     ".", ","           numbers with that decimal mark alone
-    either             numbers that each decimal mark reads differently, such as 1,139
+    either             read differently by each mark or order, such as 1,139 and 01/02/2024
     long               whole numbers with more digits than a float holds
     dmy, mdy           dates in that order alone
     fraction           numbers that aren't whole
@@ -140,7 +140,8 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
         ",": number & np.isnan(point),
         "fraction": number & (value != np.floor(value)),
         "either": (point < comma) | (point > comma),
-        "long": digits & (widths > _EXACT_DIGITS),
+        "long": to_flags(pc.ascii_is_decimal(pc.utf8_ltrim(text, "-")))
+        & (value >= 10**_EXACT_DIGITS),
         "padded": unsigned & (widths > 1) & to_flags(pc.starts_with(text, "0")),
         "dressed": ~plain,
     }
@@ -148,6 +149,7 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
         days = [read_dates(text, order) for order in ("dmy", "mdy")]
         dmy, mdy = ~np.isnan(days)
         flags |= {"date": dmy | mdy, "dmy": dmy & ~mdy, "mdy": mdy & ~dmy}
+        flags["either"] |= np.abs(days[0] - days[1]) > 0
         if flags["date"].any():
             short = np.fmin(*days)[flags["date"] & has_short_year(text)]
             found.short_years = set(years_of(short).tolist())

@@ -157,7 +157,8 @@ def _find_encoding(path: Path, title: str) -> str:
     if len(head) == _HEAD_BYTES:  # end on a whole character, in UTF-16 too
         end = max(head.rfind(b"\n"), head.rfind(b"\r"), 0)
         head = head[: end + end % 2]
-    # The library ranks by likeness to prose, which tables lack. Valid UTF-8 is never by chance.
+    # The library ranks by likeness to prose, which tables lack, and no argument makes it put valid
+    # UTF-8 first, which is never valid by chance.
     fits = from_bytes(head, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
     return min((fit.encoding for fit in fits), key=lambda name: name != "utf_8", default="utf_8")
 
