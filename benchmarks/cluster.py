@@ -39,8 +39,8 @@ def race(seed):
         # Without a penalty, because dask-ml's would fall on the intercept too.
         fit = partial(solve, problem, Penalty.of(0, 0, np.ones(COLUMNS)))
 
-        def reached(point):
-            model = SimpleNamespace(coef_=point[1:], intercept_=point[0])
+        def reached(coefficients):
+            model = SimpleNamespace(coef_=coefficients[1:], intercept_=coefficients[0])
             return objective(model, matrix, labels, 0)
 
         goal = (1 + GAP) * reached(fit(gap=1e-13).coefficients[0])

@@ -10,11 +10,12 @@ from pyarrow import csv
 
 import simulated
 from harness import Project
+from repositories import identify
 from timing import heading, report, run_command
 
 PLAIN = Path(__file__).parent / "plain"
 LEVELS = (2, 3, 5, 7, 10, 12, 20, 50)
-PIECE = 250_000
+BLOCK_ROWS = 250_000
 
 
 def write_table(path, rows, seed):
@@ -24,12 +25,12 @@ def write_table(path, rows, seed):
     slopes, units = random.normal(0, 0.3, 30), 10 ** random.uniform(0, 2, 30)
     effects = [random.normal(0, 0.4, count) for count in LEVELS]
     with path.open("wb") as file:
-        for start in range(0, rows, PIECE):
-            numbers = random.standard_normal((PIECE, 30)) @ mixing.T
+        for start in range(0, rows, BLOCK_ROWS):
+            numbers = random.standard_normal((BLOCK_ROWS, 30)) @ mixing.T
             logits = numbers @ slopes
             columns = {f"x{at}": x for at, x in enumerate((numbers * units).round(4).T)}
             for at, effect in enumerate(effects):
-                codes = random.integers(0, len(effect), PIECE)
+                codes = random.integers(0, len(effect), BLOCK_ROWS)
                 logits += effect[codes]
                 columns[f"t{at}"] = pa.array([f"level {k}" for k in range(len(effect))]).take(codes)
             columns["label"] = simulated.draw_labels(logits[:, None], random)
@@ -38,7 +39,9 @@ def write_table(path, rows, seed):
 
 
 def our_project(folder, table=None):
-    project = Project.copy_to(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    Project(folder.parent).shell("logitlab", "init", folder)
+    project = identify(Project(folder))
     if table:
         (folder / "data/table.csv").hardlink_to(table)
         project.set({"data.path": "data/table.csv"})

@@ -22,8 +22,10 @@ from logitlab.logistic.design import Design
 from logitlab.parallel import cluster
 from logitlab.parallel.blocks import LocalBlocks
 from logitlab.parallel.resources import memory_budget
+from repositories import replace
 
 SETTINGS = {"polyfit.x": None, "model.l2": "auto", "evaluate.threshold": "f1"}
+STILL = "def gradient(X, y, w, row_weights): return 0 * w\n"
 OUTPUTS = ("data/split.parquet", "reports/metrics.json", "reports/coefficients.csv")
 
 
@@ -133,6 +135,12 @@ def test_a_cluster_gives_the_same_answer_even_when_a_worker_is_killed(in_parts, 
         for stage in ("train_sklearn", "evaluate"):
             in_parts.shell("python", f"src/{stage}.py", env=environment)
         assert_same(results(in_parts), whole[1])
+
+        # The workers have the lesson as it was. Without a gradient, nothing is learned.
+        replace(in_parts.root / "src/gradient_descent.py", "def descend(", STILL + "def descend(")
+        in_parts.set({"model.l2": 1, "train_gd.solver": "gd", "train_gd.max_iter": 3})
+        in_parts.shell("python", "src/train_gd.py", env=environment)
+        assert not np.any(in_parts.json("models/gd.json")["coefficients"])
 
         with (in_parts.root / "src/logitlab/logistic/loss.py").open("a") as edited:
             edited.write("# an experiment\n")

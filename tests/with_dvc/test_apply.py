@@ -35,7 +35,6 @@ def test_an_edited_copy_stops_it_until_a_commit_holds_the_edit(customers):
     original = copy.read_bytes()
     copy.chmod(0o644)
     append(copy, ROW)
-    copy.chmod(0o444)
     for _ in ("only on disk", "in DVC's cache, but in no commit"):
         before = contents(customers.root)
         with chdir(customers.root), pytest.raises(LogitlabError, match=r"data/customers\.csv"):
@@ -43,6 +42,7 @@ def test_an_edited_copy_stops_it_until_a_commit_holds_the_edit(customers):
         assert contents(customers.root) == before
         reproduce(customers, "generate")
 
+    copy.chmod(0o444)
     customers.commit().shell("logitlab", "apply", name)
 
     assert read_yaml(customers.root / "params.yaml")["evaluate"]["threshold"] == 0.4

@@ -5,7 +5,7 @@ from typing import Any
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import listed
-from logitlab.vcs.tables import is_cached, is_protected, pointer_of, protect, tracked_tables
+from logitlab.vcs.tables import is_protected, pointer_of, protect, tracked_tables
 from logitlab.vcs.tools import dvc_repository, git
 
 
@@ -27,5 +27,6 @@ def _is_only_here(path: Path, table: Any) -> bool:
     """Whether no commit and no experiment could bring this content back."""
     if not table.exists:
         return False
+    digest = table.get_hash().value
     places = ("--branches", "--remotes", "--glob=refs/exps/??/*", "HEAD", "--", pointer_of(path))
-    return not (is_cached(table) and git("log", "-1", f"-S{table.hash_info.value}", *places))
+    return not (table.cache.exists(digest) and git("log", "-1", f"-S{digest}", *places))

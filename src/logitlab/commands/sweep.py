@@ -40,8 +40,8 @@ def sweep(overrides: list[str], name: str | None = None, jobs: int | None = None
         snapshot = Snapshot.take(repository, scratch)
         with workers(min(jobs or thread_count(), len(grid)), scratch) as pool:
             pending = {
-                pool.submit(run_experiment, snapshot, point, scratch): number
-                for number, point in enumerate(grid)
+                pool.submit(run_experiment, snapshot, settings, scratch): number
+                for number, settings in enumerate(grid)
             }
             for future in progress(as_completed(pending), "experiments", len(grid)):
                 number = pending[future]

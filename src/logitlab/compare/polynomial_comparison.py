@@ -92,8 +92,8 @@ def _paired_change(
     unit = rows.sum() * both_rmse or 1.0
     shares = (new - old) / unit
     change, groups = float(shares.sum()), len(rows)
-    spread = math.hypot(*(shares - change * rows / rows.sum())) * math.sqrt(groups / (groups - 1))
-    # The folds train on each other's rows, which the spread between groups misses: each term that
+    sampling = math.hypot(*(shares - change * rows / rows.sum())) * math.sqrt(groups / (groups - 1))
+    # The folds train on each other's rows, which variation between groups misses: each term that
     # only one curve has adds σ²·χ² of chance, with variance 2σ⁴, to the summed squared error.
     refitting = math.sqrt(2 * unshared_terms) * min(old.sum(), new.sum()) / rows.sum() / unit
-    return change, float(stdtrit(groups - 1, 1 - 0.025 / tests)) * math.hypot(spread, refitting)
+    return change, float(stdtrit(groups - 1, 1 - 0.025 / tests)) * math.hypot(sampling, refitting)

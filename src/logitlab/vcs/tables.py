@@ -49,11 +49,6 @@ def is_protected(table: Path) -> bool:
     return not any(file.stat().st_mode & _WRITABLE for file in _files(table))
 
 
-def is_cached(table: Any) -> bool:
-    """Whether DVC's cache holds the table as it is now."""
-    return not (table.changed_checksum() or table.changed_cache())
-
-
 def tracked_tables(repository: Any) -> dict[Path, Any]:
     """DVC's record of each table, by its path in the project."""
     return {
@@ -88,8 +83,11 @@ def _place_for(repository: Any, file: Path) -> Path:
 
 
 def _is_as_copied(path: Path, table: Any) -> bool:
-    """`dvc repro` caches an edit too, but then leaves the pointer other than it was staged."""
-    return is_cached(table) and not git("diff", "--name-only", "--", pointer_of(path))
+    """Whether the copy is unedited, and DVC's cache can bring it back."""
+    if table.changed_checksum() or table.changed_cache():
+        return False
+    # `dvc repro` caches an edit too, but leaves the pointer other than `use` staged it.
+    return not git("diff", "--name-only", "--", pointer_of(path))
 
 
 def _files(table: Path) -> list[Path]:
