@@ -39,7 +39,9 @@ def to_numpy(numbers: pa.Array) -> NDArray[Any]:
 
 def to_flags(flags: pa.Array) -> NDArray[np.bool_]:
     """Nulls become False."""
-    return as_floats(flags) == 1
+    if flags.null_count:
+        return as_floats(flags) == 1
+    return to_numpy(flags.cast(pa.uint8())) == 1
 
 
 def text_array(texts: Sequence[str | None]) -> pa.Array:

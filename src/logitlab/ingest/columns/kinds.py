@@ -1,6 +1,7 @@
 """Deciding from the evidence what each column is."""
 
 import re
+from itertools import chain
 from typing import Literal
 
 from logitlab.data.levels import TRUTH
@@ -29,8 +30,8 @@ def may_name_codes(words: str) -> bool:
 def guess_kind(name: str, tally: Tally) -> Kind:
     """Numbers with stray words are numbers, so that converting them points to the words."""
     cells = tally.cells
-    spellings = {text.casefold() for text in tally.words | tally.numbers}
-    if cells["level"] or (tally.words and spellings <= TRUTH.keys()):
+    answers = (text.casefold() in TRUTH for text in chain(tally.words, tally.numbers))
+    if cells["level"] or (tally.words and all(answers)):
         return "category"
     if cells["date"] >= _DATE_SHARE * cells["all"] > 0:
         return "date"
@@ -86,10 +87,12 @@ def _are_codes(tally: Tally) -> bool:
     cells = tally.cells
     if 2 * cells["long"] > cells["all"]:
         return True
+    if not cells["padded"]:
+        return False
     if cells["fraction"] and len(set(map(len, tally.numbers))) == 1:
         return False  # 098.6 is a measure in a field of fixed width
     # 01234 and 038.9 are codes, but 05 among many numbers is a day or an age.
-    return bool(cells["padded"]) and (len(tally.numbers) <= FEW_LEVELS or min(tally.widths) > 2)
+    return len(tally.numbers) <= FEW_LEVELS or min(tally.widths) > 2
 
 
 def _are_named_codes(words: str, tally: Tally) -> bool:

@@ -17,6 +17,7 @@ from logitlab.data.arrow import (
     is_number,
     to_arrow,
     to_flags,
+    to_numpy,
 )
 from logitlab.ingest.formats.parts import CellBlock
 from logitlab.ingest.values.dates import has_short_year, read_dates, years_of
@@ -114,9 +115,10 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
     if not len(text):
         return found
 
+    points = to_numpy(pc.find_substring(text, "."))  # -1 where there is none
     point = plain_numbers(text, ".")
     if point is not None:
-        comma = np.where(to_flags(pc.match_substring(text, ".")), np.nan, point)
+        comma = np.where(points < 0, point, np.nan)
         comma = np.where(matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"), 1000 * point, comma)
         bare, plain = text, np.ones(len(text), bool)
     else:
@@ -128,11 +130,11 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
         for unit, count in zip(spelled, counts[with_unit].tolist(), strict=True):
             found.units[unit] += int(count)
     number = ~(np.isnan(point) & np.isnan(comma))
-    digits = to_flags(pc.ascii_is_decimal(text))
-    # The digits before the point, of a number without a sign or separators.
-    widths = as_floats(pc.find_substring_regex(text, r"\D|$")).astype(int)
-    unsigned = digits | (plain & (widths > 0) & ~np.isnan(point))
     value = np.fmin(np.abs(point), np.abs(comma))
+    # Of a number without a sign or separators: how many digits stand before its point.
+    lengths = to_numpy(pc.binary_length(text))
+    widths = np.where(points < 0, lengths, points)
+    unsigned = plain & (widths > 0) & (point >= 0)
     flags = {
         "all": np.ones(len(text), bool),
         "number": number,
@@ -140,8 +142,7 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
         ",": number & np.isnan(point),
         "fraction": number & (value != np.floor(value)),
         "either": (point < comma) | (point > comma),
-        "long": to_flags(pc.ascii_is_decimal(pc.utf8_ltrim(text, "-")))
-        & (value >= 10**_EXACT_DIGITS),
+        "long": plain & (points < 0) & (lengths > _EXACT_DIGITS) & (value >= 10**_EXACT_DIGITS),
         "padded": unsigned & (widths > 1) & to_flags(pc.starts_with(text, "0")),
         "dressed": ~plain,
     }
