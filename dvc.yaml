@@ -11,6 +11,7 @@ stages:
       - ${data.path}
       - requirements.txt
       - src/generate.py
+      - src/check_environment.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
@@ -49,14 +50,18 @@ stages:
       - data/schema.json
       - requirements.txt
       - src/split.py
+      - src/check_environment.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
+      - src/logitlab/data/clusters.py
       - src/logitlab/data/dataset.py
       - src/logitlab/data/levels.py
+      - src/logitlab/data/loaders.py
       - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
+      - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
       - src/logitlab/parallel
       - src/logitlab/project
@@ -73,17 +78,21 @@ stages:
       - data/split.parquet
       - requirements.txt
       - src/train_gd.py
+      - src/check_environment.py
       - src/gradient_descent.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
+      - src/logitlab/data/clusters.py
       - src/logitlab/data/dataset.py
       - src/logitlab/data/fingerprint.py
       - src/logitlab/data/levels.py
+      - src/logitlab/data/loaders.py
       - src/logitlab/data/names.py
       - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
+      - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
@@ -112,12 +121,28 @@ stages:
       - models/gd.json
       - requirements.txt
       - src/train_sklearn.py
+      - src/check_environment.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/crosscheck
-      - src/logitlab/data
+      - src/logitlab/data/__init__.py
+      - src/logitlab/data/arrow.py
+      - src/logitlab/data/clusters.py
+      - src/logitlab/data/dataset.py
+      - src/logitlab/data/fingerprint.py
+      - src/logitlab/data/levels.py
+      - src/logitlab/data/loaders.py
+      - src/logitlab/data/names.py
+      - src/logitlab/data/rows.py
+      - src/logitlab/data/sampling.py
+      - src/logitlab/data/schema.py
+      - src/logitlab/data/split_file.py
+      - src/logitlab/data/splitting.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
+      - src/logitlab/features/learning.py
+      - src/logitlab/features/statistics.py
+      - src/logitlab/features/usual_range.py
       - src/logitlab/logistic
       - src/logitlab/models
       - src/logitlab/parallel
@@ -136,6 +161,7 @@ stages:
       - ${polyfit.path}
       - requirements.txt
       - src/polyfit.py
+      - src/check_environment.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
@@ -176,16 +202,24 @@ stages:
       - models/polyfit.json
       - requirements.txt
       - src/evaluate.py
+      - src/check_environment.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data
       - src/logitlab/evaluation/__init__.py
       - src/logitlab/evaluation/assessment.py
+      - src/logitlab/evaluation/calibration.py
+      - src/logitlab/evaluation/check_results.py
       - src/logitlab/evaluation/checks.py
       - src/logitlab/evaluation/coefficients.py
+      - src/logitlab/evaluation/design_effects.py
+      - src/logitlab/evaluation/effect_table.py
+      - src/logitlab/evaluation/held_out_scores.py
+      - src/logitlab/evaluation/influence_values.py
       - src/logitlab/evaluation/intervals.py
       - src/logitlab/evaluation/leakage.py
       - src/logitlab/evaluation/metrics.py
+      - src/logitlab/evaluation/outliers.py
       - src/logitlab/evaluation/plot_tables.py
       - src/logitlab/evaluation/ranking.py
       - src/logitlab/evaluation/scoring.py
@@ -211,6 +245,7 @@ stages:
       - reports/calibration.csv: {cache: false}
       - reports/coefficients.csv: {cache: false}
       - reports/confusion.csv: {cache: false}
+      - reports/effects.csv: {cache: false}
       - reports/precision_recall.csv: {cache: false}
       - reports/roc.csv: {cache: false}
       - reports/thresholds.csv: {cache: false}
@@ -237,14 +272,16 @@ stages:
       - reports/thresholds.csv
       - requirements.txt
       - src/plot.py
+      - src/check_environment.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data
       - src/logitlab/evaluation/__init__.py
-      - src/logitlab/evaluation/checks.py
+      - src/logitlab/evaluation/calibration.py
+      - src/logitlab/evaluation/check_results.py
       - src/logitlab/evaluation/coefficients.py
+      - src/logitlab/evaluation/influence_values.py
       - src/logitlab/evaluation/intervals.py
-      - src/logitlab/evaluation/leakage.py
       - src/logitlab/evaluation/metrics.py
       - src/logitlab/evaluation/ranking.py
       - src/logitlab/evaluation/scoring.py

@@ -1,4 +1,4 @@
-# An empty value is null. docs/params.md says more about each key.
+# An empty value is null. `logitlab manual params` says more about each key.
 data:
   path: data/examples/synthetic.yaml  # or iris.yaml, breast_cancer.yaml, body.yaml, or your table
   target: label  # the column to predict
@@ -9,6 +9,9 @@ data:
   numeric: []  # columns to read as numbers, whatever they look like
   reference: {}  # column -> reference level; the target's entry is the reference class
   weight:  # column of row weights
+  weight_kind:  # count or sampling; null: fractions are sampling weights, whole numbers must say
+  trials:  # column of trials; the target then counts the successes
+  derive: {}  # new columns, such as {per_month: "total / tenure"}
   read:
     sheet:  # sheet of a workbook; null: the first
     separator:  # such as ";"; null: from the file
@@ -16,7 +19,9 @@ data:
     header:  # line of the column names, or 0 for none; null: from the file
     encoding:  # such as cp1252; null: from the file
     date_order:  # dmy or mdy, for dates such as 01/02/2024; null: from the file
-    missing: []  # marks for a missing value, besides the usual ones
+    first_year:  # two-digit years run from this year; null: 1940, if the column fits that
+    percent: fraction  # 12% is 0.12; points: it is 12
+    missing: []  # marks for a missing value, besides the usual ones; or column -> marks
 generate:
   classification:
     n_samples: 100  # rows of the synthetic example
@@ -38,6 +43,7 @@ split:
   seed: 0  # seed
   group:  # for method group: the column whose rows stay together
   time:  # for method time: the column whose latest rows are held out
+  folds:  # hold out every row once, in this many folds; null: one split by test_size
 model:
   l2: 1.0  # ridge penalty, scikit-learn's 1/C; auto: by cross-validation
   l1: 0.0  # lasso penalty; auto: by cross-validation
@@ -45,7 +51,8 @@ model:
   standardize: true  # penalise numeric columns at unit variance
   class_weight:  # balanced: every class weighs the same
   degree: 1  # above 1: powers and interactions of the numeric columns
-  min_level_rows: 5  # in a column of over 12 levels, rarer levels are pooled
+  min_level_rows: 5  # rarer levels are pooled
+  refit: false  # ship a model fitted on all rows; the metrics stay held-out
 train_gd:
   solver: auto  # preconditioned, gd, sgd, momentum, adam; auto: gd if a learning rate is set
   learning_rate:  # step on the summed gradient; null: a safe one from the data

@@ -1,5 +1,6 @@
 """Set the threshold, score both models, run the checks and write the tables."""
 
+import check_environment  # noqa: F401
 from logitlab.base.errors import run
 from logitlab.base.files import write_csv, write_json
 from logitlab.evaluation.assessment import assess
@@ -27,6 +28,7 @@ def main() -> None:
     write_json(rounded(found.summary.model_dump()), paths.SUMMARY)
     write_csv(found.coefficients.header, rounded(found.coefficients.rows, 10), paths.COEFFICIENTS)
     for table, path in (
+        (found.effects, paths.EFFECTS),
         (found.confusion, paths.CONFUSION),
         (found.roc, paths.ROC),
         (found.precision_recall, paths.PRECISION_RECALL),

@@ -1,5 +1,6 @@
 """Build an example or read the user's table, and simulate the body measurements."""
 
+import check_environment  # noqa: F401
 from logitlab.base.errors import run
 from logitlab.base.files import write_json
 from logitlab.data.descriptions import describe_table

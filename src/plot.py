@@ -2,6 +2,7 @@
 
 import json
 
+import check_environment  # noqa: F401
 from logitlab.base.errors import run
 from logitlab.base.files import write_text
 from logitlab.evaluation.summary import Summary

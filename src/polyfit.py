@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import check_environment  # noqa: F401
 from logitlab.base.errors import run
 from logitlab.base.files import write_csv, write_json
 from logitlab.project import paths

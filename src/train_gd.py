@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import check_environment  # noqa: F401
 import gradient_descent
 from logitlab.base.errors import run
 from logitlab.base.files import write_csv

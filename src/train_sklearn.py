@@ -1,5 +1,6 @@
 """Fit the same objective with scikit-learn, as an independent check."""
 
+import check_environment  # noqa: F401
 from logitlab.base.errors import run
 from logitlab.crosscheck.sklearn_fit import train_check
 from logitlab.models.classifier import Classifier

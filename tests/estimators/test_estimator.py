@@ -8,7 +8,6 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_iris, make_classification
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 from sklearn.model_selection import (
     GridSearchCV,
     StratifiedGroupKFold,
@@ -83,10 +82,12 @@ def test_auto_picks_the_penalty_with_the_best_cross_validated_loss():
     models = {
         l2: make_pipeline(StandardScaler(), LogisticRegression(C=1 / l2, **EXACT)) for l2 in grid
     }
-    expected = {
-        l2: log_loss(y, cross_val_predict(model, X, y, cv=folds, method="predict_proba"))
+    held_out = {
+        l2: cross_val_predict(model, X, y, cv=folds, method="predict_proba")[np.arange(150), y]
         for l2, model in models.items()
     }
+    # No row's loss counts for more than odds of n² to 1.
+    expected = {l2: -np.log(np.maximum(p, 120**-2)).mean() for l2, p in held_out.items()}
     assert {each.l2: each.log_loss for each in ours.penalty_scores_} == pytest.approx(
         expected, 1e-3
     )

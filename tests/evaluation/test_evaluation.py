@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from sklearn import metrics as reference
 from harness import table_b
 from logitlab import load_model
 from logitlab.base.errors import LogitlabError
-from logitlab.evaluation import assessment
+from logitlab.evaluation import held_out_scores
 from logitlab.evaluation.metrics import score
 from logitlab.evaluation.paired import paired_changes, verdict
 from logitlab.evaluation.scoring import Predictions, Totals
@@ -139,7 +141,9 @@ def test_the_paired_verdict_has_5_percent_false_alarms_and_twice_the_power():
 def test_copies_within_a_group_add_no_certainty():
     before, after = noisy_pair(np.random.default_rng(4), (0.4, 0.4), rows=60)
     groups = np.repeat(np.arange(60), 10)
-    copied = paired_changes(before.where(groups), after.where(groups), groups)["log_loss"]
+    copied = paired_changes(before.where(groups), replace(after.where(groups), groups=groups))[
+        "log_loss"
+    ]
     assert copied.low == pytest.approx(paired_changes(before, after)["log_loss"].low)
 
 
@@ -200,7 +204,8 @@ def test_a_leaking_column_is_named(project, leak):
     frame = table_b().sort_values("label")
     frame["refund"] = leak(frame.label, np.random.default_rng(0).standard_normal(400))
     frame["innocent"] = (frame.b > 2).astype(int)
-    assert fired(project.use(frame))["target_leak"]["detail"].endswith(': "refund"')
+    assert fired(project.use(frame))["target_leak"]["detail"].count("AUC") == 1
+    assert '"refund" (AUC' in fired(project)["target_leak"]["detail"]
 
 
 def test_copied_rows_are_noticed_but_chance_likeness_is_not(project):
@@ -212,14 +217,14 @@ def test_copied_rows_are_noticed_but_chance_likeness_is_not(project):
 def test_fitting_noise_fires_three_checks(project, capsys):
     frame = pd.DataFrame(np.random.default_rng(0).standard_normal((120, 40))).add_prefix("x")
     found = fired(project.use(frame.assign(label=np.arange(120) % 2)))
-    assert set(found) == {"events_per_term", "beats_majority", "train_test_gap"}
+    assert set(found) == {"too_few_events", "no_better_than_guessing", "overfitting"}
     printed = capsys.readouterr().out
     assert all(check["advice"] in printed for check in found.values())
 
 
 def test_ranking_a_sample_is_declared_and_widens_the_interval(project, monkeypatch):
     whole = project.use(table_b(5000)).run().json("reports/summary.json")["gd"]["metrics"]
-    monkeypatch.setattr(assessment, "_MOST_RANKED_CELLS", 600)
+    monkeypatch.setattr(held_out_scores, "_MOST_RANKED_CELLS", 600)
     summary = project.run("evaluate").json("reports/summary.json")
     auc = summary["gd"]["metrics"]["auc"]
     assert auc["low"] < whole["auc"]["low"] < whole["auc"]["value"] < auc["high"]

@@ -103,7 +103,7 @@ def test_a_row_scores_the_same_alone_reordered_or_with_a_new_level(project):
 
     with pytest.warns(UserWarning, match='1 row with a level of "town" that was unseen'):
         new = model.predict(frame[:1].assign(town="XX")).probability_1[0]
-    intercept, a, b = model.estimates()[0, :3]
+    intercept, a, b = model.encoder.in_table_units(np.array(model.coefficients))[0, :3]
     assert new == pytest.approx(1 / (1 + np.exp(-intercept - a * frame.a[0] - b * frame.b[0])))
 
 

@@ -237,7 +237,7 @@ def test_an_ids_hash_depends_on_its_text_alone():
 
 
 def test_each_columns_fate(build):
-    schema, _ = build(with_columns(c=7, w=1), weight="w")
+    schema, _ = build(with_columns(c=7, w=0.5), weight="w")
     assert column_fates(schema, {"a": "standardised"}) == {
         "label": "target",
         "a": "number: standardised",

@@ -69,7 +69,7 @@ def test_published_fits_match_r(project, reference_data, name):
     fit["residual_deviance"] = fit["deviance"]
     for key in {"residual_deviance", "null_deviance", "aic"} & set(published):
         assert fit[key] == printed(published[key])
-    assert not {"convergence", "agreement"} & set(fired(project))
+    assert not {"non_convergence", "disagreement"} & set(fired(project))
 
 
 def test_the_published_infinite_estimate_is_named(project, reference_data):
@@ -80,7 +80,11 @@ def test_the_published_infinite_estimate_is_named(project, reference_data):
 
 def test_a_two_by_two_table_has_its_textbook_odds_ratio(project):
     counts = {"exposed": list("yynn"), "label": [1, 0, 1, 0], "n": [30, 20, 10, 40]}
-    row = ours(project.use(pd.DataFrame(counts)).set(PLAIN | {"data.weight": "n"}).run()).iloc[1]
+    row = ours(
+        project.use(pd.DataFrame(counts))
+        .set(PLAIN | {"data.weight": "n", "data.weight_kind": "count"})
+        .run()
+    ).iloc[1]
     error = np.sqrt(1 / 30 + 1 / 20 + 1 / 10 + 1 / 40)
     assert (row.name, row.odds_ratio, row.std_error) == (
         "exposed=y",
@@ -91,15 +95,16 @@ def test_a_two_by_two_table_has_its_textbook_odds_ratio(project):
     assert row.p_value == pytest.approx(8.6986e-05, rel=1e-2)
 
 
-def test_a_penalised_level_is_set_against_the_mean_of_the_levels(project):
+def test_a_penalised_level_is_set_against_the_commonest(project):
     counts = {("f", 1): 300, ("f", 0): 100, ("m", 1): 150, ("m", 0): 450}
     frame = pd.DataFrame([row for row, count in counts.items() for _ in range(count)])
     frame.columns = ["sex", "label"]
     found = ours(project.use(frame).set({"split.test_size": 0}).run())
-    # Half of the log odds ratio and of Woolf's error for it, as the penalty is slight here.
-    error = np.sqrt(sum(1 / count for count in counts.values()))
-    assert found.estimate["sex=f"] == pytest.approx(np.log(9) / 2, rel=0.02)
-    assert found.std_error.tolist() == pytest.approx([error / 2] * 3, rel=0.02)
+    # The log odds ratio and Woolf's error for it, as the penalty is slight here.
+    level = found.loc["sex=f"]
+    assert (level.odds_ratio, level.against) == (pytest.approx(9, rel=0.03), "m")
+    assert level.std_error == pytest.approx(np.sqrt(sum(1 / n for n in counts.values())), rel=0.02)
+    assert found.odds_ratio.tolist() == pytest.approx([1 / 3, level.odds_ratio, 1], rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -131,8 +136,7 @@ def test_a_named_solver_that_stops_early_without_warning_is_flagged(project):
     project.use(frame).set(
         PLAIN | {"model.standardize": False, "train_sklearn.solver": "lbfgs"}
     ).run()
-    assert "lbfgs did not converge" in fired(project)["convergence"]
-    assert "agreement" in fired(project)
+    assert "lbfgs did not converge" in fired(project)["disagreement"]
 
 
 def test_units_never_change_predictions_under_the_default_penalty(project):
@@ -148,7 +152,7 @@ def test_separation_stops_the_default_solver_and_flags_the_others(project):
     with pytest.raises(LogitlabError, match=r'^complete separation.*"x".*model.l2.*model.firth'):
         project.use(frame).set(PLAIN).run()
     project.set({"train_gd.solver": "gd", "train_gd.max_iter": 50}).run()
-    assert {"separation", "convergence"} <= set(fired(project))
+    assert {"separation", "non_convergence"} <= set(fired(project))
     assert project.json("reports/metrics.json")["gd"]["converged"] is False
 
 
@@ -220,7 +224,9 @@ def test_row_weights_are_copies_of_rows(project):
     copies = frame.loc[frame.index.repeat(frame.n)].drop(columns="n")
     expected = ours(project.use(copies).set({"split.test_size": 0}).run()).estimate
     metrics = project.json("reports/metrics.json")["sklearn"]
-    found = ours(project.use(frame).set({"data.weight": "n"}).run()).estimate
+    found = ours(
+        project.use(frame).set({"data.weight": "n", "data.weight_kind": "count"}).run()
+    ).estimate
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert project.json("reports/metrics.json")["sklearn"] == pytest.approx(metrics, abs=2e-5)
 
@@ -273,7 +279,7 @@ def test_scikit_learn_says_when_it_fits_a_sample(project):
         .json("reports/summary.json")
     )
     assert any("seeded sample" in note for note in summary["notes"])
-    check = next(check for check in summary["checks"] if check["name"] == "agreement")
+    check = next(check for check in summary["checks"] if check["name"] == "disagreement")
     assert (check["outcome"], "fitted a sample" in check["detail"]) == ("passed", True)
 
 
@@ -286,7 +292,7 @@ def test_reference_tables_score_as_their_baselines(project, reference_data):
         for seed in range(4):
             project.set({"split.seed": seed}).run("split", "train_gd", "train_sklearn", "evaluate")
             losses.append(project.json("reports/metrics.json")["gd"]["log_loss"])
-            assert not {"target_leak", "agreement", "convergence"} & set(fired(project))
+            assert not {"target_leak", "disagreement", "non_convergence"} & set(fired(project))
         baseline = table["baseline"]
         assert np.mean(losses) <= baseline["log_loss"] + baseline["fold_sd"]["log_loss"], table[
             "file"

@@ -15,6 +15,8 @@ from logitlab.base import limits
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.sections import Name, Names, Section
 
+_MOST_FOLDS = 20  # each is a whole fit, and a model in models/gd.json
+
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -29,6 +31,9 @@ class DataSettings(Section):
     numeric: Names = Field(default_factory=list)
     reference: dict[Name, Name] = Field(default_factory=dict)
     weight: Name | None = None
+    weight_kind: Literal["count", "sampling"] | None = None
+    trials: Name | None = None
+    derive: dict[Name, str] = Field(default_factory=dict)
     read: ReadSettings = Field(default_factory=ReadSettings)
 
 
@@ -63,6 +68,15 @@ class SplitSettings(Section):
     seed: Seed = 0
     group: Name | None = None
     time: Name | None = None
+    folds: Annotated[int, Field(ge=2, le=_MOST_FOLDS)] | None = None
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.folds is not None and self.test_size > 0
+
+    @property
+    def fold_count(self) -> int:
+        return self.folds or 1
 
     @model_validator(mode="after")
     def _column_goes_with_method(self) -> Self:
@@ -83,6 +97,7 @@ class ModelSettings(Section):
     class_weight: Literal["balanced"] | None = None
     degree: Annotated[int, Field(ge=1, le=limits.POLYNOMIAL_DEGREE)] = 1
     min_level_rows: PositiveInt = 5
+    refit: bool = False
 
     @model_validator(mode="after")
     def _firth_stands_alone(self) -> Self:

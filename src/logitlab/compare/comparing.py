@@ -10,7 +10,7 @@ from logitlab.compare.comparison import Comparison, changed_params, moved_coeffi
 from logitlab.compare.pairing import Pairer, classifier_of
 from logitlab.compare.polynomial_comparison import compare_polynomials
 from logitlab.compare.runs import Run, require_fresh
-from logitlab.evaluation.checks import Check
+from logitlab.evaluation.check_results import Check
 from logitlab.evaluation.metrics import HEADLINE
 from logitlab.evaluation.paired import Change, verdict
 from logitlab.polynomial.model import Polynomial, parse_curve

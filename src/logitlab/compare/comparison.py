@@ -11,7 +11,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.records import Record
 from logitlab.compare.held_out import HeldOut
 from logitlab.compare.polynomial_comparison import PolynomialChange
-from logitlab.evaluation.checks import Check
+from logitlab.evaluation.check_results import Check
 from logitlab.evaluation.paired import Change, Verdict, paired_changes
 from logitlab.models.classifier import Classifier
 
@@ -65,7 +65,7 @@ def pair(before: HeldOut, after: HeldOut, tests: int = 1) -> Pairing:
     if not np.array_equal(old.labels, new.labels):
         raise LogitlabError("the two runs' settings find different rows in the table")
     old = replace(old, weights=new.weights)
-    metrics = paired_changes(old, new, after.groups(shared), tests)
+    metrics = paired_changes(old, replace(new, groups=after.groups(shared)), tests)
     if metrics["log_loss"].low is None:
         raise LogitlabError(f"too few rows were held out by both runs ({int(shared.sum())})")
     was_right, is_right = (side.decisions == side.labels for side in (old, new))

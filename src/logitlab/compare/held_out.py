@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from logitlab.base.arrays import Integers, Mask
+from logitlab.base.arrays import Hashes, Mask
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import listed
-from logitlab.data.dataset import table_loaders
 from logitlab.data.fingerprint import digest_columns
+from logitlab.data.loaders import table_loaders
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema, match_key
 from logitlab.data.splitting import TEST, assign_folds
@@ -42,7 +42,7 @@ class HeldOut:
         rows = LocalBlocks(table_loaders(table, schema)).kept()
         first = rows.map(partial(_among, np.arange(schema.rows) < proof.rows))
         folds = assign_folds(first, schema.model_copy(update={"rows": proof.rows}), proof.split)
-        unseen = np.pad(folds == TEST, (0, schema.rows - proof.rows), constant_values=True)
+        unseen = np.pad(folds.folds == TEST, (0, schema.rows - proof.rows), constant_values=True)
         digests = digest_columns(rows.derive(partial(_among, ~unseen)), list(proof.digests))
         if changed := [name for name in digests if digests[name] != proof.digests[name]]:
             raise LogitlabError(
@@ -83,11 +83,11 @@ class HeldOut:
 
         return Predictions.join(list(self.rows.map(score)))
 
-    def groups(self, chosen: Mask) -> Integers | None:
+    def groups(self, chosen: Mask) -> Hashes | None:
         if (name := self.schema.group) is None:
             return None
-        hashes = self.rows.map(lambda rows: _among(chosen, rows).hashes(name))
-        return np.unique(np.concatenate(list(hashes)), return_inverse=True)[1]
+        hashes = self.rows.map(lambda rows: _among(chosen, rows).id_hashes(name))
+        return np.concatenate(list(hashes))
 
 
 def _among(chosen: Mask, rows: Rows) -> Rows:

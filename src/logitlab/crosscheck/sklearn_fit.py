@@ -16,7 +16,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import waiting
 from logitlab.base.settings import ModelSettings, SklearnSettings
 from logitlab.crosscheck.generative import fit_gda, fit_naive_bayes
-from logitlab.data.dataset import Dataset
+from logitlab.data.dataset import Dataset, TrainingSet
 from logitlab.data.sampling import class_sample
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.dependence import KeptTerms
@@ -27,6 +27,7 @@ from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.firth import with_pseudo_rows
 from logitlab.solvers.newton.solver import DEFAULT_GAP, solve
 from logitlab.training.logistic_fit import LOOSE_GAP, balancing, describe_excess, excess, penalty_of
+from logitlab.training.preparation import fitted_rows
 
 _MOST_DENSE_CELLS = 40_000_000
 _MOST_NEWTON_COEFFICIENTS = 1000
@@ -43,9 +44,19 @@ class _Outcome:
 
 
 def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -> Classifier:
+    """A twin of our model, and of each of its folds' models."""
+    dataset = dataset.kept() if ours.fold_models else dataset
+    twin = _twin(dataset.without(dataset.shipped_fold(ours.fit.settings.refit)), ours, settings)
+    folds = {
+        at: _twin(dataset.without(at), each, settings) for at, each in ours.fold_models.items()
+    }
+    return twin.model_copy(update={"fold_models": folds})
+
+
+def _twin(training: TrainingSet, ours: Classifier, settings: SklearnSettings) -> Classifier:
     """It takes from our model the encoder and the penalty, never a coefficient to start from."""
-    share = min(1.0, (settings.max_rows or dataset.split.train) / dataset.split.train)
-    rows = class_sample(dataset.training, share, np.array(ours.fit.class_weights))
+    share = min(1.0, (settings.max_rows or training.size) / training.size)
+    rows = class_sample(fitted_rows(training.rows, ours), share, np.array(ours.fit.class_weights))
     design = concatenate(list(rows.map(ours.encoder.encode)))
     pa.default_memory_pool().release_unused()  # scikit-learn is about to need the room
     weighted, classes = design, len(ours.classes)
@@ -66,7 +77,8 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
     is_free = settings.model == "logistic" and not objective.penalised
     fit = Fit(
         solver=outcome.solver,
-        rows=len(design),
+        rows=len(design) if share < 1 else ours.fit.rows,
+        incomplete=ours.fit.incomplete,
         sampled=share < 1,
         iterations=outcome.iterations,
         converged=outcome.termination_reason is None,

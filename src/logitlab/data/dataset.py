@@ -1,25 +1,39 @@
-"""The pipeline's table together with its split, read one row group at a time."""
+"""The pipeline's table together with its split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from logitlab.base.arrays import Integers
-from logitlab.base.files import replacing
-from logitlab.base.settings import SplitSettings
-from logitlab.data.arrow import to_arrow, to_numpy, unchunked
+from logitlab.data.loaders import Loaders, table_loaders
 from logitlab.data.rows import Rows
-from logitlab.data.schema import Schema, match_key
-from logitlab.data.splitting import FOLDS, TEST, Split, assign_folds, check_split
+from logitlab.data.schema import Schema
+from logitlab.data.split_file import Split, read_folds, read_split, with_folds
+from logitlab.data.splitting import PERIODS_PER_FOLD, TEST, TUNING_FOLDS
 from logitlab.parallel.blocks import Blocks, LocalBlocks
+from logitlab.parallel.resources import memory_budget
 
-Loaders = Sequence[Callable[[], Rows]]
+
+@dataclass(frozen=True)
+class TrainingSet:
+    rows: Blocks[Rows]
+    size: float  # about how many rows a pass goes over
+    periods: int | None  # that it spans, under a split by time
+
+    def tuning_folds(self) -> Iterator[tuple[Blocks[Rows], Blocks[Rows]]]:
+        """Rows to learn from and rows to judge by, for each fold. Time only runs forwards."""
+        relation: np.ufunc
+        if self.periods is None:
+            judged, relation = range(TUNING_FOLDS), np.not_equal
+        else:
+            judged, relation = range(1, self.periods)[-TUNING_FOLDS:], np.less
+        for fold in judged:
+            yield (
+                self.rows.derive(partial(_where, "tuning_folds", relation, fold)),
+                self.rows.derive(partial(_where, "tuning_folds", np.equal, fold)),
+            )
 
 
 @dataclass(frozen=True)
@@ -37,94 +51,53 @@ class Dataset:
         place: Callable[[Loaders], Blocks[Rows]] = LocalBlocks,
     ) -> "Dataset":
         """`place` decides where the blocks are read and worked on."""
-        summary = Split.model_validate_json(pq.read_metadata(split).metadata[b"split"])
+        summary = read_split(split)
         loaders = [
-            partial(_with_folds, load, split.resolve(), group)
+            partial(_load, load, split.resolve(), group, summary.mean_weight)
             for group, load in enumerate(table_loaders(table, schema))
         ]
         return cls(schema, summary, place(loaders))
 
-    @property
-    def training(self) -> Blocks[Rows]:
-        return self.in_folds(range(FOLDS + 1))
+    def kept(self) -> "Dataset":
+        """In memory, for a stage that makes many passes, if that leaves it half of its budget."""
+        fits = 8 * self.split.stored_rows * len(self.schema.features) < memory_budget() / 2
+        return replace(self, rows=self.rows.kept()) if fits else self
 
     @property
-    def testing(self) -> Blocks[Rows]:
-        """The rows to score on, which are the training rows when none is held out."""
-        return self.in_folds([TEST]) if self.split.test else self.rows
+    def clusters(self) -> str | None:
+        """The column whose rows are not independent."""
+        return self.schema.group if self.split.clustered else None
 
-    def in_folds(self, folds: Sequence[int]) -> Blocks[Rows]:
-        return self.rows.derive(partial(_in_folds, list(folds)))
+    def shipped_fold(self, refit: bool) -> int | None:
+        """The fold that the model to ship leaves out, if it leaves out any."""
+        return TEST if self.split.held_out == [TEST] and not refit else None
 
-    def cross_validation(self) -> list[tuple[Blocks[Rows], Blocks[Rows]]]:
-        """Rows to learn from and rows to judge by, for each fold. Time only runs forwards."""
-        if self.split.settings.method == "time":
-            plans = [(list(range(fold)), fold) for fold in range(1, FOLDS + 1)]
-        else:
-            plans = [([k for k in range(FOLDS) if k != fold], fold) for fold in range(FOLDS)]
-        return [(self.in_folds(learn), self.in_folds([judge])) for learn, judge in plans]
-
-
-def table_loaders(table: Path, schema: Schema, columns: Sequence[str] | None = None) -> Loaders:
-    """Each reads one row group: its labels, its weights, and these columns or else all."""
-    sizes = _group_sizes(table)
-    if columns is not None:
-        columns = list(dict.fromkeys(filter(None, [*columns, schema.target, schema.weight])))
-    roles = (schema.target, schema.classes, schema.weight)
-    return [
-        partial(_read_rows, table.resolve(), group, start, columns, *roles)
-        for group, start in enumerate(accumulate(sizes[:-1], initial=0))
-    ]
-
-
-def split_table(table: Path, schema: Schema, settings: SplitSettings, destination: Path) -> Split:
-    """Write each row's fold, in the table's own row groups."""
-    keys = [name for name in (schema.group, schema.time) if name]
-    blocks = LocalBlocks(table_loaders(table, schema, keys))
-    folds = assign_folds(blocks.map(lambda rows: rows), schema, settings)
-    counts = blocks.sum(partial(_class_counts, folds, len(schema.classes)))
-    split = check_split(counts, schema.classes, settings)
-    layout = pa.schema([("fold", pa.int8())], metadata={"split": split.model_dump_json()})
-    with replacing(destination) as scratch, pq.ParquetWriter(scratch, layout) as writer:
-        for group in np.split(folds, np.cumsum(_group_sizes(table))[:-1]):
-            writer.write_table(pa.Table.from_arrays([to_arrow(group)], schema=layout), len(group))
-    return split
+    def without(self, fold: int | None) -> TrainingSet:
+        """What the model that is scored on this fold may learn from. None gives all rows."""
+        split, settings = self.split, self.split.settings
+        rows, share, periods = self.rows, 1.0, None
+        is_forward = settings.method == "time" and settings.cross_validates
+        if is_forward:
+            periods = PERIODS_PER_FOLD * (settings.fold_count + 1 if fold is None else fold)
+        elif settings.method == "time":
+            periods = TUNING_FOLDS + (2 if fold is None and split.test else 1)
+        if fold is not None:
+            relation = np.less if is_forward else np.not_equal
+            rows = rows.derive(partial(_where, "folds", relation, fold))
+            share = (
+                1 - 1 / len(split.held_out)
+                if fold != TEST
+                else split.train / (split.train + split.test)
+            )
+        return TrainingSet(rows, share * split.stored_rows, periods)
 
 
-def _group_sizes(table: Path) -> list[int]:
-    metadata = pq.read_metadata(table)
-    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+def _load(load: Callable[[], Rows], split: Path, group: int, mean_weight: float) -> Rows:
+    rows = with_folds(load(), read_folds(split, group))
+    if rows.weights is None or rows.counted:
+        return rows
+    return replace(rows, weights=rows.weights / mean_weight)
 
 
-def _read_group(path: Path, group: int, columns: Sequence[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(path, pre_buffer=False) as file:
-        return file.read_row_group(group, columns, use_threads=False)
-
-
-def _read_rows(
-    table: Path,
-    group: int,
-    start: int,
-    columns: Sequence[str] | None,
-    target: str,
-    classes: list[str],
-    weight: str | None,
-) -> Rows:
-    rows = Rows.unlabelled(_read_group(table, group, columns), start)
-    labels = rows.levels[target].recoded({match_key(c): k for k, c in enumerate(classes)}, -1)
-    weights = rows.numbers[weight] if weight else None
-    return replace(rows, labels=labels.astype(np.int16), weights=weights)
-
-
-def _with_folds(load: Callable[[], Rows], split: Path, group: int) -> Rows:
-    folds = to_numpy(unchunked(_read_group(split, group)["fold"]))
-    return replace(load(), folds=folds.astype(np.int8))
-
-
-def _in_folds(folds: list[int], rows: Rows) -> Rows:
-    return rows.where(np.isin(rows.folds, folds))
-
-
-def _class_counts(folds: Integers, classes: int, rows: Rows) -> Integers:
-    cells = 2 * rows.labels + (folds[rows.positions] == TEST)
-    return np.bincount(cells, minlength=2 * classes).reshape(classes, 2)
+def _where(field: str, relation: np.ufunc, fold: int, rows: Rows) -> Rows:
+    return rows.where(relation(getattr(rows, field), fold))

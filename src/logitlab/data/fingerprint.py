@@ -18,6 +18,7 @@ class Fingerprint(Record):
 
     rows: int
     split: SplitSettings
+    salt: int | None = None  # of a split by groups' values; format 1 split them by position
     digests: dict[str, str]  # column -> digest of its training values and their positions
 
 

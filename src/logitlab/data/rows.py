@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from logitlab.base.arrays import Floats, Hashes, Integers, Mask
 from logitlab.base.seeded import scramble
 from logitlab.data.arrow import as_floats, joined_bytes, to_floats, to_numpy, unchunked
+from logitlab.data.clusters import Cases
 from logitlab.data.levels import match_key
 
 
@@ -52,6 +53,8 @@ class Rows:
     labels: Integers  # into the list of classes
     folds: Integers  # see data.splitting
     weights: Floats | None = None
+    counted: bool = True  # a weight is a number of cases, and not a sampling weight
+    tuning_folds: Integers | None = None
 
     @classmethod
     def unlabelled(cls, table: pa.Table, start: int = 0) -> "Rows":
@@ -82,7 +85,25 @@ class Rows:
             self.labels[rows],
             self.folds[rows],
             None if self.weights is None else self.weights[rows],
+            self.counted,
+            None if self.tuning_folds is None else self.tuning_folds[rows],
         )
+
+    @property
+    def cases(self) -> Floats:
+        """How many cases each row is."""
+        if self.weights is None:
+            return np.ones(len(self))
+        return np.ceil(self.weights) if self.counted else np.sign(self.weights)
+
+    def as_cases(self, clusters: str | None) -> Cases:
+        weights = np.ones(len(self)) if self.weights is None else self.weights
+        return Cases(weights, self.counted, self.id_hashes(clusters) if clusters else None)
+
+    def is_missing(self, name: str) -> Mask:
+        if name in self.numbers:
+            return np.isnan(self.numbers[name])
+        return self.levels[name].codes == len(self.levels[name].dictionary)
 
     def hashes(self, name: str) -> Hashes:
         """Of each value in a column: equal for equal values, in any block and on any machine."""
@@ -95,7 +116,7 @@ class Rows:
         return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8")[column.codes]
 
     def id_hashes(self, name: str) -> Hashes:
-        """As `hashes`, whose values model files hold, but quick where most values are new."""
+        """As `hashes`, but quick where most values are new. Splits by group rest on these."""
         if name in self.numbers:
             return self.hashes(name)
         column = self.levels[name]

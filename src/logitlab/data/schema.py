@@ -44,6 +44,7 @@ class Schema(Record):
     classes: list[str]  # of two classes, the second is the positive one
     features: list[Column]
     weight: str | None = None
+    weight_kind: Literal["count", "sampling"] | None = None
     group: str | None = None
     time: str | None = None
     reference: dict[str, str] = Field(default_factory=dict)  # the target's entry is a class

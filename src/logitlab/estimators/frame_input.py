@@ -1,32 +1,30 @@
 """A DataFrame as the estimator's input: the pipeline's column rules, and the model's contract."""
 
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from logitlab.base.arrays import Floats, Integers
+from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
-from logitlab.base.settings import ModelSettings
 from logitlab.base.wording import quoted
 from logitlab.data.names import name_columns
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
-from logitlab.estimators.inputs import Prepared, matrix_design, prepare_matrix
+from logitlab.estimators.inputs import matrix_design
 from logitlab.features.drift import measure_drift, refuse_drift
 from logitlab.features.encoder import Encoder, Number
-from logitlab.features.learning import summarise, with_contract
+from logitlab.features.learning import with_contract
 from logitlab.features.usual_range import far_limits, sample_rows, shrunk_limit, usual_ranges
 from logitlab.ingest.columns.profiles import is_telling_name
 from logitlab.ingest.frames import frame_source, read_frame
 from logitlab.ingest.reading import conform
 from logitlab.logistic.design import Design
-from logitlab.parallel.blocks import LocalBlocks
-from logitlab.training.trainer import Encoded
+from logitlab.parallel.blocks import Blocks, LocalBlocks
 
 _BLOCK_ROWS = 2**16
 
@@ -48,20 +46,6 @@ class Table:
         if remarks := reasons + found.notes:
             warnings.warn("; ".join(remarks), stacklevel=3)
         return cls(found.columns, Rows.unlabelled(found.table)), found.left_out
-
-    def take(self, rows: Integers) -> "Table":
-        return Table(self.columns, self.rows.take(rows))
-
-    def prepare(
-        self, labels: Integers, weights: Floats | None, classes: int, settings: ModelSettings
-    ) -> Prepared:
-        rows = replace(self.rows, labels=labels, weights=weights)
-        starts = range(0, len(rows), _BLOCK_ROWS)
-        blocks = LocalBlocks.of(rows.take(slice(at, at + _BLOCK_ROWS)) for at in starts)
-        summary = summarise(blocks, self.columns, classes)
-        encoded = Encoded.learn(blocks, summary, self.columns, settings, {})
-        encoder = encoded.encoder
-        return Prepared(encoded.rows, encoded.scales, lambda X: encoder.encode(X.rows), encoder)
 
 
 @dataclass(frozen=True)
@@ -133,12 +117,9 @@ def numeric_matrix(frame: pd.DataFrame, read: ReadSettings) -> Floats | None:
     return frame.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
 
 
-def prepare_input(
-    X: object, labels: Integers, weights: Floats | None, classes: int, settings: ModelSettings
-) -> Prepared:
-    if isinstance(X, Table):
-        return X.prepare(labels, weights, classes, settings)
-    return prepare_matrix(X, labels, weights, classes, settings)
+def in_blocks(rows: Rows) -> Blocks[Rows]:
+    starts = range(0, len(rows), _BLOCK_ROWS)
+    return LocalBlocks.of(rows.take(slice(at, at + _BLOCK_ROWS)) for at in starts)
 
 
 def encode_frame(

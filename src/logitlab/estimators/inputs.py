@@ -1,39 +1,40 @@
-"""What the estimator is given, as a problem for the solvers."""
+"""A matrix as the estimator's input."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from logitlab.base.arrays import Floats, Integers
+from logitlab.base.arrays import Floats
 from logitlab.base.settings import ModelSettings
-from logitlab.features.encoder import Encoder
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.design import Design, Problem
+from logitlab.training.preparation import Prepared
 
-
-@dataclass(frozen=True)
-class Prepared:
-    problem: Problem
-    scales: Floats  # by which the penalty weighs each term
-    encode: Callable[[Any], Design]  # for more rows like X, without their labels
-    encoder: Encoder | None = None  # for a table; a matrix is used as it is
+_ROUNDING = 1e-13  # share of a column's mean square below which its variance is zero
 
 
 def prepare_matrix(
-    matrix: Any, labels: Integers, weights: Floats | None, classes: int, settings: ModelSettings
-) -> Prepared:
+    terms: list[str], classes: int, settings: ModelSettings, design: Design
+) -> Prepared[Design] | None:
     """The matrix is never copied: standardising it is the same as scaling the penalty."""
-    design = replace(matrix_design(matrix), labels=labels, weights=weights)
-    problem, scales = Problem.in_memory(design, classes), np.ones(matrix.shape[1])
+    class_weights = np.bincount(design.labels, design.weights, classes).astype(np.float64)
+    if not class_weights.all():
+        return None
+    problem, scales = Problem.in_memory(design, classes), np.ones(design.terms - 1)
     if settings.standardize and settings.penalised:
         with np.errstate(invalid="ignore"):
             sums, squares = Centring.of(problem).problem(problem).blocks.sum(_power_sums)
             variances = (squares / sums[0] - (sums / sums[0]) ** 2)[1:]
-            scales = np.sqrt(np.where(variances > 1e-13 * squares[1:] / sums[0], variances, 1))
-    return Prepared(problem, scales, matrix_design)
+            scales = np.sqrt(np.where(variances > _ROUNDING * squares[1:] / sums[0], variances, 1))
+    return Prepared(
+        design,
+        problem,
+        class_weights,
+        scales,
+        lambda more: Problem.in_memory(more, classes).blocks,
+        terms,
+    )
 
 
 def matrix_design(matrix: Any) -> Design:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
-from sklearn.utils import _safe_indexing, assert_all_finite, check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -17,21 +18,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.read_settings import ARGUMENTS, ReadSettings
-from logitlab.base.settings import ModelSettings, SolverSettings
+from logitlab.base.settings import ModelSettings
 from logitlab.estimators.frame_input import (
     PlainNumbers,
     Table,
     encode_frame,
+    in_blocks,
     numeric_matrix,
-    prepare_input,
 )
-from logitlab.estimators.inputs import Prepared, matrix_design
-from logitlab.features.encoder import Encoder
-from logitlab.logistic.design import Design, Problem
+from logitlab.estimators.inputs import matrix_design, prepare_matrix
+from logitlab.features.encoder import INTERCEPT, Encoder
+from logitlab.logistic.design import Design
 from logitlab.logistic.loss import class_log_probabilities, class_probabilities
 from logitlab.parallel.resources import single_threaded_blas
-from logitlab.training import penalty_selection
-from logitlab.training.logistic_fit import balancing, fit_logistic, penalty_of, require_optimum
+from logitlab.solvers.solution import Solver
+from logitlab.training.logistic_fit import default_solver, require_optimum
+from logitlab.training.preparation import Prepared, prepare_rows
+from logitlab.training.tuning import TunedFit, Tuner
 
 _NAMING = {"model.": "", "train_gd.": "", **ARGUMENTS}
 
@@ -90,7 +93,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             min_level_rows=self.min_level_rows,
             class_weight=None if isinstance(self.class_weight, Mapping) else self.class_weight,
         )
-        solver = SolverSettings(tol=self.tol, max_iter=self.max_iter, seed=self.seed)
+        solver = default_solver(tol=self.tol, max_iter=self.max_iter, seed=self.seed)
         X = self._validated(X, reset=True)
         self.classes_, labels = _encode_labels(y, X.shape[0])
         weights = _checked_weights(sample_weight, labels, len(self.classes_))
@@ -104,34 +107,22 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
         try:
             with single_threaded_blas(), naming_settings(_NAMING):
-                prepared = prepare_input(X, labels, weights, len(self.classes_), settings)
-                problem = prepared.problem.reweighted(self._class_factors(labels, weights))
-                if "auto" in (settings.l2, settings.l1):
-                    pairs = penalty_selection.candidates(
-                        settings, problem, prepared.scales, self.grid
-                    )
-                    folds = self._folds(X, labels, weights, groups, settings)
-                    self.penalty_scores_ = penalty_selection.score_penalties(
-                        folds, pairs, self.seed
-                    )
-                    settings = penalty_selection.with_best(settings, self.penalty_scores_)
-                terms = self._terms(prepared)
-                penalty = penalty_of(settings, prepared.scales)
-                fitted = fit_logistic(problem, penalty, settings.firth, solver, terms)
+                prepared, tuned = self._tune(X, labels, weights, groups, settings, solver)
+                require_optimum(tuned.fitted)
         except LogitlabError:
             if not isinstance(X, Table):  # looking only now saves every sound fit a pass over X
                 assert_all_finite(X, input_name="X")
             raise
-        with naming_settings(_NAMING):
-            require_optimum(fitted)
 
-        self._contract: Encoder | PlainNumbers | None = plain or prepared.encoder
-        self._coefficients = fitted.coefficients
-        shown = fitted.coefficients
-        shown = prepared.encoder.in_table_units(shown) if prepared.encoder else shown
-        self.intercept_, self.coef_, self.terms_ = shown[:, 0], shown[:, 1:], terms[1:]
-        self.l2_, self.l1_ = float(settings.l2) * settings.penalised, float(settings.l1)
-        self.n_iter_ = len(fitted.objectives)
+        encoder = prepared.encoder
+        self._contract: Encoder | PlainNumbers | None = plain or encoder
+        self._coefficients = shown = tuned.fitted.coefficients
+        if encoder:
+            shown = encoder.report(shown)
+        self.intercept_, self.coef_, self.terms_ = shown[:, 0], shown[:, 1:], prepared.terms[1:]
+        self.l2_ = float(tuned.settings.l2) if settings.penalised else 0.0
+        self.l1_, self.penalty_scores_ = float(tuned.settings.l1), tuned.penalty_scores
+        self.n_iter_ = len(tuned.fitted.objectives)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -140,7 +131,9 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         logits = self._logits(X)
-        return self.classes_[(logits[0] >= 0) * 1 if len(logits) == 1 else logits.argmax(axis=0)]
+        return self.classes_[
+            (logits[0] >= 0).astype(int) if len(logits) == 1 else logits.argmax(axis=0)
+        ]
 
     def predict_proba(self, X: Any) -> Floats:
         return class_probabilities(self._logits(X)).T
@@ -157,11 +150,6 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         is_table = isinstance(X, pd.DataFrame) and (reset or self._contract is not None)
         if is_table and 0 in X.shape:
             raise LogitlabError(f"X has shape {X.shape}, and needs at least one row and column.")
-        if reset and type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64:
-            # On a small table, the general check takes a sixth of the fit's time.
-            self.n_features_in_ = X.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
-            return X
         return validate_data(
             self,
             X,
@@ -189,50 +177,46 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         with naming_settings(_NAMING):
             return encode_frame(X, self._contract, self._read, self.allow_drift)
 
-    def _terms(self, prepared: Prepared) -> list[str]:
-        if prepared.encoder:
-            return prepared.encoder.terms
-        plain = (f"x{at}" for at in range(self.n_features_in_))
-        return ["(intercept)", *getattr(self, "feature_names_in_", plain)]
-
-    def _class_factors(self, labels: Integers, weights: Floats | None) -> Floats | None:
-        if self.class_weight is None:
-            return None
-        if isinstance(self.class_weight, Mapping):
-            return compute_class_weight(
-                dict(self.class_weight), classes=self.classes_, y=self.classes_
-            )
-        return balancing(np.bincount(labels, weights).astype(np.float64))
-
-    def _folds(
+    def _tune(
         self,
         X: Any,
         labels: Integers,
         weights: Floats | None,
         groups: Any,
         settings: ModelSettings,
-    ) -> Iterator[penalty_selection.Fold]:
+        solver: Solver,
+    ) -> tuple[Prepared[Any], TunedFit]:
         classes = len(self.classes_)
+        rows: Any
+        if isinstance(X, Table):
+            rows = replace(X.rows, labels=labels, weights=weights)
+            prepare: Any = partial(prepare_rows, X.columns, classes, settings, {})
+        else:
+            rows = replace(matrix_design(X), labels=labels, weights=weights)
+            names = getattr(self, "feature_names_in_", (f"x{at}" for at in range(X.shape[1])))
+            prepare = partial(prepare_matrix, [INTERCEPT, *names], classes, settings)
+
+        def as_input(part: Any) -> Any:
+            return in_blocks(part) if isinstance(X, Table) else part
+
+        folds = (
+            (as_input(rows.take(learning)), as_input(rows.take(judging)))
+            for learning, judging in self._splits(labels, groups)
+        )
+        factors = None
+        if isinstance(self.class_weight, Mapping):
+            factors = compute_class_weight(
+                dict(self.class_weight), classes=self.classes_, y=self.classes_
+            )
+        prepared = prepare(as_input(rows))
+        return prepared, Tuner(prepare, settings, solver, factors, self.grid).fit(prepared, folds)
+
+    def _splits(self, labels: Integers, groups: Any) -> Iterator[tuple[Integers, Integers]]:
         splitter = self.cv
         if isinstance(self.cv, Integral):  # shuffled, because tables often come sorted
             kind = StratifiedKFold if groups is None else StratifiedGroupKFold
             splitter = kind(self.cv, shuffle=True, random_state=self.seed)
-        splits = check_cv(splitter, labels, classifier=True).split(labels, labels, groups)
-        for learning, judging in splits:
-            own, other = (None if weights is None else weights[at] for at in (learning, judging))
-            if np.bincount(labels[learning], own, classes).all():
-                fold = prepare_input(_rows(X, learning), labels[learning], own, classes, settings)
-                design = fold.encode(_rows(X, judging))
-                design = replace(design, labels=labels[judging], weights=other)
-                factors = self._class_factors(labels[learning], own)
-                held_out = Problem.in_memory(design, classes).reweighted(factors).blocks
-                yield penalty_selection.Fold(
-                    fold.problem.reweighted(factors), fold.scales, held_out
-                )
-
-
-def _rows(X: Any, rows: Integers) -> Any:
-    return X.take(rows) if isinstance(X, Table) else _safe_indexing(X, rows)
+        yield from check_cv(splitter, labels, classifier=True).split(labels, labels, groups)
 
 
 def _encode_labels(y: Any, rows: int) -> tuple[np.ndarray, Integers]:

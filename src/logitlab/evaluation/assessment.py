@@ -1,32 +1,36 @@
-"""Judging a run: both models and the baseline on the test rows, and every check."""
+"""Judging a run: both models and the baseline on held-out rows, and every check."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-
-import numpy as np
+from dataclasses import dataclass
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.seeded import uniform
 from logitlab.base.settings import EvaluateSettings
-from logitlab.base.wording import quoted
+from logitlab.base.wording import counted, quoted
 from logitlab.data.dataset import Dataset
-from logitlab.data.fingerprint import Fingerprint, digest_columns
-from logitlab.data.rows import Rows
-from logitlab.evaluation import checks, coefficients, plot_tables
-from logitlab.evaluation.leakage import copied_rows, leaking_columns
-from logitlab.evaluation.metrics import HEADLINE, score
+from logitlab.data.descriptions import column_fates
+from logitlab.data.fingerprinting import fingerprint_of
+from logitlab.evaluation import coefficients, plot_tables
+from logitlab.evaluation.calibration import calibration_metrics
+from logitlab.evaluation.checks import Evidence, agreeing_digits, run_checks
+from logitlab.evaluation.design_effects import design_effects
+from logitlab.evaluation.effect_table import EffectRow, effect_rows
+from logitlab.evaluation.held_out_scores import (
+    Scored,
+    ranked_share,
+    refitting_effect,
+    score_held_out,
+    scorers_of,
+)
+from logitlab.evaluation.metrics import REPORTED, Scores, score
 from logitlab.evaluation.plot_tables import ReportTable
-from logitlab.evaluation.scoring import Predictions, Totals
-from logitlab.evaluation.summary import ModelSummary, RowCounts, Summary, account_for_columns
+from logitlab.evaluation.ranking import Ranking
+from logitlab.evaluation.summary import ModelSummary, RowCounts, Summary
 from logitlab.evaluation.thresholds import choose_threshold
-from logitlab.logistic.loss import class_log_probabilities
 from logitlab.models.classifier import Classifier
-from logitlab.parallel.resources import memory_budget, single_threaded_blas
+from logitlab.parallel.resources import single_threaded_blas
 from logitlab.polynomial.model import Polynomial
 
-_MOST_RANKED_CELLS = 4_000_000  # rows times classes; ranking needs them all in one place
+_MOST_NAMED_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -34,29 +38,12 @@ class Assessment:
     classifier: Classifier  # ours, with its threshold and the fingerprint of its training rows
     summary: Summary
     coefficients: ReportTable
+    effects: ReportTable
     confusion: ReportTable
     roc: ReportTable
     precision_recall: ReportTable
     calibration: ReportTable
     thresholds: ReportTable
-
-
-@dataclass(frozen=True)
-class _Scored:
-    totals: dict[str, Totals]
-    ranked: list[dict[str, Predictions]]  # one entry a block
-    largest_gap: float  # between the two models' probabilities
-    summed_gap: float
-    unseen: Counter[str]
-
-    def __add__(self, other: "_Scored") -> "_Scored":
-        return _Scored(
-            {name: totals + other.totals[name] for name, totals in self.totals.items()},
-            self.ranked + other.ranked,
-            max(self.largest_gap, other.largest_gap),
-            self.summed_gap + other.summed_gap,
-            self.unseen + other.unseen,
-        )
 
 
 def assess(
@@ -66,84 +53,31 @@ def assess(
     curve: Polynomial | None,
     settings: EvaluateSettings,
 ) -> Assessment:
-    threshold = {"threshold": choose_threshold(settings.threshold, dataset, ours)}
-    ours, theirs = ours.model_copy(update=threshold), theirs.model_copy(update=threshold)
-    models = {"gd": ours, "sklearn": theirs}
-    schema, split, classes = dataset.schema, dataset.split, dataset.schema.classes
-    if 8 * schema.rows * len(schema.features) < memory_budget() / 2:  # ranking needs the rest
-        dataset = replace(dataset, rows=dataset.rows.kept())
-    scored_rows = split.test or split.train
-    share = min(1.0, _MOST_RANKED_CELLS / (scored_rows * len(classes)))
-
+    dataset, classes = dataset.kept(), dataset.schema.classes
     with single_threaded_blas():
-        scored = dataset.testing.sum(partial(_score_block, models, share))
-    if not scored.totals["gd"].confusion.any():
-        raise LogitlabError("every test row has weight 0.", "Check {data.weight}.")
-    rankings = {}
-    for name in scored.totals:
-        joined = Predictions.join([block[name] for block in scored.ranked])
-        rankings[name] = {label: joined.ranking(label) for label in range(len(classes))}
-    scores = {name: score(scored.totals[name], rankings[name], classes, share) for name in rankings}
-    described = {
-        name: ModelSummary(
-            **dict(scores[name]),
-            **model.fit.model_dump(include={"solver", "iterations", "converged"}),
-            family=model.family,
-        )
-        for name, model in models.items()
-    }
+        ours = _with_thresholds(ours, dataset, settings)
+        theirs = _with_thresholds_of(ours, theirs)
+        scorers = [scorers_of(model, dataset.split.held_out) for model in (ours, theirs)]
+        scored = score_held_out(dataset, *scorers)
+        if not scored.totals["gd"].confusion.any():
+            raise LogitlabError("every test row has weight 0.", "Check {data.weight}.")
+        refitting = refitting_effect(dataset, scorers[0], scored.predictions("gd"))
+        scores, rankings = {}, {}
+        for name in scored.totals:
+            scores[name], rankings[name] = _score(name, scored, dataset, refitting)
+        summary = _summarise(dataset, ours, theirs, curve, settings, scored, scores)
+        training = dataset.without(dataset.shipped_fold(ours.fit.settings.refit))
+        effects = effect_rows(ours, training)
 
-    undefined = {
-        f"{name}.{metric}": reason
-        for name in models
-        for metric in HEADLINE
-        if (reason := scores[name].metrics[metric].reason)
-    }
-    for metric in ("rmse", "r2"):
-        if curve and metric in curve.undefined:
-            undefined[f"polyfit.{metric}"] = curve.undefined[metric]
-    is_binary, objective = len(classes) == 2, ours.fit.settings
-    summary = Summary(
-        source=schema.source,
-        simulated=schema.simulated,
-        target=schema.target,
-        classes=classes,
-        positive=classes[1] if is_binary else None,
-        rows=RowCounts(train=split.train, test=split.test, unlabelled=schema.unlabelled),
-        split=split.settings.method,
-        columns=account_for_columns(schema, ours),
-        threshold=ours.threshold if is_binary else None,
-        threshold_rule=settings.threshold if isinstance(settings.threshold, str) else None,
-        l2=float(objective.l2) * objective.penalised,
-        l1=float(objective.l1),
-        penalty_scores=ours.fit.penalty_scores,
-        gd=described["gd"],
-        sklearn=described["sklearn"],
-        baseline=scores["baseline"],
-        agreeing_digits=checks.agreeing_digits(scored.largest_gap),
-        fit=coefficients.goodness(ours),
-        checks=[
-            checks.convergence(ours, theirs),
-            checks.separation(ours),
-            checks.agreement(ours, theirs, scored.largest_gap, scored.summed_gap / scored_rows),
-            checks.dependent_columns(ours),
-            checks.target_leak(leaking_columns(dataset, np.array(ours.fit.class_weights))),
-            checks.events_per_term(ours),
-            checks.beats_majority(ours, scores["gd"], scores["baseline"]),
-            checks.duplicate_rows(copied_rows(dataset) if split.test else None),
-            checks.train_test_gap(ours, scores["gd"], held_out=split.test > 0),
-        ],
-        undefined=undefined,
-        notes=_notes(dataset, theirs, curve, share, scored.unseen),
-    )
-
+    models = {"gd": ours, "sklearn": theirs}
     totals = {name: scored.totals[name] for name in models}
     curves = {name: rankings[name] for name in models}
     terms = [row for pair in models.items() for row in coefficients.coefficient_rows(*pair)]
     return Assessment(
-        ours.model_copy(update={"trained_on": _fingerprint(dataset, ours)}),
+        _to_ship(ours, dataset),
         summary,
         ReportTable(coefficients.HEADER, list(terms)),
+        ReportTable(EffectRow._fields, list(effects)),
         plot_tables.confusion_table(totals, classes),
         plot_tables.roc_table(curves, classes),
         plot_tables.precision_table(curves, classes),
@@ -152,67 +86,160 @@ def assess(
     )
 
 
-def _score_block(models: Mapping[str, Classifier], share: float, rows: Rows) -> _Scored:
-    ours = models["gd"]
-    design = ours.encoder.encode(rows)  # which both models share
-    log_probabilities = {
-        name: class_log_probabilities(model.logits(design)) for name, model in models.items()
+def _with_thresholds(model: Classifier, dataset: Dataset, settings: EvaluateSettings) -> Classifier:
+    """Each fold's model chooses its own, without its fold."""
+
+    def tuned(model: Classifier, fold: int | None) -> Classifier:
+        chosen = choose_threshold(settings.threshold, dataset.without(fold), dataset.schema, model)
+        return model.model_copy(update={"threshold": chosen})
+
+    folds = {fold: tuned(each, fold) for fold, each in model.fold_models.items()}
+    shipped = tuned(model, dataset.shipped_fold(model.fit.settings.refit))
+    return shipped.model_copy(update={"fold_models": folds})
+
+
+def _with_thresholds_of(ours: Classifier, theirs: Classifier) -> Classifier:
+    folds = {
+        at: _with_thresholds_of(ours.fold_models[at], each)
+        for at, each in theirs.fold_models.items()
     }
-    shares = np.array(ours.fit.class_weights) / sum(ours.fit.class_weights)
-    log_probabilities["baseline"] = np.repeat(np.log(shares)[:, None], len(rows), axis=1)
-    deciders = {**models, "baseline": ours.model_copy(update={"threshold": 0.5})}
-    scored = {
-        name: Predictions.of(deciders[name], rows, log_probabilities[name]) for name in deciders
-    }
-    gaps = np.abs(np.exp(log_probabilities["gd"]) - np.exp(log_probabilities["sklearn"])).max(
-        axis=0
+    return theirs.model_copy(update={"threshold": ours.threshold, "fold_models": folds})
+
+
+def _score(
+    name: str, scored: Scored, dataset: Dataset, refitting: float
+) -> tuple[Scores, dict[int, Ranking]]:
+    predictions, share, classes = (
+        scored.predictions(name),
+        ranked_share(dataset),
+        dataset.schema.classes,
     )
-    ranked = uniform(rows.positions) < share
-    return _Scored(
-        {name: Totals.of(each) for name, each in scored.items()},
-        [{name: each.where(ranked) for name, each in scored.items()}],
-        float(gaps.max(initial=0)),
-        float(gaps.sum()),
-        ours.encoder.count_unseen(rows),
+    rankings = {label: predictions.ranking(label) for label in range(len(classes))}
+    refitting = 1.0 if name == "baseline" else refitting
+    effects = {
+        metric: each * refitting for metric, each in design_effects(predictions, share).items()
+    }
+    scores = score(scored.totals[name], rankings, classes, share, effects)
+    if name != "baseline":
+        metrics = scores.metrics | calibration_metrics(predictions, refitting)
+        scores = scores.model_copy(update={"metrics": metrics})
+    return scores, rankings
+
+
+def _summarise(
+    dataset: Dataset,
+    ours: Classifier,
+    theirs: Classifier,
+    curve: Polynomial | None,
+    settings: EvaluateSettings,
+    scored: Scored,
+    scores: dict[str, Scores],
+) -> Summary:
+    schema, split, objective = dataset.schema, dataset.split, ours.fit.settings
+    described = {
+        name: ModelSummary(
+            **dict(scores[name]),
+            **model.fit.model_dump(include={"solver", "iterations", "converged"}),
+            family=model.family,
+        )
+        for name, model in (("gd", ours), ("sklearn", theirs))
+    }
+    undefined = {
+        f"{name}.{metric}": reason
+        for name in described
+        for metric in REPORTED
+        if (reason := scores[name].metrics[metric].reason)
+    }
+    for metric in ("rmse", "r2"):
+        if curve and metric in curve.undefined:
+            undefined[f"polyfit.{metric}"] = curve.undefined[metric]
+    differences = (scored.largest_difference, scored.summed_difference / scored.rows)
+    is_binary = len(schema.classes) == 2
+    return Summary(
+        source=schema.source,
+        simulated=schema.simulated,
+        target=schema.target,
+        classes=schema.classes,
+        positive=schema.classes[1] if is_binary else None,
+        rows=RowCounts(
+            train=split.train, test=split.test, unlabelled=schema.unlabelled, fitted=ours.fit.rows
+        ),
+        split=split.settings.method,
+        folds=len(split.held_out) if split.settings.cross_validates else None,
+        columns=column_fates(schema, ours.encoder.treatments),
+        threshold=ours.threshold if is_binary else None,
+        threshold_rule=settings.threshold if isinstance(settings.threshold, str) else None,
+        l2=float(objective.l2) if objective.penalised else 0.0,
+        l1=float(objective.l1),
+        penalty_scores=ours.fit.penalty_scores,
+        gd=described["gd"],
+        sklearn=described["sklearn"],
+        baseline=scores["baseline"],
+        agreeing_digits=agreeing_digits(scored.largest_difference),
+        fit=coefficients.goodness(ours),
+        checks=run_checks(
+            Evidence(dataset, ours, theirs, scores["gd"], scores["baseline"], *differences)
+        ),
+        undefined=undefined,
+        notes=_notes(dataset, ours, theirs, curve, scored.unseen),
     )
 
 
-def _fingerprint(dataset: Dataset, model: Classifier) -> Fingerprint:
-    schema = dataset.schema
-    names = [schema.target, *(column.name for column in model.encoder.columns)]
-    digests = digest_columns(dataset.training, names)
-    return Fingerprint(rows=schema.rows, split=dataset.split.settings, digests=digests)
+def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
+    fingerprint = fingerprint_of(dataset, [column.name for column in model.encoder.columns])
+    thresholds = {fold: each.threshold for fold, each in model.fold_models.items()}
+    return model.model_copy(
+        update={"trained_on": fingerprint, "fold_models": {}, "fold_thresholds": thresholds}
+    )
 
 
 def _notes(
     dataset: Dataset,
+    ours: Classifier,
     theirs: Classifier,
     curve: Polynomial | None,
-    share: float,
     unseen: Counter[str],
 ) -> list[str]:
-    schema, notes = dataset.schema, []
+    schema, split, notes = dataset.schema, dataset.split, []
     if schema.simulated:
         notes.append("The table is simulated.")
     if curve and curve.simulated:
         notes.append("The body measurements behind the polynomial are simulated.")
-    if not dataset.split.test:
+    if not split.test:
         notes.append("No rows were held out: the metrics are those of the training rows.")
-    if schema.weight:
+    elif split.settings.cross_validates:
         notes.append(
-            f"Rows are weighted by {quoted(schema.weight)}, in the metrics too. Standard errors "
-            "take a weight as a count of rows."
+            f"Each row was scored by a model fitted without its fold, in {len(split.held_out)} "
+            "folds. The model to ship and its coefficients are from all rows."
         )
-    if schema.group:
-        notes.append("The metrics' intervals take the rows of one group as independent.")
+    elif ours.fold_models:
+        notes.append(
+            "The metrics are those of a fit to the training rows. The model to ship and its "
+            "coefficients are from all rows."
+        )
+    if ours.fit.incomplete:
+        left_out = counted(ours.fit.incomplete, "row")
+        notes.append(f"A fit with p-values uses complete rows, so it left out {left_out}.")
+    if schema.weight_kind == "count":
+        notes.append(f"Each row counts as many cases as {quoted(schema.weight)} says, everywhere.")
+    elif schema.weight_kind == "sampling":
+        notes.append(
+            f"{quoted(schema.weight)} holds sampling weights. The fit and the metrics use them, "
+            "scaled to a mean of 1, and the intervals allow for them."
+        )
+    if dataset.clusters:
+        notes.append(
+            f"All intervals allow for rows with the same {quoted(schema.group)} being alike."
+        )
     if theirs.fit.sampled:
         notes.append(f"scikit-learn fitted a seeded sample of {theirs.fit.rows:,} training rows.")
-    if share < 1:
+    if (share := ranked_share(dataset)) < 1:
         notes.append(
             f"AUC, average precision and their curves come from a seeded {share:.1%} of the scored "
             "rows. Their intervals allow for that."
         )
     if unseen:
-        counts = ", ".join(f"{count:,} in {quoted(name)}" for name, count in unseen.most_common(8))
+        commonest = unseen.most_common(_MOST_NAMED_COLUMNS)
+        counts = ", ".join(f"{count:,} in {quoted(name)}" for name, count in commonest)
         notes.append(f"Scored rows with a level that was rare or absent in training: {counts}.")
     return notes + [f"Reading: {note}." for note in schema.notes]

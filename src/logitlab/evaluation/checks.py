@@ -1,142 +1,244 @@
-"""Named checks on every run. Each passes, fires with advice, or says why it doesn't apply."""
+"""The checks on every run. Each is named for its problem, and claims no more than it tested."""
 
-from typing import Literal
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from logitlab.base.records import Record
-from logitlab.base.wording import listed, quoted
-from logitlab.evaluation.leakage import Copies
+import numpy as np
+
+from logitlab.base.wording import counted, listed, quoted
+from logitlab.data.dataset import Dataset
+from logitlab.evaluation.check_results import Check, Severity
+from logitlab.evaluation.leakage import ColumnStrength, column_strengths, copied_rows
 from logitlab.evaluation.metrics import Scores
+from logitlab.evaluation.outliers import Outliers, find_outliers, outlying_rows
 from logitlab.models.classifier import Classifier
 
+_MOST_NAMED = 3
 _LARGEST_DISAGREEMENT = 0.02  # in any row's probability
+# Few honest columns reach this AUC alone. A measurement must be surely above it, since good ones
+# come close. A state, such as a refund that is missing or zero, is suspect sooner.
+_LEAK_AUC, _LEAK_AUC_BY_STATES = 0.955, 0.9
+_FEWEST_LEAK_ROWS = 15  # of the rarest class; with fewer, a good column can't be told from a leak
+_FEWEST_COPIES, _COPIES_OVER_CHANCE = 0.02, 10
+_EVENTS_PER_TERM, _WITH_FIRTH, _WITH_PENALTY = 10, 5, 2
+_OVERFIT_RATIO, _OVERFIT_NATS = 1.15, 0.02
 
 
-class Check(Record):
-    name: str
+@dataclass(frozen=True)
+class Evidence:
+    dataset: Dataset
+    ours: Classifier
+    theirs: Classifier
+    scores: Scores
+    baseline: Scores
+    largest_difference: float  # between the two models' probabilities on a scored row
+    mean_difference: float
+
+
+class Finding(NamedTuple):
     outcome: Literal["passed", "fired", "skipped"]
     detail: str
     advice: str | None = None
 
 
-def _judge(name: str, fires: bool, detail: str, advice: str) -> Check:
-    if fires:
-        return Check(name=name, outcome="fired", detail=detail, advice=advice)
-    return Check(name=name, outcome="passed", detail=detail)
-
-
-def _skip(name: str, reason: str) -> Check:
-    return Check(name=name, outcome="skipped", detail=reason)
-
-
-def convergence(ours: Classifier, theirs: Classifier) -> Check:
-    endings = [
-        f"{owner} {model.fit.solver} did not converge: {model.fit.termination_reason}"
-        for owner, model in (("our", ours), ("scikit-learn's", theirs))
-        if not model.fit.converged
+def run_checks(evidence: Evidence) -> list[Check]:
+    return [
+        Check(name=check.__name__, severity=severity, **check(evidence)._asdict())
+        for check, severity in CHECKS
     ]
-    advice = "Use the `auto` solvers, or standardise the columns, or allow more iterations."
-    return _judge("convergence", bool(endings), "; ".join(endings) or "both fits converged", advice)
 
 
-def separation(ours: Classifier) -> Check:
-    if ours.fit.settings.penalised or ours.fit.settings.firth:
-        return _skip("separation", "a penalised estimate is always finite")
-    found = ours.fit.separation
-    detail = found.describe() if found else "the maximum-likelihood estimate is finite"
+def agreeing_digits(difference: float) -> int:
+    """At most 4: the solvers' tolerances decide the rest, differently on each machine."""
+    return sum(difference < 0.5 * 10.0**-digits for digits in range(1, 5))
+
+
+def target_leak(found: Evidence) -> Finding:
+    dataset, fit = found.dataset, found.ours.fit
+    training = dataset.without(dataset.shipped_fold(fit.settings.refit))
+    strengths = column_strengths(training, dataset.schema.features, np.array(fit.class_weights))
+    suspects = list(filter(_is_suspect, strengths))
+    named = [f"{quoted(each.name)} (AUC {each.auc:.3f})" for each in suspects or strengths[:1]]
+    detail = f"the strongest single column is {named[0]}"
+    if suspects:
+        detail = f"the class follows closely from one column alone: {_some(named, ', ')}"
+    advice = "If it is not known when a prediction is needed, add it to data.drop."
+    return _judge(bool(suspects), detail, advice)
+
+
+def duplicate_rows(found: Evidence) -> Finding:
+    if not found.dataset.split.test:
+        return Finding("skipped", "no rows were held out")
+    if found.dataset.schema.weight_kind == "count":
+        return Finding("skipped", "the rows are counts, so equal cases are by design")
+    copies = copied_rows(found.dataset)
+    detail = (
+        f"{copies.share:.1%} of the test rows equal a training row, and {copies.by_chance:.1%} "
+        "would if the columns were unrelated"
+    )
+    fires = copies.share >= _FEWEST_COPIES and copies.share > _COPIES_OVER_CHANCE * copies.by_chance
+    advice = (
+        "If they are copies of one case, they flatter the metrics: remove them, or set split.group."
+    )
+    return _judge(fires, detail, advice)
+
+
+def no_better_than_guessing(found: Evidence) -> Finding:
+    loss, auc = (found.scores.metrics[name] for name in ("log_loss", "auc"))
+    guessing = found.baseline.metrics["log_loss"].value or 0
+    detail = f"log-loss is {loss.value:.3f}, and {guessing:.3f} by guessing the classes' shares"
+    if auc.low is not None:
+        detail += f"; the AUC's 95% interval is {auc.low:.3f} to {auc.high:.3f}"
+    # Class weights give up log-loss on purpose.
+    beats_loss = (loss.value or 0) < guessing and not found.ours.fit.settings.class_weight
+    fires = not beats_loss if auc.low is None else auc.low <= 0.5
+    return _judge(fires, detail, "See the other checks, or find better columns or more rows.")
+
+
+def non_convergence(found: Evidence) -> Finding:
+    fit = found.ours.fit
+    if fit.converged:
+        return Finding("passed", f"our {fit.solver} converged")
+    advice = "Use the `auto` solver, or standardise the columns, or allow more iterations."
+    return Finding("fired", f"our {fit.solver} did not converge: {fit.termination_reason}", advice)
+
+
+def separation(found: Evidence) -> Finding:
+    fit = found.ours.fit
+    if fit.settings.penalised or fit.settings.firth:
+        return Finding("skipped", "a penalised estimate is always finite")
+    if fit.separation is None:
+        return Finding("passed", "the maximum-likelihood estimate is finite")
     advice = "Set model.l2 above 0 or model.firth to true, or leave those columns out."
-    return _judge("separation", found is not None, detail, advice)
+    return Finding("fired", fit.separation.describe(), advice)
 
 
-def agreement(ours: Classifier, theirs: Classifier, largest: float, typical: float) -> Check:
-    """`largest` and `typical` are the greatest and the mean gap between a row's probabilities."""
+def outliers(found: Evidence) -> Finding:
+    numbers = [each for each in found.dataset.schema.features if each.kind != "category"]
+    if not numbers:
+        return Finding("skipped", "no column holds numbers")
+    odd = find_outliers(found.dataset.rows, [column.name for column in numbers])
+    dates = {column.name for column in numbers if column.kind == "date"}
+    named = [
+        _describe_outliers(found.dataset, each, each.column in dates) for each in odd[:_MOST_NAMED]
+    ]
+    detail = (
+        _some(named + [""] * len(odd[_MOST_NAMED:]))
+        or "no column has a few values far from all its others"
+    )
+    advice = (
+        "Such values decide a straight line's slope. Fix them, or list them in data.read.missing."
+    )
+    return _judge(bool(odd), detail, advice)
+
+
+def overfitting(found: Evidence) -> Finding:
+    if not found.dataset.split.test:
+        return Finding("skipped", "no rows were held out")
+    train, test = found.ours.fit.log_loss, found.scores.metrics["log_loss"]
+    detail = f"log-loss is {train:.3f} on the training rows and {test.value:.3f} on the test rows"
+    advice = "The model overfits, or the test rows differ. Try model.l2: auto, or fewer terms."
+    return _judge((test.low or 0) > _OVERFIT_RATIO * train + _OVERFIT_NATS, detail, advice)
+
+
+def too_few_events(found: Evidence) -> Finding:
+    fit = found.ours.fit
+    terms = max(int(found.ours.encoder.reported.sum()) - 1 - len(fit.dropped), 1)
+    events = min(fit.class_weights) * fit.rows / sum(fit.class_weights)
+    wanted = _WITH_FIRTH if fit.settings.firth else _EVENTS_PER_TERM
+    wanted = _WITH_PENALTY if fit.settings.penalised else wanted
+    each = f"each of {counted(terms, 'term')}"
+    detail = f"the rarest class has {events / terms:.1f} training rows for {each}"
+    advice = f"Below {wanted}, estimates are unstable. Use fewer columns, or set model.l2 to auto."
+    return _judge(events < wanted * terms, detail, advice)
+
+
+def disagreement(found: Evidence) -> Finding:
+    ours, theirs = found.ours, found.theirs
+    if theirs.family == "logistic" and not theirs.fit.converged:
+        detail = (
+            f"scikit-learn's {theirs.fit.solver} did not converge: {theirs.fit.termination_reason}"
+        )
+        return Finding("fired", detail, "Use its `auto` solver, or standardise the columns.")
     if theirs.family != "logistic" or theirs.fit.settings != ours.fit.settings:
-        return _skip("agreement", "the two trainers were given different objectives")
-    advice = "See whether both converged. If they did, please report this table."
+        return Finding("skipped", "the two trainers were given different objectives")
+    advice = "If our fit converged, please report this table."
     if theirs.fit.sampled:
         # A fit to m rows is off by about √(coefficients/m) in its logits.
-        noise = (len(ours.coefficients) * len(ours.encoder.terms) / theirs.fit.rows) ** 0.5
+        noise = math.sqrt(len(ours.coefficients) * len(ours.encoder.terms) / theirs.fit.rows)
         detail = (
             f"scikit-learn fitted a sample of {theirs.fit.rows:,} rows, so probabilities differ "
-            f"by {typical:.1g} on average; sampling explains up to {noise:.1g}"
+            f"by {found.mean_difference:.1g} on average; sampling explains up to {noise:.1g}"
         )
-        return _judge("agreement", typical > noise, detail, advice)
-    detail = f"the two fits' probabilities differ by up to {largest:.2f}"
-    if digits := agreeing_digits(largest):
-        detail = f"the two fits' probabilities agree to {digits} decimal{'s' * (digits > 1)}"
-    return _judge("agreement", largest > _LARGEST_DISAGREEMENT, detail, advice)
+        return _judge(found.mean_difference > noise, detail, advice)
+    detail = f"the two fits' probabilities differ by up to {found.largest_difference:.2f}"
+    if digits := agreeing_digits(found.largest_difference):
+        detail = f"the two fits' probabilities agree to {counted(digits, 'decimal')}"
+    return _judge(found.largest_difference > _LARGEST_DISAGREEMENT, detail, advice)
 
 
-def agreeing_digits(gap: float) -> int:
-    """At most 4: the solvers' tolerances decide the rest, differently on each machine."""
-    return sum(gap < 0.5 * 10.0**-digits for digits in range(1, 5))
-
-
-def dependent_columns(ours: Classifier) -> Check:
-    if (dependent := ours.fit.dependent) is None:
-        return _skip("dependent_columns", "the model is penalised, and too wide to check")
-    found = [
+def dependent_columns(found: Evidence) -> Finding:
+    fit = found.ours.fit
+    if fit.dependent is None:
+        return Finding("skipped", "the model is penalised, and too wide to check")
+    named = [
         f"{quoted(term)} follows from {listed(parts, 7)}"
         if parts
         else f"{quoted(term)} is all zero"
-        for term, parts in dependent.items()
+        for term, parts in fit.dependent.items()
     ]
-    detail = "; ".join(found[:3]) + (f"; and {len(found) - 3} more" if len(found) > 3 else "")
     advice = (
         "Each was dropped, as the later of its set. Use data.drop to choose otherwise."
-        if ours.fit.dropped
+        if fit.dropped
         else "The penalty shares their effect among them. Predictions are sound; to read the "
         "coefficients, put one of each set in data.drop."
     )
-    return _judge("dependent_columns", bool(found), detail or "no term follows from others", advice)
+    return _judge(bool(named), _some(named) or "no term follows from others", advice)
 
 
-def target_leak(columns: list[str]) -> Check:
-    detail = "no column gives the class away"
-    if columns:
-        detail = f"the class follows almost exactly from each of: {listed(columns)}"
-    advice = "If it is not known when a prediction is needed, add it to data.drop."
-    return _judge("target_leak", bool(columns), detail, advice)
+CHECKS: list[tuple[Callable[[Evidence], Finding], Severity]] = [
+    (target_leak, "severe"),
+    (duplicate_rows, "severe"),
+    (no_better_than_guessing, "severe"),
+    (non_convergence, "severe"),
+    (separation, "severe"),
+    (outliers, "warning"),
+    (overfitting, "warning"),
+    (too_few_events, "warning"),
+    (disagreement, "warning"),
+    (dependent_columns, "note"),
+]
 
 
-def events_per_term(ours: Classifier) -> Check:
-    fit = ours.fit
-    references = sum(category.reference is None for category in ours.encoder.categories)
-    terms = max(len(ours.encoder.terms) - 1 - references - len(fit.dropped), 1)
-    # Weights may count rows, but those below one don't make rows any fewer.
-    events = min(fit.class_weights) * max(1, fit.rows / sum(fit.class_weights))
-    wanted = 2 if fit.settings.penalised else 5 if fit.settings.firth else 10
-    detail = f"the rarest class has {events / terms:.1f} training rows for each of {terms:,} terms"
-    advice = f"Below {wanted}, estimates are unstable. Use fewer columns, or set model.l2 to auto."
-    return _judge("events_per_term", events < wanted * terms, detail, advice)
+def _judge(fires: bool, detail: str, advice: str) -> Finding:
+    return Finding("fired", detail, advice) if fires else Finding("passed", detail)
 
 
-def beats_majority(ours: Classifier, scores: Scores, baseline: Scores) -> Check:
-    accuracy, guessing = (each.metrics["accuracy"].value or 0 for each in (scores, baseline))
-    detail = f"accuracy is {accuracy:.3f}, and {guessing:.3f} by always guessing the majority"
-    auc = scores.metrics["auc"]
-    if auc.low is not None and auc.low <= 0.5:
-        detail += f"; an AUC of {auc.value:.3f} on so few rows could be chance"
-        return _judge("beats_majority", True, detail, "Find better columns, or more rows.")
-    # A threshold or class weights give up accuracy on purpose.
-    seeks_accuracy = ours.threshold == 0.5 and not ours.fit.settings.class_weight
-    advice = "Judge by log-loss and AUC. To find the rare class, set evaluate.threshold to f1."
-    return _judge("beats_majority", seeks_accuracy and accuracy <= guessing, detail, advice)
+def _some(findings: list[str], separator: str = "; ") -> str:
+    rest = len(findings) - _MOST_NAMED
+    return separator.join(findings[:_MOST_NAMED] + ([f"and {rest} more"] if rest > 0 else []))
 
 
-def duplicate_rows(copies: Copies | None) -> Check:
-    if copies is None:
-        return _skip("duplicate_rows", "no rows were held out")
-    detail = f"{copies.share:.1%} of the test rows equal a training row"
-    advice = "Copies flatter the metrics. Remove them, or set split.method to group."
-    # Where columns have few values, different cases look alike by chance.
-    fires = copies.share >= 0.02 and copies.share > 30 * copies.by_chance
-    return _judge("duplicate_rows", fires, detail, advice)
+def _is_suspect(column: ColumnStrength) -> bool:
+    if column.rarest_class < _FEWEST_LEAK_ROWS:
+        return False
+    return column.low >= _LEAK_AUC or column.by_states >= _LEAK_AUC_BY_STATES
 
 
-def train_test_gap(ours: Classifier, scores: Scores, held_out: bool) -> Check:
-    if not held_out:
-        return _skip("train_test_gap", "no rows were held out")
-    train, test = ours.fit.log_loss, scores.metrics["log_loss"]
-    detail = f"log-loss is {train:.3f} on the training rows and {test.value:.3f} on the test rows"
-    advice = "The model overfits, or the test rows differ. Try model.l2: auto, or fewer terms."
-    return _judge("train_test_gap", (test.low or 0) > 1.15 * train + 0.02, detail, advice)
+def _describe_outliers(dataset: Dataset, odd: Outliers, is_date: bool) -> str:
+    def spelled(value: float, digits: int = 12) -> str:
+        return (
+            str(np.datetime64(round(value), "D"))
+            if is_date
+            else f"{float(f'{value:.{digits}g}'):,.12g}"
+        )
+
+    count, first = outlying_rows(dataset.rows, odd)
+    rows = ", ".join(map(str, first)) + (", …" if count > len(first) else "")
+    low, high = (spelled(end, digits=2) for end in odd.others)
+    return (
+        f"{quoted(odd.column)} is {' or '.join(map(spelled, odd.values))} in "
+        f"{counted(count, 'row')} ({rows}), and otherwise about {low} to {high}"
+    )

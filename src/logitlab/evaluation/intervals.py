@@ -31,7 +31,7 @@ def proportion(share: float, rows: float) -> Estimate:
 
 
 def f1_score(f1: float, rows: float) -> Estimate:
-    """F1 is 2J/(1 + J), where J is the share of hits among the rows that are no true negative."""
+    """F1 is 2J/(1 + J), where J is the share of true positives among all but the true negatives."""
     jaccard = proportion(f1 / (2 - f1), rows)
     low, high = (2 * j / (1 + j) for j in (jaccard.low or 0.0, jaccard.high or 0.0))
     return Estimate(value=f1, low=low, high=high)
@@ -44,8 +44,8 @@ def area_under_curve(area: float, positives: float, negatives: float) -> Estimat
     def bound(inside: float, outside: float) -> float:
         for _ in range(40):
             a = (inside + outside) / 2
-            spread = 1 + others * ((1 - a) / (2 - a) + a / (1 + a))
-            fits = (area - a) ** 2 * positives * negatives <= Z * Z * a * (1 - a) * spread
+            factor = 1 + others * ((1 - a) / (2 - a) + a / (1 + a))
+            fits = (area - a) ** 2 * positives * negatives <= Z * Z * a * (1 - a) * factor
             inside, outside = (a, outside) if fits else (inside, a)
         return inside
 
@@ -77,7 +77,7 @@ def macro_average(parts: Sequence[Estimate], shared: bool) -> Estimate:
     known = [(part.value or 0.0, part.low or 0.0, part.high or 0.0) for part in parts]
     mean, scale = (
         sum(value for value, _, _ in known) / len(parts),
-        math.sqrt(1 + shared) / len(parts),
+        math.sqrt(2 if shared else 1) / len(parts),
     )
     down = scale * math.hypot(*(value - low for value, low, _ in known))
     up = scale * math.hypot(*(high - value for value, _, high in known))

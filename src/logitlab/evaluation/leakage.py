@@ -6,46 +6,61 @@ from functools import partial
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Hashes
-from logitlab.base.seeded import scramble
-from logitlab.data.dataset import Dataset
+from logitlab.base.arrays import Floats, Hashes, Integers
+from logitlab.base.seeded import deal, scramble
+from logitlab.data.dataset import Dataset, TrainingSet
 from logitlab.data.rows import Rows
 from logitlab.data.sampling import class_sample
+from logitlab.data.schema import Column
 from logitlab.data.splitting import TEST
+from logitlab.evaluation.intervals import area_under_curve
+from logitlab.evaluation.scoring import judged_classes
 
-_LEAK_CELLS = 1_000_000
-_LEAK_SHARE = 0.02  # of the disagreements between neighbours that chance would give
-_LEAST_DISAGREEMENTS = 40  # by chance; with fewer, a good column can't be told from a leak
+_SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 1_000_000, 2000, 20_000
+_FOLDS = 5
+_BINS = 32  # of a number, besides its common values
+_COMMON_SHARE = 0.1  # of the rows: a value that so many have is a state, not a measurement
+_PRIOR_ROWS = 1e-3  # enough to rank a bin without rows between those of either class
 _MOST_HASHES = 4_000_000
 
 
 @dataclass(frozen=True)
+class ColumnStrength:
+    """How well one column alone ranks the classes, on rows that it didn't learn from."""
+
+    name: str
+    auc: float
+    low: float  # of its 95% interval
+    by_states: float  # the AUC from its levels, common values and missing values alone
+    rarest_class: float  # rows
+
+
+@dataclass(frozen=True)
 class Copies:
-    share: float  # of the test rows, equal to a training row in every feature and the class
-    by_chance: float  # the same, once each column is shuffled on its own
+    share: float  # of the held-out rows, equal to a training row in every feature and the class
+    by_chance: float  # the same, once each column is shuffled on its own within each class
 
 
-def leaking_columns(dataset: Dataset, class_sizes: Floats) -> list[str]:
-    """Columns by which, once the rows are sorted, neighbours almost always share their class."""
-    features = dataset.schema.features
-    share = max(2000, min(20_000, _LEAK_CELLS // len(features))) / dataset.split.train
-    blocks = class_sample(dataset.training, share, class_sizes)
-    names = [column.name for column in features]
-    sample = np.hstack(list(blocks.map(partial(_sort_keys, names))))
-    # Shuffled, or a table that is sorted by class would have its ties sorted by class too.
-    labels, *keys = sample[:, np.argsort(scramble(np.arange(sample.shape[1])))]
-    chance = 1 - ((np.bincount(labels.astype(np.intp)) / len(labels)) ** 2).sum()
-    leaks = []
-    for column, key in zip(features, keys, strict=True):
-        order = np.argsort(key, kind="stable")
-        differs, allowed = np.diff(labels[order]) != 0, len(class_sizes) - 1
-        if column.kind == "category":  # levels have no order, so only equal ones are neighbours
-            differs, allowed = differs[np.diff(key[order]) == 0], 0
-        expected = chance * len(differs)
-        enough = expected >= _LEAST_DISAGREEMENTS and 2 * len(differs) >= len(labels)
-        if enough and differs.sum() <= allowed + _LEAK_SHARE * expected:
-            leaks.append(column.name)
-    return leaks
+def column_strengths(
+    training: TrainingSet, columns: Sequence[Column], class_sizes: Floats
+) -> list[ColumnStrength]:
+    """The strongest first."""
+    wanted = np.clip(_SAMPLE_CELLS // len(columns), _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS)
+    blocks = class_sample(training.rows, wanted / training.size, class_sizes)
+    names = [column.name for column in columns]
+    labels, cases, *values = np.hstack(list(blocks.map(partial(_as_numbers, names))))
+    folds = deal(np.argsort(np.argsort(labels, kind="stable")), _FOLDS, scramble)
+    score = partial(_held_out_auc, labels.astype(np.intp), cases, folds, len(class_sizes))
+    sizes = np.bincount(labels.astype(np.intp), cases, len(class_sizes))
+    rarest = max(float(sizes.min()), 1)
+    found = []
+    for column, own in zip(columns, values, strict=True):
+        states, bins = _binned(own, is_category=column.kind == "category")
+        by_states = score(states) if states.any() else 0.5
+        auc = by_states if bins is states else max(by_states, score(bins))
+        low = area_under_curve(auc, rarest, max(sizes.sum() - rarest, 1)).low or 0
+        found.append(ColumnStrength(column.name, auc, low, by_states, rarest))
+    return sorted(found, key=lambda each: -each.auc)
 
 
 def copied_rows(dataset: Dataset) -> Copies:
@@ -54,26 +69,75 @@ def copied_rows(dataset: Dataset) -> Copies:
     names = [schema.target, *(column.name for column in schema.features)]
     ceiling = np.uint64(min(2**64 - 1, 2**64 * _MOST_HASHES // schema.rows))
     parts = zip(*dataset.rows.map(partial(_row_hashes, names, ceiling)), strict=True)
-    train, test, mixed_train, mixed_test = (np.sort(np.concatenate(part)) for part in parts)
-    return Copies(_share_found(test, train), _share_found(mixed_test, mixed_train))
+    real, real_folds, mixed, mixed_folds = map(np.concatenate, parts)
+    share = partial(_share_copied, dataset.split.held_out)
+    return Copies(share(real, real_folds), share(mixed, mixed_folds))
 
 
-def _sort_keys(names: Sequence[str], rows: Rows) -> Floats:
-    keys = (rows.numbers[n] if n in rows.numbers else rows.hashes(n) >> 11 for n in names)
-    return np.array([rows.labels, *keys], np.float64)
+def _as_numbers(names: Sequence[str], rows: Rows) -> Floats:
+    keys = (rows.numbers[n] if n in rows.numbers else rows.id_hashes(n) >> 11 for n in names)
+    return np.array([rows.labels, rows.cases, *keys], np.float64)
 
 
-def _row_hashes(names: Sequence[str], ceiling: np.uint64, rows: Rows) -> list[Hashes]:
+def _binned(values: Floats, is_category: bool) -> tuple[Integers, Integers]:
+    """Codes for the states alone, and for the states with bins of the other values."""
+    distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if is_category:
+        return codes, codes
+    is_state = (counts >= _COMMON_SHARE * len(values)) | np.isnan(distinct)
+    states = np.where(is_state, np.cumsum(is_state, dtype=np.intp), 0)
+    count = min(_BINS, 1 + int(np.sqrt(len(values))))
+    bins = states.max() + 1 + (np.cumsum(counts) - counts) * count // len(values)
+    return states[codes], np.where(is_state, states, bins)[codes]
+
+
+def _held_out_auc(
+    labels: Integers, cases: Floats, folds: Integers, classes: int, bins: Integers
+) -> float:
+    """Each bin's rows are scored by the classes' shares in that bin in the other folds."""
+    width = int(bins.max()) + 1
+    cells = (labels * _FOLDS + folds) * width + bins
+    counts = np.bincount(cells, cases, classes * _FOLDS * width).reshape(classes, _FOLDS, width)
+    learned = counts.sum(axis=1, keepdims=True) - counts
+    prior = _PRIOR_ROWS * counts.sum(axis=(1, 2), keepdims=True) / counts.sum()
+    shares = (learned + prior) / (learned.sum(axis=0) + _PRIOR_ROWS)
+    areas, totals = [], counts.sum(axis=0)
+    for label in judged_classes(classes):
+        # Ranked within each fold, since each has its own scores.
+        order = np.argsort(shares[label], axis=1, kind="stable")
+        own, others = (
+            np.take_along_axis(each, order, 1) for each in (counts[label], totals - counts[label])
+        )
+        pairs = own.sum(axis=1) @ others.sum(axis=1)
+        ahead = (own * (np.cumsum(others, axis=1) - others / 2)).sum()
+        areas.append(ahead / pairs if pairs else 0.5)
+    return float(np.mean(areas))
+
+
+def _row_hashes(names: Sequence[str], ceiling: np.uint64, rows: Rows) -> list[Hashes | Integers]:
     real, mixed = np.zeros((2, len(rows)), np.uint64)
+    # In a seeded order, because shifting a table whose copies follow a pattern keeps them whole.
+    order = np.argsort(
+        scramble(rows.positions) >> np.uint64(16) | rows.labels.astype(np.uint64) << np.uint64(48)
+    )
+    classes = np.split(order, np.cumsum(np.bincount(rows.labels))[:-1])
     for name, factor in zip(names, scramble(np.arange(len(names))) | np.uint64(1), strict=True):
-        hashes = rows.hashes(name) * factor
+        hashes = rows.id_hashes(name) * factor
         real += hashes
-        mixed += np.roll(hashes, int(factor) % len(rows))
-    is_test = rows.folds == TEST
-    return [h[side & (h <= ceiling)] for h in (real, mixed) for side in (~is_test, is_test)]
+        mixed += hashes[
+            np.concatenate([np.roll(each, int(factor) % max(len(each), 1)) for each in classes])
+        ]
+    kept, mixed_kept = real <= ceiling, mixed <= ceiling
+    return [real[kept], rows.folds[kept], mixed[mixed_kept], rows.folds[order][mixed_kept]]
 
 
-def _share_found(wanted: Hashes, ordered: Hashes) -> float:
-    if not len(wanted) or not len(ordered):
+def _share_copied(held_out: list[int], hashes: Hashes, folds: Integers) -> float:
+    sides = folds == TEST if held_out == [TEST] else folds
+    order = np.argsort(hashes)
+    hashes, sides, scored = hashes[order], sides[order], np.isin(folds[order], held_out)
+    if not scored.any():
         return 0.0
-    return float((ordered.take(np.searchsorted(ordered, wanted), mode="clip") == wanted).mean())
+    is_first = np.append(True, hashes[1:] != hashes[:-1])
+    starts = np.flatnonzero(is_first)
+    straddles = np.minimum.reduceat(sides, starts) != np.maximum.reduceat(sides, starts)
+    return float(straddles[np.cumsum(is_first) - 1][scored].mean())

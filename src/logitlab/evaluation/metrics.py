@@ -1,5 +1,6 @@
 """The metrics of one model, from its totals and rankings."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,19 +9,16 @@ from logitlab.base.arrays import Floats
 from logitlab.base.records import Record
 from logitlab.base.wording import quoted
 from logitlab.evaluation import intervals
+from logitlab.evaluation.calibration import CALIBRATION
+from logitlab.evaluation.influence_values import RATIOS
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.ranking import Ranking
 from logitlab.evaluation.scoring import Totals, judged_classes
 
 HEADLINE = ("accuracy", "log_loss", "auc", "precision", "recall", "specificity", "f1")
 
-# Numerator and denominator over (true positives, false positives, false negatives, true negatives).
-RATIOS = {
-    "precision": ((1, 0, 0, 0), (1, 1, 0, 0)),
-    "recall": ((1, 0, 0, 0), (1, 0, 1, 0)),
-    "specificity": ((0, 0, 0, 1), (0, 1, 0, 1)),
-    "f1": ((2, 0, 0, 0), (2, 1, 1, 0)),
-}
+REPORTED = (*HEADLINE, *CALIBRATION)  # in reports/metrics.json
+
 _EMPTY = {
     "precision": "no row was predicted to be {}",
     "recall": "no scored row is {}",
@@ -41,23 +39,29 @@ def score(
     rankings: Mapping[int, Ranking],
     classes: Sequence[str],
     ranked_share: float = 1.0,
+    design_effects: Mapping[str, float] | None = None,
 ) -> Scores:
     """`ranked_share` is the share of the rows that the rankings saw."""
+    effects = defaultdict(lambda: 1.0, design_effects or {})
     weight = totals.confusion.sum()
     rows = weight**2 / totals.squared_weights.sum()
     per_class = [
-        _class_metrics(totals, rankings[label], label, quoted(name), ranked_share)
+        _class_metrics(totals, rankings[label], label, quoted(name), ranked_share, effects)
         for label, name in enumerate(classes)
     ]
     judged = [per_class[label] for label in judged_classes(len(classes))]
     metrics = {
-        "accuracy": intervals.proportion(min(totals.confusion.trace() / weight, 1), rows),
-        "log_loss": _loss(totals.log_loss / weight, rows, np.inf),
+        "accuracy": intervals.proportion(
+            min(totals.confusion.trace() / weight, 1), rows / effects["accuracy"]
+        ),
+        "log_loss": _loss(totals.log_loss / weight, rows / effects["log_loss"], np.inf),
         **{
             name: intervals.macro_average([each[name] for each in judged], name in _COUNT_TWICE)
             for name in judged[0]
         },
-        "brier": _loss(totals.brier / weight, rows, 1 if len(classes) == 2 else 2),
+        "brier": _loss(
+            totals.brier / weight, rows / effects["brier"], 1 if len(classes) == 2 else 2
+        ),
     }
     return Scores(
         metrics=metrics,
@@ -67,7 +71,12 @@ def score(
 
 
 def _class_metrics(
-    totals: Totals, ranking: Ranking, label: int, name: str, ranked_share: float
+    totals: Totals,
+    ranking: Ranking,
+    label: int,
+    name: str,
+    ranked_share: float,
+    effects: Mapping[str, float],
 ) -> dict[str, Estimate]:
     cells, squares = (_outcomes(m, label) for m in (totals.confusion, totals.squared_weights))
 
@@ -78,7 +87,7 @@ def _class_metrics(
 
     if ranking.has_both:
         positives, negatives = (
-            ranked_share * rows(RATIOS[m][1]) for m in ("recall", "specificity")
+            ranked_share * rows(RATIOS[m][1]) / effects["auc"] for m in ("recall", "specificity")
         )
         auc = intervals.area_under_curve(ranking.auc(), max(positives, 1), max(negatives, 1))
         average_precision = intervals.proportion(ranking.average_precision(), positives)
@@ -93,7 +102,7 @@ def _class_metrics(
     for metric, (above, below) in RATIOS.items():
         interval = intervals.f1_score if metric == "f1" else intervals.proportion
         if total := cells @ below:
-            metrics[metric] = interval(float(cells @ above / total), rows(below))
+            metrics[metric] = interval(float(cells @ above / total), rows(below) / effects[metric])
         else:
             metrics[metric] = Estimate(reason=_EMPTY[metric].format(name))
     return metrics | {"average_precision": average_precision}

@@ -1,20 +1,15 @@
 """Differences between two models on the same rows, with intervals that allow for the pairing.
 
-Each metric is, to first order, a sum of one small term for each row: that row's influence. The
-spread of the two models' differences in influence gives the standard error of their difference.
+The standard error of a difference comes from the differences in the rows' influence values.
 """
 
-import math
-from collections.abc import Iterator
-from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
-from logitlab.evaluation.metrics import HEADLINE, RATIOS
-from logitlab.evaluation.ranking import class_scores
+from logitlab.evaluation.influence_values import metric_influence
+from logitlab.evaluation.metrics import HEADLINE
 from logitlab.evaluation.scoring import Predictions
 
 Verdict = Literal["better", "worse", "no detectable change", "not comparable", "no baseline"]
@@ -22,6 +17,7 @@ Verdict = Literal["better", "worse", "no detectable change", "not comparable", "
 # Two solvers of one objective differ steadily, but by less than both of these.
 _NEGLIGIBLE_NATS = 0.001
 _NEGLIGIBLE_SHARE = 0.01
+_FEWEST_CLUSTERS = 3  # or rows; two always differ by exactly their own standard deviation
 
 
 class Change(Record):
@@ -33,26 +29,31 @@ class Change(Record):
 
 
 def paired_changes(
-    before: Predictions, after: Predictions, groups: Integers | None = None, tests: int = 1
+    before: Predictions, after: Predictions, tests: int = 1, refitting: float = 0.0
 ) -> dict[str, Change]:
-    """Rows of one group count as one observation. All `tests` intervals hold together at 95%."""
-    units = len(after.labels) if groups is None else int(groups.max()) + 1
-    z = NormalDist().inv_cdf(1 - 0.025 / tests)
+    """By the later run's weights and clusters. All `tests` intervals hold together at 95%.
+
+    `refitting` is the `refitting_variance` of the runs' difference, if they are cross-validated.
+    """
+    old, new = ([metric_influence(name, side) for name in HEADLINE] for side in (before, after))
+    influence = np.array([ours - theirs for (_, theirs), (_, ours) in zip(old, new, strict=True)])
+    moments = after.cases.moments(influence, np.ones_like(influence))
+    margins = moments.variance().margin(1 - 0.05 / tests)
+    differences = after.log_losses - before.log_losses
+    differences -= np.average(differences, weights=after.weights)
+    if own := np.average(differences**2, weights=after.weights):
+        margins *= np.sqrt(1 + min(refitting / own, 1))
     changes = {}
-    for name in HEADLINE:
-        (old, old_influence), (new, new_influence) = (_metric(name, p) for p in (before, after))
-        if old is None or new is None:
-            changes[name] = Change(before=old, after=new)
-            continue
-        influence = new_influence - old_influence
-        if groups is not None:
-            influence = np.bincount(groups, influence).astype(np.float64)
-        change, low, high = new - old, None, None
-        if units > z * z + 1:
-            # The changes that a test by flipping signs would not reject; much like Student's t.
-            margin = z * math.sqrt(influence @ influence * units / (units - z * z))
-            low, high = change - margin, change + margin
-        changes[name] = Change(before=old, after=new, change=change, low=low, high=high)
+    for name, (was, _), (now, _), margin in zip(HEADLINE, old, new, margins.tolist(), strict=True):
+        changes[name] = Change(before=was, after=now)
+        if was is not None and now is not None:
+            change = now - was
+            interval = (
+                {"low": change - margin, "high": change + margin}
+                if moments.clusters >= _FEWEST_CLUSTERS
+                else {}
+            )
+            changes[name] = Change(before=was, after=now, change=change, **interval)
     return changes
 
 
@@ -63,47 +64,3 @@ def verdict(log_loss: Change) -> Verdict:
     if abs(log_loss.change or 0) <= negligible or log_loss.low <= 0 <= log_loss.high:
         return "no detectable change"
     return "worse" if log_loss.low > 0 else "better"
-
-
-def _metric(name: str, scored: Predictions) -> tuple[float | None, Floats]:
-    """Its value and each row's influence, averaged over the judged classes."""
-    value, influence, count = 0.0, np.zeros(len(scored.labels)), 0
-    for part in _parts(name, scored):
-        if part is None:
-            return None, influence
-        value, influence, count = value + part[0], influence + part[1], count + 1
-    return value / count, influence / count
-
-
-def _parts(name: str, scored: Predictions) -> Iterator[tuple[float, Floats] | None]:
-    weights = scored.weights
-    if name == "accuracy":
-        yield _ratio(weights * (scored.labels == scored.decisions), weights)
-    elif name == "log_loss":
-        yield _ratio(weights * scored.log_losses, weights)
-    elif name == "auc":
-        yield from (_auc(scored, label) for label in scored.judged)
-    else:
-        above, below = np.array(RATIOS[name])
-        for label in scored.judged:
-            outcomes = 2 * (scored.decisions != label) + (scored.labels != label)
-            yield _ratio(weights * above[outcomes], weights * below[outcomes])
-
-
-def _ratio(above: Floats, below: Floats) -> tuple[float, Floats] | None:
-    if not (total := below.sum()):
-        return None
-    value = float(above.sum() / total)
-    return value, (above - value * below) / total
-
-
-def _auc(scored: Predictions, label: int) -> tuple[float, Floats] | None:
-    """DeLong's: the AUC is the mean placement of the positives, and of the negatives too."""
-    ranking, positive = scored.ranking(label), scored.labels == label
-    if not ranking.has_both:
-        return None
-    placements = ranking.placements(class_scores(scored.log_probabilities, label), positive)
-    shares = scored.weights / np.where(
-        positive, ranking.true_positives[-1], ranking.false_positives[-1]
-    )
-    return ranking.auc(), shares * (placements - ranking.auc())

@@ -1,12 +1,13 @@
 """Scoring one block of rows, into sums that add up over blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Integers, Mask
+from logitlab.base.arrays import Floats, Hashes, Integers, Mask
+from logitlab.data.clusters import Cases
 from logitlab.data.rows import Rows
 from logitlab.evaluation.ranking import Ranking, class_scores
 from logitlab.models.classifier import Classifier
@@ -23,23 +24,41 @@ class Predictions:
     weights: Floats
     log_probabilities: Floats  # of shape (classes, rows)
     decisions: Integers
+    counted: bool = True  # as in `Cases`
+    groups: Hashes | None = None
 
     @classmethod
-    def of(cls, model: Classifier, rows: Rows, log_probabilities: Floats | None = None) -> Self:
-        log_probabilities = (
-            model.log_probabilities(rows) if log_probabilities is None else log_probabilities
-        )
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        return cls(
-            rows.labels.astype(np.intp), weights, log_probabilities, model.decide(log_probabilities)
-        )
+    def of(
+        cls,
+        model: Classifier,
+        rows: Rows,
+        log_probabilities: Floats | None = None,
+        clusters: str | None = None,
+    ) -> Self:
+        if log_probabilities is None:
+            log_probabilities = model.log_probabilities(rows)
+        labels, cases = rows.labels.astype(np.intp), rows.as_cases(clusters)
+        decisions = model.decide(log_probabilities)
+        return cls(labels, cases.weights, log_probabilities, decisions, cases.counted, cases.groups)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.hstack([getattr(p, field.name) for p in parts]) for field in fields(cls)))
+        arrays = {name: np.hstack([getattr(p, name) for p in parts]) for name in parts[0]._arrays}
+        return replace(parts[0], **arrays)  # type: ignore[arg-type]
 
-    def where(self, kept: Mask) -> Self:
-        return type(self)(*(getattr(self, field.name)[..., kept] for field in fields(self)))
+    def where(self, kept: Mask | Integers) -> Self:
+        return replace(self, **{name: getattr(self, name)[..., kept] for name in self._arrays})
+
+    def without_ranking(self) -> Self:
+        return replace(self, log_probabilities=np.full_like(self.log_probabilities, -1.0))
+
+    @property
+    def _arrays(self) -> list[str]:
+        return [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
+
+    @property
+    def cases(self) -> Cases:
+        return Cases(self.weights, self.counted, self.groups)
 
     @property
     def judged(self) -> range:
@@ -63,7 +82,9 @@ def judged_classes(classes: int) -> range:
 @dataclass(frozen=True)
 class Totals:
     confusion: Floats  # weight by actual and predicted class
-    squared_weights: Floats  # the same of squared weights, which gives the effective row counts
+    squared_weights: (
+        Floats  # the same of the cases' squared weights, which gives the effective row counts
+    )
     log_loss: Floats  # see _loss_sums
     brier: Floats
     calibration: Floats  # for each bin: weight, squared weight, predicted and observed
@@ -73,6 +94,7 @@ class Totals:
     def of(cls, scored: Predictions) -> Self:
         labels, weights, classes = scored.labels, scored.weights, len(scored.log_probabilities)
         probabilities = np.exp(scored.log_probabilities)
+        squares = weights * scored.cases.case_weights
         cells = labels * classes + scored.decisions
         # Each row's Brier score, were it of each class. Two classes count only the positive one.
         briers = ((probabilities**2).sum(axis=0) + 1 - 2 * probabilities) / (
@@ -84,11 +106,11 @@ class Totals:
         if classes > 2:
             claimed, came_true = probabilities.max(axis=0), labels == scored.decisions
         bins = _bins(claimed, CALIBRATION_BINS)
-        parts = (weights, weights**2, weights * claimed, weights * came_true)
+        parts = (weights, squares, weights * claimed, weights * came_true)
         steps = labels * SLIDER_STEPS + _bins(probabilities[-1], SLIDER_STEPS)
         return cls(
             _crosstab(cells, weights, classes, classes),
-            _crosstab(cells, weights**2, classes, classes),
+            _crosstab(cells, squares, classes, classes),
             _loss_sums(-scored.log_probabilities, probabilities, scored),
             _loss_sums(np.maximum(briers, 0), probabilities, scored),
             np.array([np.bincount(bins, part, CALIBRATION_BINS) for part in parts]),

@@ -3,12 +3,10 @@
 from typing import Any
 
 from logitlab.base.records import Record
-from logitlab.data.schema import Schema
-from logitlab.evaluation.checks import Check
+from logitlab.evaluation.check_results import SEVERITIES, Check
 from logitlab.evaluation.coefficients import Goodness
-from logitlab.evaluation.metrics import HEADLINE, Scores
-from logitlab.features.encoder import OTHER
-from logitlab.models.classifier import Classifier, PenaltyScore
+from logitlab.evaluation.metrics import REPORTED, Scores
+from logitlab.models.classifier import PenaltyScore
 from logitlab.polynomial.model import Polynomial
 
 
@@ -16,6 +14,7 @@ class RowCounts(Record):
     train: int
     test: int  # 0 when the metrics are those of the training rows
     unlabelled: int
+    fitted: int  # by the model to ship
 
 
 class ModelSummary(Scores):
@@ -33,6 +32,7 @@ class Summary(Record):
     positive: str | None  # of two classes
     rows: RowCounts
     split: str
+    folds: int | None
     columns: dict[str, str]  # what became of each
     threshold: float | None  # of two classes
     threshold_rule: str | None  # f1 or youden, if it was chosen
@@ -50,42 +50,21 @@ class Summary(Record):
 
     @property
     def fired(self) -> list[Check]:
-        return [check for check in self.checks if check.outcome == "fired"]
+        """The problems that were found, the most severe first. A note is no problem."""
+        found = (
+            each for each in self.checks if each.outcome == "fired" and each.severity != "note"
+        )
+        return sorted(found, key=lambda check: SEVERITIES.index(check.severity))
 
 
 def headline_metrics(summary: Summary, curve: Polynomial | None) -> dict[str, Any]:
     """reports/metrics.json"""
     metrics: dict[str, Any] = {
-        name: {metric: model.metrics[metric].value for metric in HEADLINE}
+        name: {metric: model.metrics[metric].value for metric in REPORTED}
         for name, model in (("gd", summary.gd), ("sklearn", summary.sklearn))
     }
     metrics["gd"] |= {"iterations": summary.gd.iterations, "converged": summary.gd.converged}
     return metrics | ({"polyfit": {"rmse": curve.rmse, "r2": curve.r2}} if curve else {})
-
-
-def account_for_columns(schema: Schema, model: Classifier) -> dict[str, str]:
-    fates = {schema.target: "the target"}
-    fates |= {column.name: "left out: constant in the training rows" for column in schema.features}
-    for number in model.encoder.numbers:
-        kind = "a date, in days" if number.column.kind == "date" else "a number"
-        steps = ["standardised"] * model.fit.settings.standardize + [
-            "missing values get the training mean"
-        ]
-        fates[number.column.name] = (
-            f"{kind}: {'; '.join(steps)}" + " and a flag" * number.flags_missing
-        )
-    for category in model.encoder.categories:
-        fate = f"{len(category.levels) + (category.reference is not None):,} levels"
-        if category.pooled:
-            fate += f", with {category.pooled:,} rare ones pooled as {OTHER}"
-        if category.reference is not None:
-            fate += f"; the reference is {category.reference}"
-        fates[category.column.name] = fate
-    roles = {schema.weight: "row weights", schema.group: "groups", schema.time: "time"}
-    fates |= {name: f"left out: {why}" for name, why in schema.left_out.items()}
-    return fates | {
-        name: f"the {role}" for name, role in roles.items() if name and name not in fates
-    }
 
 
 def rounded(content: Any, digits: int = 6) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from logitlab.base.wording import quoted
+from logitlab.evaluation.calibration import CALIBRATION
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.summary import Summary
 
@@ -15,7 +16,11 @@ def describe_run(summary: Summary) -> Iterator[str]:
     setting = f"{len(summary.classes)} classes"
     if summary.positive is not None:
         setting = f"positive class {quoted(summary.positive)}, threshold {summary.threshold:g}"
-    yield f"{scored}{' (simulated)' * summary.simulated}, {setting}; 95% intervals in brackets"
+    if summary.folds:
+        scored = f"{rows.test:,} rows held out in {summary.folds} folds"
+    if summary.simulated:
+        scored += " (simulated)"
+    yield f"{scored}, {setting}; 95% intervals in brackets"
     yield " " * 10 + "".join(f"{title:<22}" for title in _SHOWN.values()).rstrip()
     for name, scores in (("gd", summary.gd), ("sklearn", summary.sklearn)):
         cells = "".join(f"{_cell(scores.metrics[metric]):<22}" for metric in _SHOWN)
@@ -23,11 +28,12 @@ def describe_run(summary: Summary) -> Iterator[str]:
     guessing = (summary.baseline.metrics[metric].value for metric in ("accuracy", "log_loss"))
     yield f"{'majority':<10}" + "".join(f"{value:<22.3f}" for value in guessing).rstrip()
     for metric, reason in summary.undefined.items():
-        yield f"{metric} is undefined: {reason}"
+        if not metric.endswith(CALIBRATION):  # which aren't shown
+            yield f"{metric} is undefined: {reason}"
+    for check in summary.fired:
+        yield f"check {check.name} ({check.severity}): {check.detail}. {check.advice}"
     for check in summary.checks:
-        if check.outcome == "fired":
-            yield f"check {check.name}: {check.detail}. {check.advice}"
-        elif check.name == "agreement":
+        if check.name == "disagreement" and check.outcome != "fired":
             yield check.detail
 
 

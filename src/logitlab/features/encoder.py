@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from logitlab.base.arrays import Floats, Integers
+from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.base.records import Record
 from logitlab.base.wording import counted
 from logitlab.data.levels import LEVEL_KEYS
@@ -50,6 +50,7 @@ class Category(Record):
     column: Column
     levels: list[str]  # each has a term
     reference: str | None = None  # a level without a term
+    commonest: str | None = None  # without a reference, the level that odds ratios are against
     pooled: NonNegativeInt = 0  # how many rare levels share OTHER or, without it, have no term
     rare_share: float | None = None  # of the training rows, roughly; format 1 has none
 
@@ -71,7 +72,11 @@ class Category(Record):
         if self.pooled:
             fate = f"pooled as {OTHER}" if OTHER in self.codes else "given no term"
             words += f", with {counted(self.pooled, 'rare one')} {fate}"
-        return words if self.reference is None else f"{words}; the reference is {self.reference}"
+        return words if self.baseline is None else f"{words}; the reference is {self.baseline}"
+
+    @property
+    def baseline(self) -> str | None:
+        return self.commonest if self.reference is None else self.reference
 
 
 class Encoder(Record):
@@ -83,6 +88,8 @@ class Encoder(Record):
     def _factors_exist(self) -> Self:
         if any(at >= len(self.numbers) for each in self.products for at in each.factors):
             raise ValueError("a product names a number that is not there")
+        if any(each.commonest not in (None, *each.levels) for each in self.categories):
+            raise ValueError("a column's commonest level is not among its levels")
         return self
 
     @property
@@ -111,12 +118,47 @@ class Encoder(Record):
     def dense_terms(self) -> int:
         return 1 + len(self.numbers) + len(self.products) + len(self._flagged)
 
-    @property
-    def unreferenced_levels(self) -> list[slice]:
-        """The terms of each category that has no reference level, and so adds up to one."""
+    @cached_property
+    def level_terms(self) -> list[tuple[Category, range]]:
         edges = accumulate((len(each.levels) for each in self.categories), initial=self.dense_terms)
         spans = zip(self.categories, pairwise(edges), strict=True)
-        return [slice(*span) for each, span in spans if each.reference is None]
+        return [(each, range(*span)) for each, span in spans]
+
+    @cached_property
+    def effect_terms(self) -> dict[str, list[int]]:
+        """The terms that each column is in."""
+        found = {number.column.name: [at] for at, number in enumerate(self.numbers, start=1)}
+        for at, each in enumerate(self.products, start=1 + len(self.numbers)):
+            for factor in set(each.factors):
+                found[self.numbers[factor].column.name].append(at)
+        for at, number in enumerate(self._flagged, start=self.dense_terms - len(self._flagged)):
+            found[number.column.name].append(at)
+        return found | {each.column.name: list(span) for each, span in self.level_terms}
+
+    @cached_property
+    def shapes(self) -> dict[str, str]:
+        """Of each entry of `effect_terms`."""
+        curved = {factor for each in self.products for factor in each.factors}
+        numbers = {
+            number.column.name: "polynomial" if at in curved else "linear"
+            for at, number in enumerate(self.numbers)
+        }
+        return numbers | {each.column.name: "levels" for each in self.categories}
+
+    @property
+    def reported(self) -> Mask:
+        """The terms with an estimate: all but the levels that others are set against."""
+        mask = np.ones(len(self.terms), bool)
+        mask[[at for at, _ in self._baselines]] = False
+        return mask
+
+    @property
+    def _baselines(self) -> list[tuple[int, range]]:
+        return [
+            (span[each.levels.index(each.commonest)], span)
+            for each, span in self.level_terms
+            if each.commonest is not None
+        ]
 
     @property
     def _flagged(self) -> list[Number]:
@@ -160,6 +202,18 @@ class Encoder(Record):
             each.column.name: each.coded(rows, _UNSEEN) == _UNSEEN for each in self.categories
         }
         return +Counter({name: int(found.sum()) for name, found in unseen.items()})
+
+    def report(self, coefficients: Floats) -> Floats:
+        """Coefficients, along the last axis, in the table's units and against named levels.
+
+        A penalty shrinks all levels alike, so each has a term. Only their differences are read.
+        """
+        result = self.in_table_units(coefficients)
+        for at, span in self._baselines:
+            baseline = result[..., at : at + 1].copy()
+            result[..., span.start : span.stop] -= baseline
+            result[..., :1] += baseline
+        return result
 
     def in_table_units(self, coefficients: Floats) -> Floats:
         """Coefficients, along the last axis, that give the same logits from unscaled values."""

@@ -110,14 +110,16 @@ def _rests_on_few(moments: Moments, fewest: int) -> bool:
 
 def _block_summary(columns: Sequence[Column], classes: int, rows: Rows) -> TrainingStatistics:
     count, rows = len(rows), _weighing(rows)
+    cases = None if rows.weights is None else rows.cases
     numbers = [rows.numbers[c.name] for c in columns if c.kind != "category"]
     keys, sampled = sample_rows(rows.positions, len(numbers))
     sample = np.array([values[sampled] for values in numbers]).reshape(len(numbers), len(keys))
     return TrainingStatistics(
         count,
+        len(rows) if cases is None else int(cases.sum()),
         np.bincount(rows.labels, rows.weights, classes).astype(np.float64),
-        [Moments.of(values, rows.weights) for values in numbers],
-        [count_levels(rows.levels[c.name], rows.weights) for c in columns if c.kind == "category"],
+        [Moments.of(values, rows.weights, cases) for values in numbers],
+        [count_levels(rows.levels[c.name], cases) for c in columns if c.kind == "category"],
         Sample(keys, sample),
     )
 
@@ -126,9 +128,9 @@ def _product_summary(encoder: Encoder, rows: Rows) -> TrainingStatistics:
     rows = _weighing(rows)
     with np.errstate(over="ignore", invalid="ignore"):
         terms = encoder.encode(rows).dense.T[len(encoder.numbers) :][: len(encoder.products)]
-    moments = [Moments.of(term, rows.weights) for term in terms]
+    moments = [Moments.of(term, rows.weights, None) for term in terms]
     nothing = Sample(np.zeros(0), np.zeros((0, 0)))
-    return TrainingStatistics(len(rows), np.zeros(0), moments, [], nothing)
+    return TrainingStatistics(len(rows), 0, np.zeros(0), moments, [], nothing)
 
 
 def _weighing(rows: Rows) -> Rows:
@@ -186,6 +188,7 @@ def _category(
         column=column.model_copy(update={"matching": matching}),
         levels=levels,
         reference=reference,
+        commonest=None if reference else max(levels, key=counts.__getitem__),
         pooled=len(rare),
         rare_share=round(rare_rows / counts.total(), 1),
     )

@@ -1,12 +1,14 @@
 """Summaries of one block of rows that add up to those of the whole table."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from logitlab.base.arrays import Floats
+from logitlab.base.arrays import Floats, Mask
 from logitlab.data.rows import Levels
+from logitlab.data.schema import Column
 from logitlab.features.usual_range import Sample
 
 
@@ -20,17 +22,18 @@ class Moments:
     lowest: float = np.inf
     highest: float = -np.inf
     missing: int = 0
-    # Numbers of rows, as `count_levels` counts them.
+    # Numbers of rows, in which a count is that many.
     rows: float = 0.0
     at_lowest: float = 0.0
     at_highest: float = 0.0
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats | None) -> "Moments":
+    def of(cls, values: Floats, weights: Floats | None, cases: Floats | None) -> "Moments":
         missing = 0
         if np.isnan(lowest := values.min(initial=np.inf)):
             present = ~np.isnan(values)
-            missing = len(values) - int(present.sum())
+            missing = int(_count(~present, cases))
+            cases = None if cases is None else cases[present]
             values, weights = values[present], None if weights is None else weights[present]
             lowest = values.min(initial=np.inf)
         if not len(values):
@@ -42,10 +45,7 @@ class Moments:
             squares = (deviations if weights is None else deviations * weights) @ deviations
         highest = values.max()
         chosen = (np.ones(len(values), bool), values == lowest, values == highest)
-        rows = [
-            float(np.count_nonzero(each) if weights is None else np.maximum(weights[each], 1).sum())
-            for each in chosen
-        ]
+        rows = [_count(each, cases) for each in chosen]
         return cls(float(weight), float(mean), float(squares), lowest, highest, missing, *rows)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -80,18 +80,21 @@ class Moments:
         return self.squares >= (1 - 1e-9) * self.weight * bound
 
 
-def count_levels(column: Levels, weights: Floats | None) -> Counter[str]:
-    """Rows of each spelling. A weight above one counts as that many rows."""
+def _count(chosen: Mask, cases: Floats | None) -> float:
+    return float(np.count_nonzero(chosen) if cases is None else cases[chosen].sum())
+
+
+def count_levels(column: Levels, cases: Floats | None) -> Counter[str]:
+    """Rows of each spelling."""
     names = column.names
-    counts = np.bincount(
-        column.codes, None if weights is None else np.maximum(weights, 1), len(names)
-    )
+    counts = np.bincount(column.codes, cases, len(names))
     return Counter({names[code]: int(counts[code]) for code in counts.nonzero()[0].tolist()})
 
 
 @dataclass(frozen=True, slots=True)
 class TrainingStatistics:
     rows: int
+    cases: int
     class_weights: Floats  # the summed row weights of each class
     moments: list[Moments]
     levels: list[Counter[str]]
@@ -100,8 +103,19 @@ class TrainingStatistics:
     def __add__(self, other: "TrainingStatistics") -> "TrainingStatistics":
         return TrainingStatistics(
             self.rows + other.rows,
+            self.cases + other.cases,
             self.class_weights + other.class_weights,
             [ours + theirs for ours, theirs in zip(self.moments, other.moments, strict=True)],
             [ours + theirs for ours, theirs in zip(self.levels, other.levels, strict=True)],
             self.sample + other.sample,
         )
+
+    def incomplete_columns(self, columns: Sequence[Column]) -> list[str]:
+        """Those with some missing values, the emptiest first. One without any value has no term."""
+        moments, levels = iter(self.moments), iter(self.levels)
+        missing = {
+            column.name: next(levels)[""] if column.kind == "category" else next(moments).missing
+            for column in columns
+        }
+        found = [name for name, count in missing.items() if 0 < count < self.cases]
+        return sorted(found, key=lambda name: -missing[name])

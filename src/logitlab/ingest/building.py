@@ -13,6 +13,7 @@ from logitlab.data.table_file import read_back, write_table
 from logitlab.examples.catalogue import build_example, is_example
 from logitlab.ingest.columns.profiles import useless_columns
 from logitlab.ingest.columns.roles import Roles
+from logitlab.ingest.columns.weights import weight_kind
 from logitlab.ingest.formats.sources import Source, TypedPart, open_source
 from logitlab.ingest.notes import CASE_MERGE, describe_changes, describe_merged, describe_merges
 from logitlab.ingest.passes import Pass, convert_table
@@ -68,6 +69,9 @@ def build_from_source(
             classes=classes,
             features=_with_positions(source, roles.target, [done.stored(n) for n in features]),
             weight=roles.weight,
+            weight_kind=weight_kind(scratch, done.columns[roles.weight], data.weight_kind)
+            if roles.weight
+            else None,
             group=roles.group,
             time=roles.time,
             reference=reference,

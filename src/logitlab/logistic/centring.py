@@ -41,7 +41,10 @@ class Centring:
     def problem(self, problem: Problem) -> Problem:
         if self.offsets is None:
             return problem
-        return replace(problem, blocks=problem.blocks.derive(partial(_shifted, self.offsets)))
+        return replace(problem, blocks=problem.blocks.derive(self.design))
+
+    def design(self, block: Design) -> Design:
+        return block if self.offsets is None else replace(block, dense=block.dense - self.offsets)
 
     def apply(self, coefficients: Floats, direction: int = 1) -> Floats:
         """The coefficients that give the same logits on the moved columns."""
@@ -66,7 +69,3 @@ def _stays_far(columns: Integers, values: Floats, block: Design) -> Mask:
 
 def _some_rows(block: Design) -> Floats:
     return block.dense[:: 1 + len(block) // _GLIMPSED_ROWS]
-
-
-def _shifted(offsets: Floats, block: Design) -> Design:
-    return replace(block, dense=block.dense - offsets)

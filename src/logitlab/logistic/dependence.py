@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from logitlab.base.arrays import Floats, Mask
+from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.logistic.cholesky import Cholesky
 from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import Penalty
@@ -64,6 +64,10 @@ class KeptTerms:
 
     def restrict(self, problem: Problem, penalty: Penalty) -> tuple[Problem, Penalty]:
         return problem.select(self.mask), penalty.select(self.mask)
+
+    def among(self, terms: list[int]) -> Integers:
+        """The places of these terms among the kept ones."""
+        return np.flatnonzero(np.isin(np.flatnonzero(self.mask), terms))
 
     def scatter(self, values: Floats) -> Floats:
         """Values for the kept terms, as values for all."""

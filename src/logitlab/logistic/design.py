@@ -243,9 +243,7 @@ class Problem:
         )
 
     def reweighted(self, class_factors: Floats | None) -> "Problem":
-        if class_factors is None:
-            return self
-        return replace(self, blocks=self.blocks.derive(partial(_by_class, class_factors)))
+        return replace(self, blocks=by_class_weight(self.blocks, class_factors))
 
     @property
     def logits(self) -> int:
@@ -253,6 +251,10 @@ class Problem:
 
     def zeros(self) -> Floats:
         return np.zeros((self.logits, self.terms))
+
+
+def by_class_weight(blocks: Blocks[Design], factors: Floats | None) -> Blocks[Design]:
+    return blocks if factors is None else blocks.derive(partial(_by_class, factors))
 
 
 def _by_class(factors: Floats, block: Design) -> Design:

@@ -32,6 +32,12 @@ class Information:
         step = -self.factor.solve(gradient.ravel()[self.held :])
         return np.pad(step, (self.held, 0)).reshape(gradient.shape)
 
+    def shortest_move(self, functionals: Floats, changes: Floats) -> Floats:
+        """The flattened move that changes these linear functions so, at the least loss."""
+        reach = self.factor.solve(functionals[:, self.held :].T)
+        move = reach @ np.linalg.solve(functionals[:, self.held :] @ reach, changes)
+        return np.pad(move, (self.held, 0))
+
     def covariance(self) -> Floats:
         """Over all flattened coefficients, with zeros for those held fixed."""
         return np.pad(self.factor.inverse(), (self.held, 0))

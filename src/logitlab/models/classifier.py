@@ -33,12 +33,26 @@ class PenaltyScore(Record):
     log_loss: float  # held out, by cross-validation
 
 
+class EffectTest(Record):
+    """Of whether a column could be left out."""
+
+    test: str
+    statistic: float
+    df: int
+    p_value: float
+
+
 class Inference(Record):
     """What the coefficient table needs beyond the estimates."""
 
-    method: Literal["wald", "firth", "posterior", "none"]
+    method: Literal["wald", "firth", "sandwich", "posterior", "none"]
     note: str  # what the standard errors are, or why there are none
-    std_errors: list[list[float]] | None = None  # shaped like `Classifier.estimates`
+    # Shaped like `Classifier.estimates`. Absent bounds and p-values are the normal ones.
+    std_errors: list[list[float]] | None = None
+    lows: list[list[float]] | None = None
+    highs: list[list[float]] | None = None
+    p_values: list[list[float]] | None = None
+    tests: dict[str, EffectTest] = Field(default_factory=dict)
 
 
 class Fit(Record):
@@ -47,6 +61,8 @@ class Fit(Record):
     solver: str
     rows: int
     sampled: bool = False  # the rows are a sample of the training rows
+    incomplete: int = 0  # rows left out for a missing value
+    incomplete_columns: list[str] = Field(default_factory=list)  # where those values are
     iterations: int
     converged: bool
     termination_reason: str | None = None  # why it did not converge
@@ -65,6 +81,8 @@ class Fit(Record):
 
     def describe(self) -> str:
         rows = f"{'a sample of ' if self.sampled else ''}{self.rows:,} rows"
+        if self.incomplete:
+            rows += f" (and {self.incomplete:,} with a missing value left out)"
         if self.penalty_scores:
             rows += f" with l2 {self.settings.l2} and l1 {self.settings.l1}, by cross-validation"
         if not self.converged:
@@ -86,6 +104,10 @@ class Classifier(StoredModel):
     squares: list[list[float]] | None = None  # naive Bayes: those of the squared terms
     fit: Fit
     trained_on: Fingerprint | None = None
+    # After a refit, the models that the metrics come from, by the fold that each never saw. The
+    # file to ship leaves them to models/gd.json, and keeps only their thresholds.
+    fold_models: "dict[int, Classifier]" = Field(default_factory=dict)
+    fold_thresholds: dict[int, float] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
@@ -128,4 +150,4 @@ class Classifier(StoredModel):
 
     def estimates(self) -> Floats:
         """In the table's own units: one row for each class of `contrasts`, one column a term."""
-        return self.encoder.in_table_units(self.contrasts()[1] @ np.array(self.coefficients))
+        return self.encoder.report(self.contrasts()[1] @ np.array(self.coefficients))

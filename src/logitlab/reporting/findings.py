@@ -11,7 +11,7 @@ import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.files import spreadsheet_text
-from logitlab.evaluation.coefficients import Coefficient, coefficient_rows
+from logitlab.evaluation.coefficients import REFERENCE, Coefficient, coefficient_rows
 from logitlab.evaluation.summary import ModelSummary, Summary
 from logitlab.models.classifier import Classifier
 from logitlab.polynomial.model import Polynomial
@@ -72,17 +72,15 @@ class Findings:
     @property
     def scored_rows(self) -> str:
         rows = self.summary.rows
+        if self.summary.folds:
+            return f"{rows.test:,} {self.simulated}rows, held out in {self.summary.folds} folds"
         if rows.test:
             return f"{rows.test:,} {self.simulated}test rows"
         return f"{rows.train:,} {self.simulated}training rows (none held out)"
 
     @property
-    def lacks_reference_levels(self) -> bool:
-        return any(category.reference is None for category in self.ours.encoder.categories)
-
-    @property
     def coefficient_count(self) -> int:
-        return len(self.ours.contrasts()[0]) * len(self.ours.encoder.terms)
+        return len(self.ours.contrasts()[0]) * int(self.ours.encoder.reported.sum())
 
     @cached_property
     def standard_deviations(self) -> dict[str, float]:
@@ -95,7 +93,7 @@ class Findings:
     @cached_property
     def coefficients(self) -> list[Coefficient]:
         """Ours, in the table's order. Of very many, the clearest."""
-        rows = enumerate(coefficient_rows("gd", self.ours))
+        rows = enumerate(row for row in coefficient_rows("gd", self.ours) if row.note != REFERENCE)
         kept = heapq.nlargest(_MOST_COEFFICIENTS, rows, key=lambda pair: self.clarity(pair[1]))
         return [row for _, row in sorted(kept)]
 

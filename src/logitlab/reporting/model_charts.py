@@ -191,8 +191,8 @@ def _odds_note(found: Findings, rows: list[Coefficient], total: int, has_interva
         note += " A numeric column moves by one standard deviation."
     if found.ours.encoder.products:
         note += " With powers and products, no term can be read alone."
-    if found.lacks_reference_levels:
-        note += " Compare a column's levels with each other, not with 1."
+    if found.ours.encoder.categories:
+        note += " A level is against its column's reference level."
     return note
 
 
@@ -210,7 +210,7 @@ def _penalty(found: Findings, canvas: Canvas) -> None:
     key = f"chosen: l2 {summary.l2:g}, l1 {summary.l1:g}"
     canvas.line(along[chosen], losses[chosen], key, color=ALERT, marker="o", ms=7, linestyle="")
     canvas.log_scale("x")
-    note = f"By cross-validation within the {summary.rows.train:,} {found.simulated}training rows."
+    note = f"By cross-validation within the {summary.rows.fitted:,} {found.simulated}training rows."
     canvas.describe("Choice of penalty", note, name, "held-out log-loss")
 
 

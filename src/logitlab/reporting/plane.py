@@ -45,7 +45,7 @@ class Plane:
 def sample_rows(dataset: Dataset, models: Mapping[str, Classifier]) -> PlottedRows:
     ours = models["gd"]
     wanted = np.clip(_MOST_CELLS // ours.encoder.dense_terms, _FEWEST_POINTS, _MOST_POINTS)
-    share = wanted / (dataset.split.train + dataset.split.test)
+    share = wanted / dataset.split.stored_rows
     blocks = class_sample(dataset.rows, share, np.array(ours.fit.class_weights))
     sampled = list(blocks.map(partial(_sample_block, models)))
     names = [field.name for field in fields(PlottedRows)]

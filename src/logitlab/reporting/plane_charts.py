@@ -23,7 +23,7 @@ def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
     models = {"gd": found.ours, "sklearn": found.theirs}
     sample = sample_rows(dataset, models)
     plane = column_plane(sample, models) or score_plane(sample)
-    rows, total = len(sample.labels), found.summary.rows.train + found.summary.rows.test
+    rows, total = len(sample.labels), dataset.split.stored_rows
     shown = f"{total:,} {found.simulated}rows"
     shown = f"All {shown}" if rows == total else f"A seeded sample of {rows:,} of the {shown}"
     if rows < total and _favours_a_class(sample.labels, found.ours.fit.class_weights):

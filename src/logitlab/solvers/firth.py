@@ -20,7 +20,7 @@ _BLOCK_CELLS = 2**18
 
 
 @dataclass(frozen=True, slots=True)
-class _Iterate:
+class FirthIterate:
     coefficients: Floats
     objective: float
     loss: float
@@ -28,7 +28,7 @@ class _Iterate:
     information: Information
 
     @classmethod
-    def at(cls, problem: Problem, coefficients: Floats) -> "_Iterate":
+    def at(cls, problem: Problem, coefficients: Floats) -> "FirthIterate":
         loss, information = total_loss(problem, coefficients), Information.at(problem, coefficients)
         adjustment = partial(_score_adjustment, coefficients, information.covariance())
         objective = loss.value - information.log_determinant / 2
@@ -36,15 +36,20 @@ class _Iterate:
         return cls(coefficients, objective, loss.value, gradient, information)
 
 
-def solve_firth(problem: Problem, start: Floats, gap: float, max_iter: int) -> Solution:
+def solve_firth(
+    problem: Problem, start: Floats, gap: float, max_iter: int, held: Floats | None = None
+) -> Solution:
     """Fisher scoring on the adjusted score (Firth, 1993).
 
-    The objective need not be convex, so no duality gap exists, and it stops on the score.
+    The objective need not be convex, so no duality gap exists, and it stops on the score. Each row
+    of `held` is a linear function of the flattened coefficients, which keeps its starting value.
     """
-    current, objectives = _Iterate.at(problem, start), []
+    current, objectives = FirthIterate.at(problem, start), []
     for _ in progress(range(max_iter), "fitting by Firth's method", total=0):
         objectives.append(current.objective)
         step = current.information.newton_step(current.gradient)
+        if held is not None:
+            step -= current.information.shortest_move(held, held @ step.ravel()).reshape(step.shape)
         slope = float(np.vdot(current.gradient, step))
         if -slope / 2 <= max(_LINEAR_MARGIN * gap, _LEAST_GAP) * current.loss:
             return Solution(current.coefficients + step, objectives, True)
@@ -56,8 +61,8 @@ def solve_firth(problem: Problem, start: Floats, gap: float, max_iter: int) -> S
     return Solution(current.coefficients, objectives, False)
 
 
-def _trial(problem: Problem, start: Floats, step: Floats, length: float) -> Trial[_Iterate]:
-    reached = _Iterate.at(problem, start + length * step)
+def _trial(problem: Problem, start: Floats, step: Floats, length: float) -> Trial[FirthIterate]:
+    reached = FirthIterate.at(problem, start + length * step)
     return Trial(length, reached.objective, float(np.vdot(reached.gradient, step)), reached)
 
 

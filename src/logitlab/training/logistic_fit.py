@@ -53,12 +53,10 @@ def fit_logistic(
     problem: Problem,
     penalty: Penalty,
     firth: bool,
-    solver: Solver | SolverSettings,
+    solver: Solver,
     terms: Sequence[str],
 ) -> LogisticFit:
     """Call with BLAS at one thread. `terms` names the coefficients in messages."""
-    if isinstance(solver, SolverSettings):
-        solver = Solver(newton_descent, solver)
     is_first_order = solver.settings.method != "preconditioned"
     if firth and is_first_order:
         raise LogitlabError(

@@ -1,5 +1,6 @@
 """Choosing the penalties by cross-validated log-loss, along warm-started paths."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,8 @@ from logitlab.solvers.newton.solver import solve_path
 
 _RIDGE_GRID = np.logspace(4, -4, 17)
 _LASSO_SHARES = np.logspace(0, -4, 17)  # of the least l1 that makes every slope zero
+_FEWEST_CAPPED_ROWS = 100
+_TIE = 1e-7  # share of the loss within which the solver's tolerance decides
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,13 @@ def score_penalties(
             Penalty.of(l2, l1, fold.scales) for l2, l1 in progress(pairs, "cross-validating")
         )
         path = list(solve_path(fold.problem, penalties, seed))
-        totals += fold.held_out.sum(partial(_held_out_losses, np.array(path)))
+        totals += fold.held_out.sum(
+            partial(_held_out_losses, np.array(path), _most_loss(fold.problem))
+        )
     if not totals[-1]:
         raise LogitlabError(
-            "there are too few training rows to cross-validate: every fold lacks a class. "
-            "Give l2 and l1 as numbers."
+            "there are too few training rows to cross-validate: every fold lacks a class.",
+            "Give {model.l2} and {model.l1} as numbers.",
         )
     return [
         PenaltyScore(l2=l2, l1=l1, log_loss=loss)
@@ -75,7 +80,7 @@ def score_penalties(
 def with_best(settings: ModelSettings, scores: Sequence[PenaltyScore]) -> ModelSettings:
     """The strongest penalty among those that tie, to within the solver's tolerance."""
     lowest = min(score.log_loss for score in scores)
-    l2, l1 = max((each.l2, each.l1) for each in scores if each.log_loss <= lowest * (1 + 1e-7))
+    l2, l1 = max((each.l2, each.l1) for each in scores if each.log_loss <= lowest * (1 + _TIE))
     return settings.model_copy(update={"l2": l2, "l1": l1})
 
 
@@ -92,14 +97,20 @@ def _class_totals(classes: int, block: Design) -> Floats:
     return np.bincount(block.labels, block.weights, classes).astype(np.float64)
 
 
-def _held_out_losses(path: Floats, block: Design) -> Floats:
+def _most_loss(problem: Problem) -> float:
+    """No n rows can justify odds beyond about n² to 1. A held-out row that loses more has a wild
+    value, and would otherwise choose the penalty alone."""
+    return 2 * math.log(max(problem.rows, _FEWEST_CAPPED_ROWS))
+
+
+def _held_out_losses(path: Floats, most: float, block: Design) -> Floats:
     """The summed loss of each point of the path, followed by the summed weight."""
     totals = np.zeros(len(path) + 1)
     stacked = path.reshape(-1, path.shape[-1])
     for rows in block.cache_blocks(len(stacked)):
         logits = rows.logits(stacked).reshape(*path.shape[:2], len(rows))
         losses = [
-            *(losses_and_residuals(each, rows.labels)[0] for each in logits),
+            *(np.minimum(losses_and_residuals(each, rows.labels)[0], most) for each in logits),
             np.ones(len(rows)),
         ]
         totals += [rows.weighted(each).sum() for each in losses]

@@ -1,122 +1,89 @@
-"""From the training rows to our classifier: encode, choose the penalty, fit, diagnose."""
+"""From the dataset to our classifier, and to one for each fold that it is judged by."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
+from logitlab.base.progress import progress
 from logitlab.base.settings import ModelSettings
-from logitlab.base.wording import quoted
-from logitlab.data.dataset import Dataset
-from logitlab.data.rows import Rows
-from logitlab.data.schema import Column
+from logitlab.data.dataset import Dataset, TrainingSet
+from logitlab.data.schema import Schema
 from logitlab.features.encoder import Encoder
-from logitlab.features.learning import learn_encoder, summarise
-from logitlab.features.statistics import TrainingStatistics
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.dependence import dependent_terms, gram_matrix
-from logitlab.logistic.design import Design, Problem
+from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import total_loss
-from logitlab.models.classifier import Classifier, Fit, PenaltyScore
-from logitlab.parallel.blocks import Blocks
+from logitlab.models.classifier import Classifier, Fit
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.solution import Solver
-from logitlab.training import penalty_selection
-from logitlab.training.inference import infer
-from logitlab.training.logistic_fit import (
-    LogisticFit,
-    balancing,
-    fit_logistic,
-    penalty_of,
-    require_optimum,
-)
+from logitlab.training.inference import RowDesign, infer
+from logitlab.training.logistic_fit import require_optimum
+from logitlab.training.preparation import prepare_rows
+from logitlab.training.tuning import Tuner
 
 _MOST_CHECKED_TERMS = 2000  # for dependence, when a penalty makes it harmless
-
-
-@dataclass(frozen=True)
-class Encoded:
-    encoder: Encoder
-    rows: Problem  # by their own weights
-    class_weights: Floats
-    settings: ModelSettings
-
-    @classmethod
-    def learn(
-        cls,
-        blocks: Blocks[Rows],
-        summary: TrainingStatistics,
-        columns: Sequence[Column],
-        settings: ModelSettings,
-        reference: Mapping[str, str],
-    ) -> "Encoded":
-        encoder = learn_encoder(blocks, summary, columns, settings, reference)
-        problem = Problem(
-            blocks.derive(encoder.encode).kept(),
-            classes=len(summary.class_weights),
-            rows=summary.rows,
-            terms=len(encoder.terms),
-            dense_terms=encoder.dense_terms,
-            cells=summary.rows * (encoder.dense_terms + len(encoder.categories)),
-        )
-        return cls(encoder, problem, summary.class_weights, settings)
-
-    @property
-    def class_factors(self) -> Floats | None:
-        return balancing(self.class_weights) if self.settings.class_weight else None
-
-    @property
-    def problem(self) -> Problem:
-        return self.rows.reweighted(self.class_factors)
-
-    @property
-    def scales(self) -> Floats:
-        """Ones, because the encoder has scaled what should be scaled."""
-        return np.ones(self.rows.terms - 1)
-
-    def fit(self, settings: ModelSettings, solver: Solver) -> LogisticFit:
-        penalty = penalty_of(settings, self.scales)
-        return fit_logistic(self.problem, penalty, settings.firth, solver, self.encoder.terms)
 
 
 def train_classifier(
     dataset: Dataset, settings: ModelSettings, solver: Solver
 ) -> tuple[Classifier, list[float]]:
-    """The model, and the objective for each unit of weight before each iteration."""
-    schema = dataset.schema
+    """The model to ship, and its objective for each unit of weight before each iteration."""
+    shipped = dataset.shipped_fold(settings.refit)
+    folds = [fold for fold in dataset.split.held_out if fold != shipped]
+    dataset = dataset.kept() if folds else dataset
+    design = RowDesign(dataset.clusters, sampled=dataset.schema.weight_kind == "sampling")
+    model, objectives = fit_model(
+        dataset.without(shipped), dataset.schema, settings, solver, design
+    )
+    fold_models = {}
+    for fold in progress(folds, "fitting the folds"):
+        try:
+            fold_models[fold] = fit_model(dataset.without(fold), dataset.schema, settings, solver)[
+                0
+            ]
+        except LogitlabError as error:
+            raise error.extended(before="with some rows held out, ") from None
+    losses = np.array(objectives) / sum(model.fit.class_weights)
+    return model.model_copy(update={"fold_models": fold_models}), losses.tolist()
+
+
+def fit_model(
+    training: TrainingSet,
+    schema: Schema,
+    settings: ModelSettings,
+    solver: Solver,
+    design: RowDesign | None = None,
+) -> tuple[Classifier, list[float]]:
+    """Without a `design`, the model is only for scoring, and gets no errors or diagnoses."""
+    prepare = partial(
+        prepare_rows, schema.features, len(schema.classes), settings, schema.reference
+    )
     with single_threaded_blas():
-        summary = summarise(dataset.training, schema.features, len(schema.classes))
-        if not summary.class_weights.all():
-            name = schema.classes[int(summary.class_weights.argmin())]
-            raise LogitlabError(
-                f"every training row of the class {quoted(name)} has weight 0.",
-                "Check {data.weight}.",
-            )
-        encoded = Encoded.learn(
-            dataset.training, summary, schema.features, settings, schema.reference
-        )
-        scores = _penalty_scores(dataset, encoded, solver.settings.seed)
-        settings = penalty_selection.with_best(settings, scores) if scores else settings
-        fitted = encoded.fit(settings, solver)
+        if (prepared := prepare(training.rows)) is None:
+            raise LogitlabError("some class has no training row.", "Check {split.method}.")
+        tuned = Tuner(prepare, settings, solver).fit(prepared, training.tuning_folds())
+        fitted, encoder = tuned.fitted, prepared.encoder
+        assert encoder is not None
         if solver.settings.method == "preconditioned":
             require_optimum(fitted)
 
-        terms = encoded.encoder.terms
-        dependent = _harmless_dependence(encoded) if settings.penalised else fitted.dependent
+        dependent: dict[int, list[int]] | None = fitted.dependent
+        if settings.penalised:
+            dependent = _harmless_dependence(prepared.rows, encoder) if design else None
         fit = Fit(
             solver="firth" if settings.firth else solver.settings.method,
-            rows=summary.rows,
+            rows=prepared.cases,
+            incomplete=prepared.incomplete,
+            incomplete_columns=list(prepared.incomplete_columns),
             iterations=len(fitted.objectives),
             converged=fitted.termination_reason is None,
             termination_reason=fitted.termination_reason,
-            settings=settings,
-            penalty_scores=scores,
-            class_weights=summary.class_weights.tolist(),
-            deviance=2 * total_loss(encoded.rows, fitted.coefficients).value,
-            dependent=None if dependent is None else _named(dependent, terms),
+            settings=tuned.settings,
+            penalty_scores=tuned.penalty_scores if design else [],
+            class_weights=prepared.class_weights.tolist(),
+            deviance=2 * total_loss(prepared.rows, fitted.coefficients).value,
+            dependent=None if dependent is None else _named(dependent, encoder.terms),
             dropped=list(fitted.dependent),
             separation=fitted.separation,
         )
@@ -126,58 +93,20 @@ def train_classifier(
             classes=schema.classes,
             reference=schema.reference.get(schema.target, default_reference),
             read=schema.read,
-            encoder=encoded.encoder,
+            encoder=encoder,
             coefficients=fitted.coefficients.tolist(),
             fit=fit,
         )
-        inference = infer(model, encoded.problem, penalty_of(settings, encoded.scales), fitted.kept)
-    model = model.model_copy(update={"fit": fit.model_copy(update={"inference": inference})})
-    return model, (np.array(fitted.objectives) / summary.class_weights.sum()).tolist()
+        if design:
+            fit = fit.model_copy(update={"inference": infer(model, tuned, prepared.source, design)})
+    return model.model_copy(update={"fit": fit}), fitted.objectives
 
 
-def encoded_folds(
-    dataset: Dataset, settings: ModelSettings
-) -> Iterator[tuple[Encoded, Blocks[Rows]]]:
-    """For each fold that has every class: its own encoding, and the rows that it left out."""
-    schema = dataset.schema
-    for learning, held_out in dataset.cross_validation():
-        summary = summarise(learning, schema.features, len(schema.classes))
-        if summary.class_weights.all():
-            yield (
-                Encoded.learn(learning, summary, schema.features, settings, schema.reference),
-                held_out,
-            )
-
-
-def _penalty_scores(dataset: Dataset, encoded: Encoded, seed: int) -> list[PenaltyScore]:
-    settings = encoded.settings
-    if "auto" not in (settings.l2, settings.l1):
-        return []
-    folds = (
-        penalty_selection.Fold(
-            fold.problem,
-            fold.scales,
-            held_out.derive(partial(_encode_weighted, fold.encoder, fold.class_factors)),
-        )
-        for fold, held_out in encoded_folds(dataset, settings)
-    )
-    pairs = penalty_selection.candidates(settings, encoded.problem, encoded.scales)
-    return penalty_selection.score_penalties(folds, pairs, seed)
-
-
-def _encode_weighted(encoder: Encoder, class_factors: Floats | None, rows: Rows) -> Design:
-    design = encoder.encode(rows)
-    return design if class_factors is None else design.reweighted(class_factors[rows.labels])
-
-
-def _harmless_dependence(encoded: Encoded) -> dict[int, list[int]] | None:
+def _harmless_dependence(problem: Problem, encoder: Encoder) -> dict[int, list[int]] | None:
     """Apart from each column's levels adding up to the intercept, which is by design."""
-    problem, encoder = encoded.rows, encoded.encoder
     if problem.terms > min(_MOST_CHECKED_TERMS, problem.rows):
         return None
-    checked = np.ones(problem.terms, bool)
-    checked[[levels.start for levels in encoder.unreferenced_levels]] = False
-    at = np.flatnonzero(checked)
+    at = np.flatnonzero(encoder.reported)
     gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
     return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}
 

@@ -39,7 +39,7 @@ class _Curvature:
 
 
 class FullCurvature(_Curvature):
-    """The whole Hessian over the flattened coefficients. Under L1 it gives proximal Newton steps."""
+    """The whole Hessian over the flattened coefficients. Under L1, steps are proximal Newton's."""
 
     def __init__(self, hessian: Floats, rows: Blocks[Design], count: int, at: Floats) -> None:
         """It was measured on about `count` of the rows, at these coefficients."""

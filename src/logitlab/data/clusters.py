@@ -1,0 +1,125 @@
+"""The variance of an estimate from rows that are weighted, or that come in clusters.
+
+To first order an estimate is a sum of one influence value for each row. Those are added up within
+each cluster, and the variance is that of the totals: the sandwich, as in R's `vcovCL`. Metrics,
+comparisons and coefficients all use it. Without groups, each case is a cluster of its own.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from logitlab.base.arrays import Floats, Hashes, Integers, Mask
+
+_MANY_DEGREES = 1000  # from here on, two terms of its series give Student's t to six digits
+
+
+@dataclass(frozen=True, slots=True)
+class Variance:
+    """Of several estimates."""
+
+    value: Floats
+    # Few clusters may carry an estimate although there are many. This is their effective number
+    # (Carter, Schnepel and Steigerwald, 2017), less one.
+    degrees_of_freedom: Floats
+
+    def margin(self, level: float = 0.95) -> Floats:
+        return t_quantile(self.degrees_of_freedom, (1 + level) / 2) * np.sqrt(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterMoments:
+    """Sums over whole clusters, with an entry for each estimate."""
+
+    clusters: float
+    squares: Floats  # of the influence totals
+    information: Floats
+    squared_information: Floats
+
+    def __add__(self, other: "ClusterMoments") -> "ClusterMoments":
+        return ClusterMoments(
+            self.clusters + other.clusters,
+            self.squares + other.squares,
+            self.information + other.information,
+            self.squared_information + other.squared_information,
+        )
+
+    def variance(self) -> Variance:
+        effective = self.information**2 / np.maximum(self.squared_information, 1e-300)
+        correction = self.clusters / max(self.clusters - 1, 1)
+        return Variance(correction * self.squares, np.maximum(effective - 1, 1))
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterTotals:
+    """Of one block, whose clusters may go on in others. The last axis runs over the clusters."""
+
+    ids: Hashes
+    influence: Floats
+    information: Floats
+
+    def __add__(self, other: "ClusterTotals") -> "ClusterTotals":
+        return _by_cluster(
+            np.concatenate([self.ids, other.ids]),
+            np.hstack([self.influence, other.influence]),
+            np.hstack([self.information, other.information]),
+        )
+
+    def moments(self) -> ClusterMoments:
+        squares, information = (self.influence**2).sum(axis=1), self.information
+        return ClusterMoments(len(self.ids), squares, information.sum(1), (information**2).sum(1))
+
+
+@dataclass(frozen=True, slots=True)
+class Cases:
+    """How some rows stand for cases."""
+
+    weights: Floats
+    counted: bool = True  # a weight is a number of cases, and not a sampling weight
+    groups: Hashes | None = None
+
+    @property
+    def case_weights(self) -> Floats:
+        return np.ones(len(self.weights)) if self.counted else self.weights
+
+    def take(self, rows: Mask | Integers) -> "Cases":
+        groups = None if self.groups is None else self.groups[rows]
+        return Cases(self.weights[rows], self.counted, groups)
+
+    def totals(self, influence: Floats, information: Floats) -> ClusterTotals:
+        """Both are for a unit of weight, with a row for each estimate. `information` is what each
+        row is expected to add to the variance, up to a factor."""
+        assert self.groups is not None
+        at = np.flatnonzero(self.weights)
+        expected = information * (self.weights * self.case_weights)
+        return _by_cluster(self.groups[at], (influence * self.weights)[:, at], expected[:, at])
+
+    def moments(self, influence: Floats, information: Floats) -> ClusterMoments:
+        """As `totals`, for rows that hold their whole clusters."""
+        if self.groups is not None:
+            return self.totals(influence, information).moments()
+        squared = self.weights * self.case_weights
+        cases = float(self.weights.sum() if self.counted else np.count_nonzero(self.weights))
+        fourth = squared * self.case_weights**2
+        return ClusterMoments(
+            cases, influence**2 @ squared, information @ squared, information**2 @ fourth
+        )
+
+
+def t_quantile(degrees_of_freedom: Floats, probability: float) -> Floats:
+    if np.min(degrees_of_freedom) >= _MANY_DEGREES:  # which spares importing SciPy
+        z = NormalDist().inv_cdf(probability)
+        return z + (z**3 + z) / 4 / np.asarray(degrees_of_freedom)
+    from scipy.special import stdtrit
+
+    return stdtrit(degrees_of_freedom, probability)
+
+
+def _by_cluster(ids: Hashes, influence: Floats, information: Floats) -> ClusterTotals:
+    order = np.argsort(ids, kind="stable")
+    distinct, starts = np.unique(ids[order], return_index=True)
+    if not len(ids):
+        return ClusterTotals(ids, influence, information)
+    sums = (np.add.reduceat(each[:, order], starts, axis=1) for each in (influence, information))
+    return ClusterTotals(distinct, *sums)

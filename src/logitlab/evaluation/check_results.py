@@ -1,0 +1,18 @@
+"""The outcome of a check, as reports/summary.json holds it."""
+
+from typing import Literal, get_args
+
+from logitlab.base.records import Record
+
+# severe: the metrics or the fit can't be trusted. warning: the model is likely worse than it could
+# be. note: harmless, but good to know when reading the coefficients.
+Severity = Literal["severe", "warning", "note"]
+SEVERITIES = get_args(Severity)
+
+
+class Check(Record):
+    name: str
+    severity: Severity = "warning"  # of the problem, if it is found
+    outcome: Literal["passed", "fired", "skipped"]
+    detail: str
+    advice: str | None = None

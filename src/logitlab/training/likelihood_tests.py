@@ -1,0 +1,142 @@
+"""Likelihood-ratio tests and profile intervals, by fitting again under constraints.
+
+For Firth's estimate they follow Heinze and Schemper (2002), as R's logistf does: the penalty stays
+that of the whole model.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitlab.base.arrays import Floats, Integers
+from logitlab.base.progress import progress
+from logitlab.logistic.dependence import KeptTerms
+from logitlab.logistic.design import Problem
+from logitlab.logistic.loss import Penalty, total_loss
+from logitlab.models.classifier import EffectTest
+from logitlab.solvers.firth import FirthIterate, solve_firth
+from logitlab.solvers.newton.solver import solve
+
+_CHI_SQUARE_95 = 3.841458820694124  # with one degree of freedom
+_GAP = 1e-11
+_MOST_ITERATIONS = 200
+_ROOT_TOLERANCE = 1e-6  # in standard errors
+# Multiplications, a few seconds' worth. Tables beyond them are so large that Wald's figures agree.
+_MOST_TEST_WORK, _MOST_PROFILE_WORK = 5e10, 2e9
+_CALL_OVERHEAD = 2e6
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    problem: Problem
+    optimum: Floats
+    firth: bool
+
+    @property
+    def fit_work(self) -> float:
+        problem = self.problem
+        return (
+            problem.cells**2 / problem.rows * problem.logits**2
+            + self.optimum.size**3
+            + _CALL_OVERHEAD
+        )
+
+    def functionals(self, terms: Integers) -> Floats:
+        """Linear functions of the flattened coefficients: zero if these terms have no effect."""
+        picks = np.arange(self.problem.terms) == terms[:, None]
+        return np.kron(_class_contrasts(len(self.optimum)), picks).astype(np.float64)
+
+    def without(self, terms: Integers) -> float:
+        """The least objective with these terms held at zero."""
+        if self.firth:
+            held = self.functionals(terms)
+            return self.constrained(held, np.zeros(len(held)), self.problem.zeros()).objective
+        kept = KeptTerms.without(terms.tolist(), self.problem.terms)
+        problem = self.problem.select(kept.mask)
+        solution = solve(problem, Penalty.of(0, 0, np.ones(problem.terms - 1)), gap=_GAP)
+        return total_loss(problem, solution.coefficients).value
+
+    def constrained(self, functionals: Floats, values: Floats, near: Floats) -> FirthIterate:
+        """Firth's estimate among the coefficients w with `functionals`·w = `values`."""
+        information = FirthIterate.at(self.problem, near).information
+        start = near + information.shortest_move(
+            functionals, values - functionals @ near.ravel()
+        ).reshape(near.shape)
+        solution = solve_firth(self.problem, start, _GAP, _MOST_ITERATIONS, functionals)
+        return FirthIterate.at(self.problem, solution.coefficients)
+
+    def least(self) -> float:
+        if self.firth:
+            return FirthIterate.at(self.problem, self.optimum).objective
+        return total_loss(self.problem, self.optimum).value
+
+
+def effect_tests(
+    likelihood: Likelihood, covariance: Floats, spans: Mapping[str, Integers]
+) -> dict[str, EffectTest]:
+    """Whether each effect could be left out, as R's `drop1` tests it."""
+    from scipy.special import chdtrc
+
+    budget = _MOST_PROFILE_WORK if likelihood.firth else _MOST_TEST_WORK
+    refits = len(spans) * likelihood.fit_work <= budget
+    contrasts, least, tests = _class_contrasts(len(likelihood.optimum)), likelihood.least(), {}
+    for name, terms in progress(spans.items(), "testing the columns"):
+        if not (df := len(terms) * len(contrasts)):
+            continue
+        if refits:
+            test, statistic = "likelihood ratio", max(2 * (likelihood.without(terms) - least), 0)
+        else:
+            held = likelihood.functionals(terms)
+            values = held @ likelihood.optimum.ravel()
+            test, statistic = (
+                "Wald",
+                float(values @ np.linalg.solve(held @ covariance @ held.T, values)),
+            )
+        tests[name] = EffectTest(
+            test=test, statistic=statistic, df=df, p_value=chdtrc(df, statistic)
+        )
+    return tests
+
+
+def profile_intervals(
+    likelihood: Likelihood, functionals: Floats, errors: Floats
+) -> dict[str, Floats] | None:
+    """For each row of `functionals`, which makes an estimate from the flattened coefficients."""
+    if len(errors) * likelihood.fit_work > _MOST_PROFILE_WORK:
+        return None
+    least, figures = likelihood.least(), np.zeros((3, len(errors)))
+    for at in progress(np.flatnonzero(errors).tolist(), "profiling the likelihood"):
+        functional = functionals[at : at + 1]
+        null = likelihood.constrained(functional, np.zeros(1), likelihood.problem.zeros())
+        figures[:, at] = (
+            _profile_bound(likelihood, functional, least, -errors[at]),
+            _profile_bound(likelihood, functional, least, errors[at]),
+            math.erfc(math.sqrt(max(null.objective - least, 0))),
+        )
+    return dict(zip(("lows", "highs", "p_values"), figures, strict=True))
+
+
+def _profile_bound(likelihood: Likelihood, functional: Floats, least: float, error: float) -> float:
+    """Where the profile reaches the 95% level, on the side of `error`'s sign."""
+    from scipy.optimize import brentq
+
+    estimate, near = float(functional[0] @ likelihood.optimum.ravel()), likelihood.optimum
+
+    def excess(distance: float) -> float:
+        """Of the signed root, which is nearly straight, so that few fits find its zero."""
+        nonlocal near
+        reached = likelihood.constrained(functional, np.array([estimate + distance * error]), near)
+        near = reached.coefficients
+        return math.sqrt(max(2 * (reached.objective - least), 0)) - math.sqrt(_CHI_SQUARE_95)
+
+    inside, outside = 0.0, 2.0
+    while excess(outside) < 0:
+        inside, outside = outside, 1.5 * outside
+    return estimate + error * brentq(excess, inside, outside, xtol=_ROOT_TOLERANCE)
+
+
+def _class_contrasts(logits: int) -> Floats:
+    """Each logit against the first or, if there is only one, itself."""
+    return np.eye(1) if logits == 1 else np.eye(logits)[1:] - np.eye(logits)[:1]

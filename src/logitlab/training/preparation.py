@@ -1,0 +1,91 @@
+"""Training rows as a problem for the solvers, by what those rows alone show."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from logitlab.base.arrays import Floats, Mask
+from logitlab.base.errors import LogitlabError
+from logitlab.base.settings import ModelSettings
+from logitlab.base.wording import listed
+from logitlab.data.rows import Rows
+from logitlab.data.schema import Column
+from logitlab.features.encoder import Encoder
+from logitlab.features.learning import learn_encoder, summarise
+from logitlab.logistic.design import Design, Problem
+from logitlab.models.classifier import Classifier
+from logitlab.parallel.blocks import Blocks
+
+Input = TypeVar("Input")  # blocks of rows, or the estimator's matrix
+
+
+@dataclass(frozen=True)
+class Prepared(Generic[Input]):
+    source: Input  # the rows that are fitted
+    rows: Problem  # by their own weights
+    class_weights: Floats  # the summed row weights of each class
+    scales: Floats  # by which the penalty weighs each term
+    encode: Callable[[Input], Blocks[Design]]  # for more rows
+    terms: list[str]
+    encoder: Encoder | None = None  # a matrix is used as it is
+    cases: int = 0
+    incomplete: int = 0  # cases left out for a missing value
+    incomplete_columns: Sequence[str] = ()
+
+
+def prepare_rows(
+    columns: Sequence[Column],
+    classes: int,
+    settings: ModelSettings,
+    reference: Mapping[str, str],
+    blocks: Blocks[Rows],
+) -> Prepared[Blocks[Rows]] | None:
+    """None if some class has no row."""
+    statistics = whole = summarise(blocks, columns, classes)
+    if not whole.class_weights.all():
+        return None
+    if incomplete := [] if settings.penalised else whole.incomplete_columns(columns):
+        # A filled value leaves its row's confounding in place, and p-values would mislead.
+        blocks = blocks.derive(partial(_complete_rows, incomplete))
+        statistics = summarise(blocks, columns, classes)
+        if not statistics.class_weights.all():
+            raise LogitlabError(
+                "a fit with p-values uses only complete rows, and some class has none: there are "
+                f"missing values in {listed(incomplete)}.",
+                "List the emptiest in {data.drop}, or set {model.l2} above 0.",
+            )
+    encoder = learn_encoder(blocks, statistics, columns, settings, reference)
+    return Prepared(
+        source=blocks,
+        rows=encoded_problem(blocks, encoder, classes, statistics.rows),
+        class_weights=statistics.class_weights,
+        scales=np.ones(len(encoder.terms) - 1),  # the encoder has scaled what should be scaled
+        encode=lambda more: more.derive(encoder.encode),
+        terms=encoder.terms,
+        encoder=encoder,
+        cases=statistics.cases,
+        incomplete=whole.cases - statistics.cases,
+        incomplete_columns=incomplete,
+    )
+
+
+def encoded_problem(blocks: Blocks[Rows], encoder: Encoder, classes: int, rows: int) -> Problem:
+    cells = rows * (encoder.dense_terms + len(encoder.categories))
+    designs = blocks.derive(encoder.encode).kept()
+    return Problem(designs, classes, rows, len(encoder.terms), encoder.dense_terms, cells)
+
+
+def fitted_rows(blocks: Blocks[Rows], model: Classifier) -> Blocks[Rows]:
+    """Of its training rows, those that the model was fitted on."""
+    names = model.fit.incomplete_columns
+    return blocks.derive(partial(_complete_rows, names)) if names else blocks
+
+
+def _complete_rows(names: Sequence[str], rows: Rows) -> Rows:
+    complete: Mask = np.ones(len(rows), bool)
+    for name in names:
+        complete &= ~rows.is_missing(name)
+    return rows.where(complete)
