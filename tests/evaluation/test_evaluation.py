@@ -1,15 +1,17 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy.special import log_softmax
+from scipy.optimize import brentq
+from scipy.special import expit, log_softmax
 from sklearn import metrics as reference
+from sklearn.linear_model import LogisticRegression
 
 from harness import table_b
 from logitlab import load_model
 from logitlab.base.errors import LogitlabError
 from logitlab.evaluation import held_out_scores
+from logitlab.evaluation.calibration import calibration_metrics
 from logitlab.evaluation.metrics import score
 from logitlab.evaluation.paired import paired_changes, verdict
 from logitlab.evaluation.scoring import Predictions, Totals
@@ -36,11 +38,6 @@ def metrics_of(scored):
 def draw(random, rows, classes=2, strength=1.0):
     logits = strength * random.standard_normal((classes, rows))
     return (logits + random.gumbel(size=logits.shape)).argmax(axis=0), logits
-
-
-def fired(project):
-    checks = project.run().json("reports/summary.json")["checks"]
-    return {check["name"]: check for check in checks if check["outcome"] == "fired"}
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -182,44 +179,29 @@ def test_a_chosen_threshold_is_near_the_best_possible_and_is_stored(project, rul
     assert model.threshold == project.json("reports/summary.json")["threshold"] < 0.45
 
 
+def test_a_threshold_is_tuned_for_a_solver_that_stopped_early(project):
+    frame = table_b(4000).query("label == 0 or index % 6 == 0")
+    early = {"train_gd.solver": "gd", "train_gd.learning_rate": 1e-5, "train_gd.max_iter": 5}
+    found = project.use(frame).set(early | {"evaluate.threshold": "f1"}).run()
+    scored = load_model(project.root / "models/classifier.json").predict(frame)
+    cuts = scored.probability_1.quantile(np.arange(0.6, 0.99, 0.02))
+    best = max(reference.f1_score(frame.label, scored.probability_1 >= cut) for cut in cuts)
+    assert found.json("reports/metrics.json")["gd"]["f1"] >= best - 0.06
+
+
+def test_calibration_is_the_regression_of_the_class_on_the_log_odds():
+    labels, logits = draw(np.random.default_rng(0), 5000)
+    scores = 2 * (logits[1] - logits[0]) - 0.5
+    found = calibration_metrics(predictions(labels, np.array([0 * scores, scores])))
+    slope = LogisticRegression(C=np.inf, tol=1e-10).fit(scores[:, None], labels).coef_.item()
+    intercept = brentq(lambda shift: (expit(scores + shift) - labels).sum(), -5, 5)
+    assert [each.value for each in found.values()] == pytest.approx([slope, intercept], rel=1e-5)
+    assert found["calibration_slope"].low < 0.5 < found["calibration_slope"].high
+
+
 def test_a_threshold_for_three_classes_is_refused(project):
     with pytest.raises(LogitlabError, match="is for two classes"):
         project.set({"data.path": "data/examples/iris.yaml", "evaluate.threshold": 0.6}).run()
-
-
-@pytest.mark.parametrize("example", ["synthetic", "iris", "breast_cancer", "body"])
-def test_checks_are_quiet_on_the_examples(project, example):
-    assert not fired(project.set({"data.path": f"data/examples/{example}.yaml"}))
-
-
-@pytest.mark.parametrize(
-    "leak",
-    [
-        lambda label, noise: label * 40 + noise,
-        lambda label, noise: np.where(label, "closed", np.where(noise > 0, "open", "new")),
-        lambda label, noise: np.where(label, noise, np.nan),
-    ],
-)
-def test_a_leaking_column_is_named(project, leak):
-    frame = table_b().sort_values("label")
-    frame["refund"] = leak(frame.label, np.random.default_rng(0).standard_normal(400))
-    frame["innocent"] = (frame.b > 2).astype(int)
-    assert fired(project.use(frame))["target_leak"]["detail"].count("AUC") == 1
-    assert '"refund" (AUC' in fired(project)["target_leak"]["detail"]
-
-
-def test_copied_rows_are_noticed_but_chance_likeness_is_not(project):
-    frame = table_b()
-    assert "duplicate_rows" in fired(project.use(pd.concat([frame, frame[:60]])))
-    assert "duplicate_rows" not in fired(project.use(frame.round()))
-
-
-def test_fitting_noise_fires_three_checks(project, capsys):
-    frame = pd.DataFrame(np.random.default_rng(0).standard_normal((120, 40))).add_prefix("x")
-    found = fired(project.use(frame.assign(label=np.arange(120) % 2)))
-    assert set(found) == {"too_few_events", "no_better_than_guessing", "overfitting"}
-    printed = capsys.readouterr().out
-    assert all(check["advice"] in printed for check in found.values())
 
 
 def test_ranking_a_sample_is_declared_and_widens_the_interval(project, monkeypatch):

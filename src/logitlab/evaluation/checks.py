@@ -21,7 +21,9 @@ _LARGEST_DISAGREEMENT = 0.02  # in any row's probability
 # come close. A state, such as a refund that is missing or zero, is suspect sooner.
 _LEAK_AUC, _LEAK_AUC_BY_STATES = 0.955, 0.9
 _FEWEST_LEAK_ROWS = 15  # of the rarest class; with fewer, a good column can't be told from a leak
-_FEWEST_COPIES, _COPIES_OVER_CHANCE = 0.02, 10
+_LEAST_COPIED, _FEWEST_COPIES = 0.02, 10  # a share of the test rows, and a number
+_COPIES_OVER_CHANCE = 3
+_MOST_CONFLICTS = 0.2  # of those that lookalikes with unrelated classes would have
 _EVENTS_PER_TERM, _WITH_FIRTH, _WITH_PENALTY = 10, 5, 2
 _OVERFIT_RATIO, _OVERFIT_NATS = 1.15, 0.02
 
@@ -64,6 +66,10 @@ def target_leak(found: Evidence) -> Finding:
     detail = f"the strongest single column is {named[0]}"
     if suspects:
         detail = f"the class follows closely from one column alone: {_some(named, ', ')}"
+    if dataset.schema.simulated:
+        return Finding(
+            "skipped", f"a simulated table has no leak; the strongest column is {named[0]}"
+        )
     advice = "If it is not known when a prediction is needed, add it to data.drop."
     return _judge(bool(suspects), detail, advice)
 
@@ -78,7 +84,14 @@ def duplicate_rows(found: Evidence) -> Finding:
         f"{copies.share:.1%} of the test rows equal a training row, and {copies.by_chance:.1%} "
         "would if the columns were unrelated"
     )
-    fires = copies.share >= _FEWEST_COPIES and copies.share > _COPIES_OVER_CHANCE * copies.by_chance
+    # Different cases that merely look alike often differ in their class, and copies never do.
+    shares = np.array(found.ours.fit.class_weights) / sum(found.ours.fit.class_weights)
+    if_unrelated = (copies.share + copies.of_another_class) * (1 - shares @ shares)
+    fires = (
+        copies.share >= max(_LEAST_COPIED, _FEWEST_COPIES / found.dataset.split.test)
+        and copies.share > _COPIES_OVER_CHANCE * copies.by_chance
+        and copies.of_another_class < _MOST_CONFLICTS * if_unrelated
+    )
     advice = (
         "If they are copies of one case, they flatter the metrics: remove them, or set split.group."
     )
@@ -92,8 +105,8 @@ def no_better_than_guessing(found: Evidence) -> Finding:
     if auc.low is not None:
         detail += f"; the AUC's 95% interval is {auc.low:.3f} to {auc.high:.3f}"
     # Class weights give up log-loss on purpose.
-    beats_loss = (loss.value or 0) < guessing and not found.ours.fit.settings.class_weight
-    fires = not beats_loss if auc.low is None else auc.low <= 0.5
+    is_worse = (loss.low or 0) > guessing and not found.ours.fit.settings.class_weight
+    fires = is_worse or (auc.low is not None and auc.low <= 0.5)
     return _judge(fires, detail, "See the other checks, or find better columns or more rows.")
 
 

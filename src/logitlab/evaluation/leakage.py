@@ -39,6 +39,7 @@ class ColumnStrength:
 class Copies:
     share: float  # of the held-out rows, equal to a training row in every feature and the class
     by_chance: float  # the same, once each column is shuffled on its own within each class
+    of_another_class: float  # equal to training rows in every feature, but not in the class
 
 
 def column_strengths(
@@ -66,12 +67,14 @@ def column_strengths(
 def copied_rows(dataset: Dataset) -> Copies:
     """Large tables are sampled by each row's hash, which keeps or drops all its copies together."""
     schema = dataset.schema
-    names = [schema.target, *(column.name for column in schema.features)]
+    names = [column.name for column in schema.features]
     ceiling = np.uint64(min(2**64 - 1, 2**64 * _MOST_HASHES // schema.rows))
     parts = zip(*dataset.rows.map(partial(_row_hashes, names, ceiling)), strict=True)
-    real, real_folds, mixed, mixed_folds = map(np.concatenate, parts)
+    real, real_labels, real_folds, mixed, mixed_labels, mixed_folds = map(np.concatenate, parts)
     share = partial(_share_copied, dataset.split.held_out)
-    return Copies(share(real, real_folds), share(mixed, mixed_folds))
+    copied = share(real + scramble(real_labels), real_folds)
+    by_chance = share(mixed + scramble(mixed_labels), mixed_folds)
+    return Copies(copied, by_chance, share(real, real_folds) - copied)
 
 
 def _as_numbers(names: Sequence[str], rows: Rows) -> Floats:
@@ -128,7 +131,10 @@ def _row_hashes(names: Sequence[str], ceiling: np.uint64, rows: Rows) -> list[Ha
             np.concatenate([np.roll(each, int(factor) % max(len(each), 1)) for each in classes])
         ]
     kept, mixed_kept = real <= ceiling, mixed <= ceiling
-    return [real[kept], rows.folds[kept], mixed[mixed_kept], rows.folds[order][mixed_kept]]
+    return [
+        *(real[kept], rows.labels[kept], rows.folds[kept]),
+        *(mixed[mixed_kept], rows.labels[order][mixed_kept], rows.folds[order][mixed_kept]),
+    ]
 
 
 def _share_copied(held_out: list[int], hashes: Hashes, folds: Integers) -> float:

@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from harness import table_b
+from logitlab.evaluation.outliers import _odd_values, _tails
+
+
+def checks(project):
+    return {check["name"]: check for check in project.run().json("reports/summary.json")["checks"]}
+
+
+def fired(project):
+    return {name: check for name, check in checks(project).items() if check["outcome"] == "fired"}
+
+
+def use_reference(project, path, target):
+    return project.set({"data.path": str(path), "data.target": target, "polyfit.x": None})
+
+
+@pytest.mark.parametrize("example", ["synthetic", "iris", "breast_cancer", "body"])
+def test_checks_are_quiet_on_the_examples(project, example):
+    assert not fired(project.set({"data.path": f"data/examples/{example}.yaml"}))
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda label, noise: label * 40 + noise,
+        lambda label, noise: np.where(noise > 1.88, 1 - label, label),
+        lambda label, noise: np.where(noise > -1.2, label * np.exp(noise), 0),
+        lambda label, noise: np.where(label, "closed", np.where(noise > 0, "open", "new")),
+        lambda label, noise: np.where(label, noise, np.nan),
+    ],
+)
+def test_a_leaking_column_is_named(project, leak):
+    frame = table_b().sort_values("label")
+    frame["refund"] = leak(frame.label, np.random.default_rng(0).standard_normal(400))
+    frame["innocent"] = (frame.b > 2).astype(int)
+    assert fired(project.use(frame))["target_leak"]["detail"].count("AUC") == 1
+    assert '"refund" (AUC' in fired(project)["target_leak"]["detail"]
+
+
+def test_copied_rows_are_noticed_but_chance_likeness_is_not(project):
+    frame = table_b()
+    assert "duplicate_rows" in fired(project.use(pd.concat([frame, frame[:60]])))
+    assert "duplicate_rows" not in fired(project.use(frame.round()))
+
+
+def test_fitting_noise_fires_three_checks(project, capsys):
+    frame = pd.DataFrame(np.random.default_rng(0).standard_normal((120, 40))).add_prefix("x")
+    found = fired(project.use(frame.assign(label=np.arange(120) % 2)))
+    assert set(found) == {"too_few_events", "no_better_than_guessing", "overfitting"}
+    printed = capsys.readouterr().out
+    assert all(check["advice"] in printed for check in found.values())
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "column"),
+    [
+        ("faults/gap_leak_partial.csv", "left", "refund"),
+        ("r/CreditCard.csv", "card", "expenditure"),
+    ],
+)
+def test_partial_leaks_are_named(project, reference_data, file, target, column):
+    check = fired(use_reference(project, reference_data / file, target))["target_leak"]
+    assert (check["severity"], f'"{column}" (AUC 0.9' in check["detail"]) == ("severe", True)
+
+
+def test_without_a_leak_the_strongest_column_is_named_with_its_score(project):
+    frame = table_b(3000)
+    detail = checks(project.use(frame))["target_leak"]["detail"]
+    assert detail.startswith('the strongest single column is "a" (AUC ')
+    assert float(detail[-6:-1]) == pytest.approx(roc_auc_score(frame.label, frame.a), abs=0.02)
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+@pytest.mark.parametrize(
+    "double", [lambda t: pd.concat([t, t]), lambda t: t.loc[t.index.repeat(2)]]
+)
+def test_a_doubled_table_is_noticed_whatever_its_order(project, double, folds):
+    project.set({"split.folds": folds})
+    assert "duplicate_rows" in fired(project.use(double(table_b(300))))
+
+
+def test_lookalikes_from_related_columns_are_no_copies(project):
+    random = np.random.default_rng(0)
+    districts = pd.DataFrame(random.standard_normal((300, 4))).add_prefix("x")
+    frame = districts.iloc[random.integers(300, size=1000)]
+    frame = frame.assign(label=random.random(1000) < 1 / (1 + np.exp(-frame.x0)))
+    assert "duplicate_rows" not in fired(project.use(frame))
+
+
+def test_a_rare_class_that_is_ranked_well_beats_guessing(project):
+    frame = table_b(6000).query("label == 0 or index % 20 == 0").drop(columns="a")
+    assert "no_better_than_guessing" not in fired(project.use(frame))
+
+
+@pytest.mark.parametrize(
+    ("rows", "values", "expected"),
+    [
+        (
+            [10, 11, 12],
+            [28_000, 38_000, 50_000],
+            "28,000 or 38,000 or 50,000 in 3 rows (11, 12, 13)",
+        ),
+        (range(0, 400, 20), -9999, "-9,999 in 20 rows (1, 21, 41, …)"),
+    ],
+)
+def test_outliers_are_named_with_their_values_and_rows(project, rows, values, expected):
+    frame = table_b()
+    frame.loc[list(rows), "b"] = values
+    assert fired(project.use(frame))["outliers"]["detail"].startswith(f'"b" is {expected}')
+
+
+def test_healthy_skewed_columns_seldom_have_outliers():
+    random = np.random.default_rng(0)
+    columns = [
+        draw(rows)
+        for rows in (100, 1000, 10_000)
+        for draw in (
+            lambda n: random.lognormal(0, 2, n),
+            lambda n: random.pareto(1.2, n),
+            lambda n: random.geometric(0.02, n) * (random.random(n) < 0.3),
+        )
+        for _ in range(60)
+    ]
+    assert np.mean([_odd_values(_tails(each.astype(float))[5:]) > 0 for each in columns]) < 0.015
+
+
+def test_harmless_dependence_is_a_note_that_opens_nothing(project, capsys):
+    frame = table_b().eval("total = a + b")
+    assert {name: each["severity"] for name, each in fired(project.use(frame)).items()} == {
+        "dependent_columns": "note"
+    }
+    assert "dependent_columns" not in capsys.readouterr().out
