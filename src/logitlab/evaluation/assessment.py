@@ -15,9 +15,10 @@ from logitlab.evaluation.checks import Evidence, agreeing_digits, run_checks
 from logitlab.evaluation.design_effects import design_effects
 from logitlab.evaluation.effect_table import EffectRow, effect_rows
 from logitlab.evaluation.held_out_scores import (
+    FoldEffects,
     Scored,
+    fold_effects,
     ranked_share,
-    refitting_effect,
     score_held_out,
     scorers_of,
 )
@@ -61,10 +62,12 @@ def assess(
         scored = score_held_out(dataset, *scorers)
         if not scored.totals["gd"].confusion.any():
             raise LogitlabError("every test row has weight 0.", "Check {data.weight}.")
-        refitting = refitting_effect(dataset, scorers[0], scored.predictions("gd"))
+        folds = fold_effects(dataset, scorers[0])
         scores, rankings = {}, {}
         for name in scored.totals:
-            scores[name], rankings[name] = _score(name, scored, dataset, refitting)
+            scores[name], rankings[name] = _score(
+                name, scored, dataset, FoldEffects() if name == "baseline" else folds
+            )
         summary = _summarise(dataset, ours, theirs, curve, settings, scored, scores)
         training = dataset.without(dataset.shipped_fold(ours.fit.settings.refit))
         effects = effect_rows(ours, training)
@@ -107,7 +110,7 @@ def _with_thresholds_of(ours: Classifier, theirs: Classifier) -> Classifier:
 
 
 def _score(
-    name: str, scored: Scored, dataset: Dataset, refitting: float
+    name: str, scored: Scored, dataset: Dataset, folds: FoldEffects
 ) -> tuple[Scores, dict[int, Ranking]]:
     predictions, share, classes = (
         scored.predictions(name),
@@ -115,15 +118,17 @@ def _score(
         dataset.schema.classes,
     )
     rankings = {label: predictions.ranking(label) for label in range(len(classes))}
-    refitting = 1.0 if name == "baseline" else refitting
     effects = {
-        metric: each * refitting for metric, each in design_effects(predictions, share).items()
+        metric: each * folds.inflation
+        for metric, each in design_effects(predictions, share).items()
     }
     scores = score(scored.totals[name], rankings, classes, share, effects)
+    metrics, auc = dict(scores.metrics), scores.metrics["auc"]
+    if auc.high is not None:
+        metrics["auc"] = auc.model_copy(update={"high": min(auc.high + folds.pooling_bias, 1)})
     if name != "baseline":
-        metrics = scores.metrics | calibration_metrics(predictions, refitting)
-        scores = scores.model_copy(update={"metrics": metrics})
-    return scores, rankings
+        metrics |= calibration_metrics(predictions, folds.inflation)
+    return scores.model_copy(update={"metrics": metrics}), rankings
 
 
 def _summarise(

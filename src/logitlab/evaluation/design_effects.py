@@ -52,6 +52,11 @@ def refitting_variance(by_fold: Sequence[Floats], probabilities: Floats, weights
     `by_fold` holds each model's log-probabilities for the same rows, or two runs' differences.
     """
     deviations = np.array(by_fold) - np.mean(by_fold, axis=0)
-    deviations -= (probabilities * deviations).sum(axis=1, keepdims=True)
-    by_row = (probabilities * deviations**2).sum(axis=(0, 1)) * (1 - 1 / len(by_fold))
-    return float(by_row @ weights / weights.sum())
+    squares = sum(logit_variance(each, probabilities, weights) for each in deviations)
+    return squares * (1 - 1 / len(by_fold))
+
+
+def logit_variance(changes: Floats, probabilities: Floats, weights: Floats) -> float:
+    """The variance that these changes of the log-probabilities give a row's loss, on average."""
+    changes = changes - (probabilities * changes).sum(axis=0)
+    return float((probabilities * changes**2).sum(axis=0) @ weights / weights.sum())

@@ -8,11 +8,11 @@ from operator import add
 
 import numpy as np
 
-from logitlab.base.arrays import Floats
 from logitlab.base.seeded import uniform
 from logitlab.data.dataset import Dataset
 from logitlab.data.rows import Rows
-from logitlab.evaluation.design_effects import refitting_variance
+from logitlab.evaluation.design_effects import logit_variance, refitting_variance
+from logitlab.evaluation.influence_values import metric_influence
 from logitlab.evaluation.scoring import Predictions, Totals
 from logitlab.logistic.loss import class_log_probabilities
 from logitlab.models.classifier import Classifier
@@ -63,29 +63,44 @@ def score_held_out(dataset: Dataset, ours: Scorers, theirs: Scorers) -> Scored:
     return dataset.rows.sum(work)
 
 
-def refitting_effect(dataset: Dataset, ours: Scorers, scored: Predictions) -> float:
-    """The factor by which cross-validation's shared rows raise the variance of a metric."""
+@dataclass(frozen=True)
+class FoldEffects:
+    """How cross-validation's metrics differ from those of one model on fresh rows."""
+
+    inflation: float = 1.0  # of their variance, since the folds train on each other's rows
+    # A fold with many positives leaves its model few, and so a low intercept. Pooled, the folds'
+    # scores then rank the rows worse than each model does, by this much of the AUC.
+    pooling_bias: float = 0.0
+
+
+def fold_effects(dataset: Dataset, ours: Scorers) -> FoldEffects:
     split = dataset.split
     if len(ours) < 2 or split.settings.method == "time":  # where no later row has a say
-        return 1.0
+        return FoldEffects()
     share = _JACKKNIFE_ROWS / split.stored_rows
-    *by_fold, weights = map(
-        np.hstack, zip(*dataset.rows.map(partial(_by_every_model, ours, share)), strict=True)
+    parts = zip(*dataset.rows.map(partial(_by_every_model, ours, share)), strict=True)
+    by_fold, folds, labels, weights = (np.concatenate(each, axis=-1) for each in parts)
+    if not weights.any():
+        return FoldEffects()
+    mean = partial(np.average, axis=-1, weights=weights, keepdims=True)
+    own = np.searchsorted(np.array(list(ours)), folds)
+    held_out = by_fold[own, :, np.arange(len(own))].T
+    probabilities = np.exp(by_fold).mean(axis=0)
+    added = refitting_variance(list(by_fold), probabilities, weights)
+    # As a share of all that varies in the scores: no metric rests on less.
+    whole = logit_variance(held_out - mean(held_out), probabilities, weights)
+    shifts = mean(by_fold - by_fold.mean(axis=0))[own, :, 0].T
+    pooled, level = (
+        metric_influence("auc", Predictions(labels, weights, each, labels))[0] or 0
+        for each in (held_out, class_log_probabilities(held_out - shifts))
     )
-    added = (
-        refitting_variance(by_fold, np.exp(by_fold).mean(axis=0), weights) if weights.any() else 0
-    )
-    mean = np.average(scored.log_losses, weights=scored.weights)
-    own = np.average((scored.log_losses - mean) ** 2, weights=scored.weights)
-    return 1 + min(added / own, 1) if own else 1.0
+    return FoldEffects(1 + min(added / whole, 1) if whole else 1.0, max(level - pooled, 0))
 
 
-def _by_every_model(models: Scorers, share: float, rows: Rows) -> list[Floats]:
+def _by_every_model(models: Scorers, share: float, rows: Rows) -> list[np.ndarray]:
     rows = rows.where(uniform(rows.positions) < share)
-    return [
-        *(model.log_probabilities(rows) for model in models.values()),
-        rows.as_cases(None).weights,
-    ]
+    by_fold = np.array([model.log_probabilities(rows) for model in models.values()])
+    return [by_fold, rows.folds, rows.labels.astype(np.intp), rows.as_cases(None).weights]
 
 
 def _score_block(

@@ -16,7 +16,7 @@ from logitlab.logistic.loss import exact_hessian
 from logitlab.models.classifier import Classifier, Inference
 from logitlab.parallel.blocks import Blocks
 from logitlab.training.likelihood_tests import Likelihood, effect_tests, profile_intervals
-from logitlab.training.sandwich import Sandwich
+from logitlab.training.sandwich import Sandwich, for_leverage
 from logitlab.training.tuning import TunedFit
 
 _MOST_WORK = 2e11  # multiplications, for figures that are only approximate anyway
@@ -122,10 +122,11 @@ def infer(model: Classifier, tuned: TunedFit, rows: Blocks[Rows], design: RowDes
 def _student_figures(estimates: Floats, variance: Variance, with_tests: bool) -> dict[str, Floats]:
     from scipy.special import stdtr
 
-    errors, margin = np.sqrt(variance.value), variance.margin()
+    errors, variance = np.sqrt(variance.value), for_leverage(variance)
+    margin = variance.margin()
     figures = {"std_errors": errors, "lows": estimates - margin, "highs": estimates + margin}
     if with_tests:
-        statistics = np.abs(estimates) / np.where(errors > 0, errors, 1)
+        statistics = np.abs(estimates) / np.sqrt(np.where(errors > 0, variance.value, 1))
         figures["p_values"] = 2 * stdtr(variance.degrees_of_freedom, -statistics)
     return figures
 

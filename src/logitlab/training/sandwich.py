@@ -74,7 +74,7 @@ class Sandwich:
         if not pairs:
             return {}
         found, edges = self.variance(np.hstack(pairs)), np.cumsum([each.shape[1] for each in pairs])
-        values, freedoms = (
+        values, degrees = (
             np.split(each, edges) for each in (found.value, found.degrees_of_freedom)
         )
         tests = {}
@@ -82,13 +82,22 @@ class Sandwich:
             own = (values[2 * number] - values[2 * number + 1]).reshape(len(at), -1) / 4
             scaled = relative.ravel()[at] / np.sqrt(covariance.diagonal()[at])
             statistic = float(scaled @ np.linalg.pinv(own, hermitian=True) @ scaled)
-            residual = freedoms[2 * number][:: len(at) + 1].mean()
-            if (denominator := residual - len(at) + 1) > 0:  # Hotelling's T²
-                p_value = fdtrc(len(at), denominator, statistic * denominator / residual / len(at))
+            residual = degrees[2 * number][:: len(at) + 1].mean()
+            if (denominator := residual - len(at) + 1) > 0:  # Hotelling's T², `for_leverage`
+                p_value = fdtrc(
+                    len(at), denominator, statistic * denominator / (residual + 1) / len(at)
+                )
                 tests[name] = EffectTest(
                     test="robust Wald", statistic=statistic, df=len(at), p_value=p_value
                 )
         return tests
+
+
+def for_leverage(variance: Variance) -> Variance:
+    """A fit follows its own clusters, whose residuals then understate its error, the more so the
+    fewer they are. Intervals and tests allow for that, much as the jackknife does."""
+    df = variance.degrees_of_freedom
+    return Variance(variance.value * (df + 1) / df, df)
 
 
 _Influence = Callable[[Rows], tuple[Cases, Floats, Floats]]
