@@ -35,7 +35,8 @@ def compare(project, *revisions):
     with chdir(project.root), redirect_stdout(printed := StringIO()):
         status = run_compare(list(revisions), "json", fail_if_worse=True)
     found = json.loads(printed.getvalue())
-    assert status == (found["verdict"] == "worse")
+    is_severe = any(check["severity"] == "severe" for check in found["new_checks"])
+    assert status == (found["verdict"] in ("worse", "not comparable") or is_severe)
     return found
 
 
@@ -103,22 +104,28 @@ def test_it_pairs_after_rows_and_a_column_are_added_and_never_uses_training_rows
 
 def test_a_column_deleted_from_the_file_is_found_in_the_cache(branch):
     evaluated(branch.use(table()[["b", "label"]]))
-    assert compare(branch)["verdict"] == "worse"
+    found = compare(branch)
+    assert (found["verdict"], found["paired"], found["data"]["columns_gone"]) == (
+        "worse",
+        True,
+        ["a"],
+    )
     shutil.rmtree(branch.root / ".dvc/cache")
     found = compare(branch)
-    assert (found["verdict"], 'no column "a"' in found["reason"]) == ("not comparable", True)
+    assert (found["verdict"], found["paired"]) == ("worse", False)
+    assert 'no column "a"' in found["reason"]
 
 
-def test_shuffled_rows_are_not_comparable(branch):
+def test_shuffled_rows_without_ids_get_an_unpaired_test(branch):
     found = compare(evaluated(branch.use(table().sample(frac=1, random_state=0))))
-    assert found["verdict"] == "not comparable"
+    assert (found["verdict"], found["paired"]) == ("no detectable change", False)
     assert "nothing shows which rows it has not seen" in found["reason"]
 
 
 def test_a_run_without_test_rows_is_not_comparable_and_new_checks_are_shown(branch):
     evaluated(branch.use(table().eval("extra = label * 9 + extra")).set({"split.test_size": 0}))
     found = compare(branch)
-    assert found["reason"].startswith("no row was held out by both runs")
+    assert (found["verdict"], "held out no rows" in found["reason"]) == ("not comparable", True)
     assert [check["name"] for check in found["new_checks"]] == ["target_leak"]
 
 
@@ -162,14 +169,21 @@ def test_a_cache_that_was_moved_is_found(branch, tmp_path):
     (branch.root / ".dvc/cache").rename(tmp_path / "moved")
     branch.shell("dvc", "cache", "dir", tmp_path / "moved")
     evaluated(branch.use(table()[["b", "label"]]))
-    assert compare(branch)["verdict"] == "worse"
+    assert compare(branch)["paired"]
 
 
 @pytest.mark.parametrize("reason", [None, "很长 " * 40_000], ids=["many params", "long text"])
 def test_the_markdown_fits_in_a_comment_with_its_verdict_and_metrics(reason):
     names = [f"a_long_feature_name_<{number}>" for number in range(3000)]
     params = {f"data.reference.{name}": {"before": names, "after": []} for name in names[:300]}
-    runs = {"before": "a", "after": "b", "simulated": False, "rows": 9, "reason": reason}
+    runs = {
+        "before": "a",
+        "after": "b",
+        "simulated": False,
+        "rows": 9,
+        "reason": reason,
+        "paired": reason is None,
+    }
     metrics = {"log_loss": Change(before=0.25, after=0.5, change=0.25, low=0.125, high=0.375)}
     counts = {"flipped": 0, "now_right": 0, "now_wrong": 0}
     text = as_markdown(

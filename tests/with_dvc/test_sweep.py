@@ -115,7 +115,7 @@ def test_the_leaderboard_marks_the_runs_that_cannot_be_told_from_the_best(custom
     assert (marks["dropped"], marks["untested"]) == (" ", "?")
     # A score on training rows can't win, however low it is.
     assert list(marks)[2:] == ["dropped", "untested"]
-    assert "allowing for 3 comparisons" in lines[-2]
+    assert lines[-1].startswith("? not comparable")
 
 
 def test_a_sweep_of_the_curve_alone_is_ranked_by_the_curve(reproduced, capsys):

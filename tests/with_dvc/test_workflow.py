@@ -136,7 +136,7 @@ def test_a_base_without_metrics_and_a_failed_run_are_still_reported(reproduced, 
 
     job.project.set({"model.l2": -1}).commit()
     assert job.run("Reproduce") != 0
-    job.run("Compare with the base")
+    assert job.run("Compare with the base") != 0
     assert "not comparable" in job.read("summary")
 
 

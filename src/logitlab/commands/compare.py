@@ -1,6 +1,7 @@
 """`logitlab compare`: whether a change is real or noise."""
 
 import json
+import sys
 from typing import Literal
 
 from logitlab.base.errors import LogitlabError
@@ -24,4 +25,8 @@ def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_
         print(json.dumps(rounded(found.model_dump(mode="json")), indent=1))
     else:
         print(as_markdown(found) if style == "md" else as_text(found))
-    return int(fail_if_worse and found.verdict == "worse")
+    if fail_if_worse and found.failures:
+        sys.stdout.flush()  # so that the reason comes last, where both streams go to one log
+        print(f"\nFailed, because {' and '.join(found.failures)}.", file=sys.stderr)
+        return 1
+    return 0

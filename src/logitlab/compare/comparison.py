@@ -1,18 +1,18 @@
 """What changed between two runs, and whether it is more than noise."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.records import Record
-from logitlab.compare.held_out import HeldOut
+from logitlab.compare.data_changes import DataChange
 from logitlab.compare.polynomial_comparison import PolynomialChange
 from logitlab.evaluation.check_results import Check
-from logitlab.evaluation.paired import Change, Verdict, paired_changes
+from logitlab.evaluation.paired import Change, Verdict, paired_changes, verdict
+from logitlab.evaluation.scoring import Predictions
 from logitlab.models.classifier import Classifier
 
 _SHOWN_COEFFICIENTS = 5
@@ -20,7 +20,7 @@ _LEAST_MOVE = 0.005  # in log-odds for each standard deviation
 
 
 class Pairing(Record):
-    rows: int  # that both runs held out
+    rows: int  # that neither model saw; a count is that many
     flipped: int  # predictions that changed
     now_right: int
     now_wrong: int
@@ -34,46 +34,57 @@ class Move(Record):
     after: float | None
 
 
-class Comparison(Record):
-    before: str
-    after: str
+class Judgement(Record):
     verdict: Verdict  # on the classifier's log-loss
-    reason: str | None = None  # why there is no paired interval
-    simulated: bool = False
-    params: dict[str, dict[str, Any]] = Field(default_factory=dict)  # key -> before and after
+    paired: bool = False
+    reason: str | None = None  # why the test is not a paired one
+    caveat: str | None = None  # why the verdict is not the interval's own
     rows: int | None = None
     flipped: int | None = None
     now_right: int | None = None
     now_wrong: int | None = None
     metrics: dict[str, Change] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pairing: Pairing, **fields: Any) -> Self:
+        found = verdict(pairing.metrics["log_loss"])
+        return cls(verdict=found, paired=True, **dict(pairing), **fields)
+
+
+class Comparison(Judgement):
+    before: str
+    after: str
+    simulated: bool = False
+    params: dict[str, dict[str, Any]] = Field(default_factory=dict)  # key -> before and after
+    data: DataChange | None = None
     coefficients: list[Move] = Field(default_factory=list)
     new_checks: list[Check] = Field(default_factory=list)
     polynomial: PolynomialChange | None = None
 
+    @property
+    def failures(self) -> list[str]:
+        """Why `--fail-if-worse` fails, if it does."""
+        severe = (check.name for check in self.new_checks if check.severity == "severe")
+        found = [f"the severe check {name} began to fire" for name in severe]
+        if self.verdict in ("worse", "not comparable"):
+            found.insert(0, f"the verdict is `{self.verdict}`")
+        return found
 
-def pair(before: HeldOut, after: HeldOut, tests: int = 1) -> Pairing:
-    """Both are scored by the later run's row weights and positive class."""
-    newest = max(side.model.trained_on.rows for side in (before, after) if side.model.trained_on)
-    rows = min(len(before.unseen), len(after.unseen), newest)
-    shared = np.pad(
-        before.unseen[:rows] & after.unseen[:rows],
-        (0, max(before.schema.rows, after.schema.rows) - rows),
-    )
-    if not shared.any():
-        raise LogitlabError("no row was held out by both runs; see split.test_size")
-    old, new = (side.predictions(shared, after.model.classes) for side in (before, after))
-    if not np.array_equal(old.labels, new.labels):
-        raise LogitlabError("the two runs' settings find different rows in the table")
-    old = replace(old, weights=new.weights)
-    metrics = paired_changes(old, replace(new, groups=after.groups(shared)), tests)
+
+def pair_predictions(
+    old: Predictions, new: Predictions, tests: int = 1, refitting: float = 0.0
+) -> Pairing:
+    """Two models' answers for the same rows, which neither saw. See `paired_changes`."""
+    cases = new.weights if new.counted else np.sign(new.weights)
+    metrics = paired_changes(old, new, tests, refitting)
     if metrics["log_loss"].low is None:
-        raise LogitlabError(f"too few rows were held out by both runs ({int(shared.sum())})")
+        raise LogitlabError(f"too few rows or groups can be paired ({cases.sum():,.0f} rows)")
     was_right, is_right = (side.decisions == side.labels for side in (old, new))
     return Pairing(
-        rows=int(shared.sum()),
-        flipped=int((old.decisions != new.decisions).sum()),
-        now_right=int((is_right & ~was_right).sum()),
-        now_wrong=int((was_right & ~is_right).sum()),
+        rows=round(cases.sum()),
+        flipped=round(cases @ (old.decisions != new.decisions)),
+        now_right=round(cases @ (is_right & ~was_right)),
+        now_wrong=round(cases @ (was_right & ~is_right)),
         metrics=metrics,
     )
 
@@ -94,13 +105,13 @@ def moved_coefficients(before: Classifier, after: Classifier) -> list[Move]:
     if before.contrasts()[0] != after.contrasts()[0]:
         return []
     old, new = _estimates(before), _estimates(after)
-    spreads = {
+    deviations = {
         number.column.name: number.std
         for model in (before, after)
         for number in model.encoder.numbers
     }
     sizes = {
-        key: abs(new.get(key, 0) - old.get(key, 0)) * spreads.get(key[1], 1) for key in old | new
+        key: abs(new.get(key, 0) - old.get(key, 0)) * deviations.get(key[1], 1) for key in old | new
     }
     largest = sorted(sizes, key=lambda key: -sizes[key])[:_SHOWN_COEFFICIENTS]
     return [

@@ -1,25 +1,26 @@
 """Finding a table on which two runs' models can both be scored."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from logitlab.base.errors import LogitlabError
+from logitlab.base.read_settings import ReadSettings
 from logitlab.base.settings import Params
-from logitlab.base.wording import listed
-from logitlab.compare.comparison import Pairing, pair
-from logitlab.compare.held_out import HeldOut
+from logitlab.compare.comparison import Pairing
+from logitlab.compare.held_out import HeldOut, pair
+from logitlab.compare.results import Results
 from logitlab.compare.runs import Run
 from logitlab.data.schema import Schema, match_key
-from logitlab.models.classifier import Classifier
 from logitlab.project import paths
 from logitlab.project.params import validate_params
-from logitlab.storage.model_files import parse_model
 
 TableFile = tuple[Path, Schema]
 
-
-def classifier_of(run: Run) -> Classifier | None:
-    text = run.read(paths.CLASSIFIER)
-    return parse_model(text, f"{paths.CLASSIFIER} of {run.name}", Classifier) if text else None
+# These decide what a cell means, so each model keeps its own. The rest describe today's file.
+_MEANINGS = ("missing", "percent", "first_year")
 
 
 class Pairer:
@@ -29,43 +30,44 @@ class Pairer:
         self._scratch = scratch
         self._built: dict[str, TableFile] = {}
 
-    def pair(self, before: Run, after: Run, tests: int = 1) -> Pairing:
-        """Raises an error that says why, if the runs are not comparable."""
-        new = self._held_out(after, after)
+    def pair(self, before: Results, after: Results, tests: int = 1) -> Pairing:
+        """On the later run's table. Raises an error that says why, if no rows can be paired."""
+        new = _held_out(after, self._table(after, after))
         try:
-            old = self._held_out(before, after)
+            old = _held_out(before, self._table(before, after, new.schema.rows))
         except LogitlabError:
             # A column of its own may have left the table. The cache can still have its rows.
-            if (own := _stored_table(before)) is None:
+            if (own := _stored_table(before.run)) is None:
                 raise
-            old = HeldOut.find(_model(before), *own)
+            old = _held_out(before, own)
             if not old.shares_rows_with(new):
                 raise
         return pair(old, new, tests)
 
-    def _held_out(self, run: Run, source: Run) -> HeldOut:
-        """The run's model, on the rows that `source` reads."""
-        model = _model(run)
-        if match_key(model.target) != match_key(_model(source).target):
-            raise LogitlabError(f"the runs predict {listed([model.target, _model(source).target])}")
-        table = _stored_table(source)
-        if table is None or not _suits(table[1], model):
+    def _table(self, own: Results, source: Results, rows: int | None = None) -> TableFile:
+        """The columns of one run's models, from the rows that `source` reads."""
+        failure = None
+        for read in _readings(own.model.read, source.model.read):
+            table = _stored_table(source.run) if read == source.model.read else None
             try:
-                table = self._build(_params(run), _params(source), model)
+                if table is None or not (_suits(table[1], own) and _derive_alike(own, source)):
+                    table = self._build(own, _params(source.run), read)
+                if rows in (None, table[1].rows):
+                    return table
+                failure = LogitlabError("its settings find other rows in the table")
             except LogitlabError as error:
-                raise LogitlabError(f"the model of {run.name} can't be scored: {error}") from None
-        try:
-            return HeldOut.find(model, *table)
-        except LogitlabError as error:
-            raise LogitlabError(f"the model of {run.name} {error}") from None
+                failure = error
+        raise LogitlabError(f"the model of {own.run.name} can't be scored: {failure}")
 
-    def _build(self, own: Params, source: Params, model: Classifier) -> TableFile:
+    def _build(self, own: Results, source: Params, read: ReadSettings) -> TableFile:
         from logitlab.ingest.building import build_table
 
-        columns = model.encoder.columns
-        data = own.data.model_copy(
+        params, columns = _params(own.run), own.columns
+        of_rows = ("path", "weight", "weight_kind", "trials")
+        data = params.data.model_copy(
             update={
-                **{key: getattr(source.data, key) for key in ("path", "read", "weight")},
+                **{key: getattr(source.data, key) for key in of_rows},
+                "read": read,
                 "features": [column.name for column in columns],
                 "categorical": [column.name for column in columns if column.kind == "category"],
                 "numeric": [column.name for column in columns if column.kind == "number"],
@@ -73,36 +75,55 @@ class Pairer:
                 "reference": {},
             }
         )
-        key = repr((data, source.generate, own.split.group, own.split.time))
+        key = repr((data, source.generate, params.split.group, params.split.time))
         if key not in self._built:
             path = self._scratch / f"{len(self._built)}.parquet"
-            self._built[key] = path, build_table(data, source.generate, own.split, path)
-        if not _suits(self._built[key][1], model):
-            raise LogitlabError("its columns have changed their names or kinds")
+            self._built[key] = path, build_table(data, source.generate, params.split, path)
+        if not _suits(self._built[key][1], own):
+            raise LogitlabError("its columns or classes have changed their names or kinds")
         return self._built[key]
 
 
-def _model(run: Run) -> Classifier:
-    if (model := classifier_of(run)) is None:
-        raise LogitlabError(f"{run.name} has no {paths.CLASSIFIER}. Run `dvc repro`")
-    return model
+def _held_out(results: Results, table: TableFile) -> HeldOut:
+    proof, models = results.proof, results.scoring_models
+    try:
+        return HeldOut.find(proof, models, *table)
+    except LogitlabError as error:
+        raise LogitlabError(f"the model of {results.run.name} {error}") from None
+
+
+def _readings(own: ReadSettings, source: ReadSettings) -> Iterator[ReadSettings]:
+    """The file may hold a new mark for a missing value, which only the later settings know."""
+    preferred = source.model_copy(update={key: getattr(own, key) for key in _MEANINGS})
+    yield preferred
+    if preferred.missing != source.missing:
+        yield preferred.model_copy(update={"missing": source.missing})
 
 
 def _params(run: Run) -> Params:
     return validate_params(run.params, f"{paths.PARAMS} of {run.name}")
 
 
+def _derive_alike(own: Results, source: Results) -> bool:
+    ours, theirs = (side.run.params.get("data", {}).get("derive") or {} for side in (own, source))
+    return all(ours.get(column.name) == theirs.get(column.name) for column in own.columns)
+
+
 def _stored_table(run: Run) -> TableFile | None:
     table, schema = run.stored(paths.TABLE), run.stored(paths.SCHEMA)
-    return (table, Schema.model_validate_json(schema.read_bytes())) if table and schema else None
+    with suppress(ValidationError):  # another version wrote it, and the table can be built again
+        if table and schema:
+            return table, Schema.model_validate_json(schema.read_bytes())
+    return None
 
 
-def _suits(schema: Schema, model: Classifier) -> bool:
+def _suits(schema: Schema, results: Results) -> bool:
     kinds = {column.name: column.kind for column in schema.features}
-    split = model.trained_on.split if model.trained_on else None
-    keys = [(split.group, schema.group), (split.time, schema.time)] if split else []
+    model, split = results.model, results.proof.split
+    keys = [(split.group, schema.group), (split.time, schema.time)]
     return (
         schema.target == model.target
-        and all(kinds.get(column.name) == column.kind for column in model.encoder.columns)
+        and set(map(match_key, schema.classes)) == set(map(match_key, model.classes))
+        and all(kinds.get(column.name) == column.kind for column in results.columns)
         and all(not wanted or match_key(wanted) == match_key(has or "") for wanted, has in keys)
     )

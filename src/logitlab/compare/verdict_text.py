@@ -13,15 +13,18 @@ Passage = str | tuple[Sequence[str], TextRows]  # a paragraph, or a table's head
 _MOST_MARKDOWN = 60_000
 _MOST_CELL = 300  # characters; a list of a thousand features would crowd out the metrics
 _MOST_ROWS = 40  # of a table, for the same reason
+_HELD_OUT = "that both runs held out"
 
 
-def as_text(found: Comparison) -> str:
-    parts = (part if isinstance(part, str) else text_table(*part) for part in _parts(found))
+def as_text(found: Comparison, which_rows: str = _HELD_OUT) -> str:
+    """`which_rows` ends the phrase "on the 300 rows …"."""
+    passages = _parts(found, which_rows)
+    parts = (part if isinstance(part, str) else text_table(*part) for part in passages)
     return "\n\n".join([f"{found.before} → {found.after}\nverdict: {found.verdict}", *parts])
 
 
 def as_markdown(found: Comparison) -> str:
-    parts = map(_as_short_markdown, _parts(found))
+    parts = map(_as_short_markdown, _parts(found, _HELD_OUT))
     runs = markdown_text(f"{found.before} → {found.after}")
     text = "\n\n".join([f"## Verdict: {found.verdict}", f"Compared: {runs}", *parts])
     if len(text.encode()) <= _MOST_MARKDOWN:
@@ -43,16 +46,29 @@ def _shortened(cell: str) -> str:
     return cell if len(cell) <= _MOST_CELL else f"{cell[:_MOST_CELL]}…"
 
 
-def _parts(found: Comparison) -> Iterator[Passage]:
-    simulated = " simulated" if found.simulated else ""
-    if found.reason:
-        yield f"Because {found.reason}." + (" The table is simulated." if simulated else "")
-    else:
+def _parts(found: Comparison, which_rows: str) -> Iterator[Passage]:
+    has_intervals = found.verdict not in ("not comparable", "no baseline")
+    if found.caveat:
+        yield found.caveat
+    simulated = " The table is simulated." if found.simulated else ""
+    if found.paired:
+        rows_are = "simulated rows" if found.simulated else "rows"
         yield (
-            f"Judged by log-loss on the {found.rows:,}{simulated} rows that both runs held out. "
+            f"Judged by log-loss on the {found.rows:,} {rows_are} {which_rows}. "
             f"Predictions that flipped: {found.flipped:,} ({found.now_right:,} now right, "
             f"{found.now_wrong:,} now wrong)."
         )
+    elif has_intervals:
+        yield (
+            f"Judged by each run's own held-out log-loss. This test is unpaired, because "
+            f"{found.reason}. It misses small changes, and other rows may be easier or harder."
+            f"{simulated}"
+        )
+    else:
+        yield f"Because {found.reason}.{simulated}"
+    if found.data:
+        scored = ["Both runs are scored on the later table's labels."] if found.paired else []
+        yield " ".join(["The data changed.", *found.data.describe(), *scored])
     if found.params:
         rows = [
             [key, *(json.dumps(value, ensure_ascii=False, default=str) for value in sides.values())]
@@ -60,14 +76,17 @@ def _parts(found: Comparison) -> Iterator[Passage]:
         ]
         yield ["param", "before", "after"], rows
     if found.metrics:
-        header = ["metric", "before", "after", "change", "95% interval"][: 3 if found.reason else 5]
+        header = ["metric", "before", "after", "change", "95% interval"][
+            : 5 if has_intervals else 3
+        ]
         rows = [[name, *_cells(change)][: len(header)] for name, change in found.metrics.items()]
         yield header, rows
     if found.coefficients:
         rows = [[m.term, m.of_class, figure(m.before), figure(m.after)] for m in found.coefficients]
         yield ["moved most", "class", "before", "after"], rows
     for check in found.new_checks:
-        yield f"Check {check.name} now fires: {check.detail}. {check.advice}"
+        kind = "Severe check" if check.severity == "severe" else "Check"
+        yield f"{kind} {check.name} now fires: {check.detail}. {check.advice}"
     if found.polynomial:
         yield f"Polynomial: {found.polynomial.describe()}"
 

@@ -1,33 +1,93 @@
-"""Proof of which rows a model was trained on, that holds none of their values."""
+"""Proof of which rows a model was trained on, made of sums over rows so that it shows none."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from pydantic import Field
 
-from logitlab.base.arrays import Hashes
+from logitlab.base.arrays import Hashes, Integers
 from logitlab.base.records import Record
 from logitlab.base.seeded import scramble
 from logitlab.base.settings import SplitSettings
 from logitlab.data.rows import Rows
 from logitlab.parallel.blocks import Blocks
 
+_BUCKETS = 256
+SKETCH_ERROR = (2 / _BUCKETS) ** 0.5  # the relative standard error of `sketch_distance`
+
+
+class Sketches(Record):
+    """Count sketches (Charikar, Chen and Farach-Colton, 2002) of a table with a key.
+
+    The key is the column of groups or times. Each row adds 1 or -1 to one bucket of each sketch.
+    """
+
+    columns: list[str]  # whose values are sketched
+    keys: str
+    values: str
+    keyed_values: str
+
 
 class Fingerprint(Record):
-    """Splitting a table's first `rows` rows by `split` gives the training rows, if they match."""
-
     rows: int
     split: SplitSettings
-    salt: int | None = None  # of a split by groups' values; format 1 split them by position
-    digests: dict[str, str]  # column -> digest of its training values and their positions
+    # A split by position: splitting a table's first `rows` rows gives the training rows, if these
+    # digests of their values and positions match. In format 1, every split is of this kind.
+    digests: dict[str, str] = Field(default_factory=dict)
+    deal: str | None = None  # a digest of how counts were dealt, unit by unit
+    # A split by key: a row's fold follows from its group or its time, wherever the row stands.
+    salt: int | None = None  # see `by_value`
+    latest_times: dict[int, float] = Field(default_factory=dict)  # that each fold's model saw
+    sketches: Sketches | None = None
+    # Digests of whole columns, to say which have changed. Format 1 has none.
+    contents: dict[str, str] = Field(default_factory=dict)
 
 
-def digest_columns(blocks: Blocks[Rows], names: Sequence[str]) -> dict[str, str]:
-    sums = blocks.sum(partial(_block_digests, names))
+def digest_columns(
+    blocks: Blocks[Rows], names: Sequence[str], key: str | None = None
+) -> dict[str, str]:
+    """Of each column's values, together with their rows' keys or else positions."""
+    sums = blocks.sum(partial(_block_digests, names, key))
     return {name: f"{total:016x}" for name, total in zip(names, sums.tolist(), strict=True)}
 
 
-def _block_digests(names: Sequence[str], rows: Rows) -> Hashes:
+def digest_deal(dealt: Blocks[Rows]) -> str:
+    return f"{dealt.sum(_block_deal)[0]:016x}"
+
+
+def sketch_rows(blocks: Blocks[Rows], key: str, columns: Sequence[str]) -> Sketches:
+    sums = blocks.sum(partial(_block_sketches, key, columns))
+    keys, values, keyed_values = (" ".join(map(str, each)) for each in sums.tolist())
+    return Sketches(columns=list(columns), keys=keys, values=values, keyed_values=keyed_values)
+
+
+def sketch_distance(one: str, other: str = "0") -> float:
+    """About how many rows only one of two tables has. A row that is there n times counts n²."""
+    difference = np.array(one.split(), float) - np.array(other.split(), float)
+    return float(difference @ difference)
+
+
+def _block_digests(names: Sequence[str], key: str | None, rows: Rows) -> Hashes:
     """A sum that wraps around, so that it doesn't depend on where blocks end."""
-    factors = scramble(rows.positions) | np.uint64(1)
+    rows = rows.where(np.diff(rows.positions, prepend=-1) > 0)  # a dealt count is several rows
+    factors = scramble(rows.id_hashes(key) if key else rows.positions) | np.uint64(1)
     return np.array([rows.hashes(name) @ factors for name in names], np.uint64)
+
+
+def _block_deal(rows: Rows) -> Hashes:
+    cells = scramble(scramble(rows.positions) + rows.folds.astype(np.uint64))
+    return np.array([cells @ rows.cases.astype(np.uint64)])
+
+
+def _block_sketches(key: str, columns: Sequence[str], rows: Rows) -> Integers:
+    keys, values = rows.id_hashes(key), np.zeros(len(rows), np.uint64)
+    for name, factor in zip(columns, scramble(np.arange(len(columns))) | np.uint64(1), strict=True):
+        values += rows.id_hashes(name) * factor
+    return np.array([_sketch(each) for each in (keys, values, keys + values)], np.int64)
+
+
+def _sketch(hashes: Hashes) -> Integers:
+    cells = (scramble(hashes) % np.uint64(2 * _BUCKETS)).astype(np.intp)
+    added, subtracted = np.bincount(cells, minlength=2 * _BUCKETS).reshape(2, -1)
+    return added - subtracted

@@ -3,16 +3,28 @@
 The standard error of a difference comes from the differences in the rows' influence values.
 """
 
+import math
+from collections.abc import Mapping
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
 from logitlab.base.records import Record
 from logitlab.evaluation.influence_values import metric_influence
+from logitlab.evaluation.intervals import Estimate, Z
 from logitlab.evaluation.metrics import HEADLINE
 from logitlab.evaluation.scoring import Predictions
 
-Verdict = Literal["better", "worse", "no detectable change", "not comparable", "no baseline"]
+Verdict = Literal[
+    "better",
+    "worse",
+    "no detectable change",
+    "leak suspected",
+    "leak removed",
+    "not comparable",
+    "no baseline",
+]
 
 # Two solvers of one objective differ steadily, but by less than both of these.
 _NEGLIGIBLE_NATS = 0.001
@@ -55,6 +67,36 @@ def paired_changes(
             )
             changes[name] = Change(before=was, after=now, change=change, **interval)
     return changes
+
+
+def unpaired_changes(
+    before: Mapping[str, Estimate], after: Mapping[str, Estimate], tests: int = 1
+) -> dict[str, Change]:
+    """From each run's own intervals, taken as independent (Zou and Donner's MOVER method).
+
+    Rows that the runs share make their scores move together, so this errs on the wide side.
+    """
+    widening = NormalDist().inv_cdf(1 - 0.025 / tests) / Z
+    changes = {}
+    for name in HEADLINE:
+        was, now = before[name], after[name]
+        changes[name] = Change(before=was.value, after=now.value)
+        if was.value is not None and now.value is not None:
+            (old_down, old_up), (new_down, new_up) = _reach(was), _reach(now)
+            change = now.value - was.value
+            changes[name] = Change(
+                before=was.value,
+                after=now.value,
+                change=change,
+                low=change - widening * math.hypot(new_down, old_up),
+                high=change + widening * math.hypot(new_up, old_down),
+            )
+    return changes
+
+
+def _reach(estimate: Estimate) -> tuple[float, float]:
+    value = estimate.value or 0.0
+    return value - (estimate.low or 0.0), (estimate.high or 0.0) - value
 
 
 def verdict(log_loss: Change) -> Verdict:
