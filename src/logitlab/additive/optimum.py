@@ -1,0 +1,70 @@
+"""The final fit on all rows, for fixed bases and penalties.
+
+This is L-BFGS on the ridge's coefficients γ, starting from the steering sample's Hessian. A pass
+reads only the sparse X. The default solver would need X·T, which is dense and ten times as wide.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from logitlab.base.arrays import Floats
+from logitlab.base.errors import LogitlabError
+from logitlab.logistic.design import Problem
+from logitlab.logistic.loss import Loss, total_loss
+from logitlab.solvers.line_search import Trial, line_search
+from logitlab.solvers.newton.curvature import _two_loops
+
+_MOST_STEPS = 1000
+_MEMORY = 30  # steps
+_MARGIN = 30  # the gap is estimated with an approximate Hessian, so the test is this much stricter
+
+
+def minimise(
+    problem: Problem,
+    transform: Any,
+    start: Floats,
+    precondition: Callable[[Floats], Floats],
+    gap: float,
+) -> tuple[Floats, list[float]]:
+    """γ, to within this share of the objective's minimum, and the objective before each step."""
+    objective = partial(_objective, problem, transform)
+    ridge, here = start, objective(start)
+    secant_pairs: list[tuple[Floats, Floats, float]] = []
+    objectives = []
+    for _ in range(_MOST_STEPS):
+        objectives.append(here.value)
+        step = _two_loops(secant_pairs[-_MEMORY:], here.gradient, precondition)
+        first = Trial(0.0, here.value, float(np.vdot(step, here.gradient)), here)
+        if -first.slope / 2 <= gap * here.value / _MARGIN:
+            return ridge, objectives
+        found = line_search(partial(_trial, objective, ridge, step), first)
+        if found is None:
+            break
+        move, change = found.length * step, found.state.gradient - here.gradient
+        if (curvature := float(np.vdot(move, change))) > 0:
+            secant_pairs.append((move, change, curvature))
+        ridge, here = ridge + move, found.state
+    raise LogitlabError(
+        "the fit with splines and interactions did not converge.",
+        "Set {model.splines} and {model.interactions} to [].",
+    )
+
+
+def _objective(problem: Problem, transform: Any, ridge: Floats) -> Loss:
+    loss = total_loss(problem, np.ascontiguousarray((transform @ ridge.T).T))
+    penalised = ridge.copy()
+    penalised[:, 0] = 0
+    penalty = Loss(float(np.vdot(penalised, penalised)) / 2, penalised)
+    return replace(loss, gradient=loss.gradient @ transform) + penalty
+
+
+def _trial(
+    objective: Callable[[Floats], Loss], ridge: Floats, step: Floats, length: float
+) -> Trial[Loss]:
+    with np.errstate(all="ignore"):  # a wild trial overflows, and is refused
+        there = objective(ridge + length * step)
+        return Trial(length, there.value, float(np.vdot(step, there.gradient)), there)
