@@ -138,7 +138,7 @@ def test_bands_cover_a_curve_about_as_stated(prepare):
     assert 0.9 < np.mean(covered) < 0.99
 
 
-@pytest.mark.parametrize(("value", "count"), [(1e7, 1), (-9999, 40), (-60, 1)])
+@pytest.mark.parametrize(("value", "count"), [(1e7, 1), (-9999, 40), (1e30, 40), (-60, 1)])
 def test_wild_values_do_no_harm(prepare, value, count):
     random, x = numbers(0, 1000, "ab")
     labels = drawn(random, 2 * x.a + 0.3 * x.b)

@@ -37,7 +37,7 @@ from logitlab.solvers.newton.solver import DEFAULT_GAP
 _MOST_LINEAR_COEFFICIENTS = 1000
 _MOST_NAMED_COEFFICIENTS = 3000
 _MOST_STEERED_LEVELS = 64  # of one category; they are enough to learn its variance
-_MOST_STEERING_ROWS = 50_000  # a bend that these don't show is worth under 0.0002 in log-loss
+_MOST_STEERING_ROWS = 30_000  # a bend that these don't show is worth about 0.0003 in log-loss
 _MOST_STEERING_CELLS = 4_000_000  # rows times linear coefficients
 _ROUGH_GAP = 1e-5  # enough to tell which columns are useless
 
@@ -126,6 +126,8 @@ def _required_components(
         axis = NumberAxis(number, sample, may_bend=splines == "auto" or number in named)
         axes[axis.name] = axis
         components.append(Component("line", (axis.line,), required=True))
+        for at in axis.jumps:
+            components.append(Component("step", (axis.step(at, at + 1),), required=True))
         if number.flags_missing:
             components.append(Component("levels", (axis.missing,), required=True))
         if number in named and axis.may_bend:

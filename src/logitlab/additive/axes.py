@@ -1,7 +1,7 @@
 """A column on the steering sample, and the functions of it from which effects are built.
 
-A curve's prior is a random walk along the column's ranks, whose eigenfunctions are cosines. With
-each cosine scaled by its prior standard deviation, the prior is a plain ridge.
+A curve's prior is like a random walk along the column's ranks, whose eigenfunctions are cosines.
+With each cosine scaled by its prior standard deviation, the prior is a plain ridge.
 """
 
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitlab.additive.knots import quantile_knots, rank_positions, thinned
+from logitlab.additive.knots import jumps, quantile_knots, rank_positions, thinned
 from logitlab.additive.steering import Singles, SteeringSample
 from logitlab.base.arrays import Floats, Integers
 from logitlab.features.encoder import OTHER, Category, Number
@@ -20,11 +20,13 @@ _GRID_SEGMENTS = 240  # a step can then be placed to within half a percent of th
 _LEAST_SEGMENT_ROWS = 4
 _CURVE_SEGMENTS = 24
 _PAIR_SEGMENTS = 12  # a pair stores the square of this
-_CURVE_COSINES = 8  # they hold over 90% of a random walk's variance
+_CURVE_COSINES = 8
 _DETAIL_COSINES = 20
 _COARSE_COSINES = 4
 _FINE_COSINES = 9
-_FINE_DECAY = 0.5  # a pair that needs detail is rougher than a random walk, whose decay is 1
+# A cosine's prior standard deviation is its frequency to minus this power. A random walk has 1;
+# real effects have more thresholds than that, and so does a pair that needs detail.
+_DECAY, _FINE_DECAY = 0.75, 0.5
 _PAIR_LEVELS = 12  # the commonest; rarer levels have too few rows for an effect of their own
 # Standardising would make a large effect likely for a rare flag or a long tail. These bound it.
 _LEAST_VARIANCE = 0.3
@@ -69,6 +71,11 @@ class Axis(ABC):
     @abstractmethod
     def coarse(self) -> Directions:
         """This column's side of a pair."""
+
+    @property
+    def straight(self) -> Directions:
+        """Its side of a pair that is a plain product."""
+        return self.coarse
 
     @property
     def fine(self) -> Directions:
@@ -124,12 +131,17 @@ class NumberAxis(Axis):
         self._fill = None if number.flags_missing else float(self.knots[len(self.knots) // 2])
         super().__init__(self._spline(self.knots), sample)
 
+        # The line is flat across a jump, which gets a step of its own.
+        self.jumps = jumps(self.knots) if self.may_bend else np.zeros(0, int)
+        rises = np.diff(self.knots)
+        rises[self.jumps] = 0
+        self._heights = np.cumsum(np.append(0 if len(self.jumps) else self.knots[0], rises))
         present = self.shares[: len(self.knots)] + _TINY
         self._present = present / present.sum()
         # Values beyond the outer knots count as at them, so outliers set neither of these.
-        self.centre = float(self._present @ self.knots)
-        self.std = float(np.sqrt(self._present @ (self.knots - self.centre) ** 2))
-        self.unit = max(self.std, (self.knots[-1] - self.knots[0]) / _MOST_UNITS)
+        self.centre = float(self._present @ self._heights)
+        std = float(np.sqrt(self._present @ (self._heights - self.centre) ** 2))
+        self.unit = max(std, float(np.ptp(self._heights)) / _MOST_UNITS)
         self.positions = rank_positions((self.transposed @ sample.knot_weights)[: len(self.knots)])
         self.shown = thinned(self.positions, _CURVE_SEGMENTS)
 
@@ -147,8 +159,9 @@ class NumberAxis(Axis):
 
     @cached_property
     def line(self) -> Directions:
-        table = self._padded((self.knots[:, None] - self.centre) / self.unit)
-        return Directions(self, table, np.array([0, len(self.knots) - 1]))
+        table = self._padded((self._heights[:, None] - self.centre) / self.unit)
+        kept = np.concatenate([[0, len(self.knots) - 1], self.jumps, self.jumps + 1])
+        return Directions(self, table, np.unique(kept))
 
     @cached_property
     def missing(self) -> Directions:
@@ -163,19 +176,23 @@ class NumberAxis(Axis):
 
     @cached_property
     def curve(self) -> Directions:
-        return self._standardised(*self._cosines(_CURVE_SEGMENTS, 1, _CURVE_COSINES))
+        return self._standardised(*self._cosines(_CURVE_SEGMENTS, 1, _CURVE_COSINES, _DECAY))
 
     @cached_property
     def detail(self) -> Directions:
         first = _CURVE_COSINES + 1
-        return self._standardised(*self._cosines(_CURVE_SEGMENTS, first, _DETAIL_COSINES))
+        return self._standardised(*self._cosines(_CURVE_SEGMENTS, first, _DETAIL_COSINES, _DECAY))
 
     @cached_property
     def coarse(self) -> Directions:
-        table, kept = self._cosines(_PAIR_SEGMENTS, 1, _COARSE_COSINES)
+        table, kept = self._cosines(_PAIR_SEGMENTS, 1, _COARSE_COSINES, _DECAY)
         if self.number.flags_missing:
             table = np.hstack([table, self.missing.table])
         return self._standardised(table, kept)
+
+    @property
+    def straight(self) -> Directions:
+        return self.line if len(self.knots) > 2 else self.coarse
 
     @cached_property
     def fine(self) -> Directions:
@@ -184,7 +201,7 @@ class NumberAxis(Axis):
         return self._standardised(*self._cosines(_PAIR_SEGMENTS, 1, _FINE_COSINES, _FINE_DECAY))
 
     def _cosines(
-        self, segments: int, first: int, last: int, decay: float = 1.0
+        self, segments: int, first: int, last: int, decay: float
     ) -> tuple[Floats, Integers]:
         """Of these frequencies, and linear between the knots of so many segments."""
         kept = thinned(self.positions, segments)

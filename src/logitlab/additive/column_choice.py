@@ -14,7 +14,7 @@ from logitlab.logistic.loss import losses_and_residuals
 
 _MOST_INFLATION = 3  # of a column's standard deviation, by the values beyond its outer knots
 _MOST_OUTLIER_LOSS = math.log(100)  # Jeffreys's "decisive" Bayes factor
-_USELESS = math.log(1 / 3)  # his "substantial" one, against
+_USELESS = math.log(1 / 3)  # his "substantial" one against, for each class but one
 
 
 def curved_columns(posterior: Posterior) -> set[Axis]:
@@ -56,11 +56,13 @@ def useful_components(hessian: RidgeHessian, ridge: Floats) -> list[int]:
     own = {axes[0]: at for axes, at in by_effect(components).items() if axes[0] not in needed}
     places = {axis: posterior.places(posterior.terms(at)) for axis, at in own.items()}
 
+    contrasts = len(posterior.sample.rates) - 1
+
     def log_factor(axis: Axis) -> float:
         at = places[axis]
         precision = np.linalg.inv(covariance[at[:, None], at])
         information = precision - np.diag(precisions[at])
-        return float(joint_log_factors(information, precision @ means[at], usual)[0])
+        return float(joint_log_factors(information, precision @ means[at], usual)[0]) / contrasts
 
     kept = set(range(len(components)))
     at_first = {axis: log_factor(axis) for axis in own}

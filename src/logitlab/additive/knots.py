@@ -6,6 +6,8 @@ from logitlab.base.arrays import Floats, Integers
 
 # At least this many rows lie at or beyond each outer knot, so no knot is one row's extreme value.
 _OUTER_ROWS = 5
+_JUMP_RATIO = 3  # a log-normal tail seldom has such a segment
+_FEWEST_DWARFED = 4  # segments; among fewer, one may be that long by design, as doses are
 
 
 def quantile_knots(values: Floats, counts: Floats, segments: int) -> Floats:
@@ -31,6 +33,15 @@ def _rounded(knots: Floats) -> Floats:
     nearest = np.minimum(np.append(distances, np.inf), np.append(np.inf, distances))
     digits = -np.floor(np.log10(nearest) - np.log10(2)).astype(int)
     return np.array(list(map(round, knots.tolist(), digits.tolist())))
+
+
+def jumps(knots: Floats) -> Integers:
+    """The segments that dwarf all shorter ones together, as that after a mark such as −9999."""
+    lengths = np.diff(knots)
+    order = np.argsort(lengths, kind="stable")
+    dwarfs = lengths[order][1:] > _JUMP_RATIO * np.cumsum(lengths[order])[:-1]
+    dwarfs[: max(_FEWEST_DWARFED, len(lengths) // 2) - 1] = False
+    return np.sort(order[1 + dwarfs.argmax() :]) if dwarfs.any() else order[:0]
 
 
 def rank_positions(shares: Floats) -> Floats:

@@ -16,7 +16,7 @@ _TOLERANCE = 0.5  # in log-likelihood: a change of one standard error
 _MOST_STEPS = 12
 _UPDATES_PER_STEP = 2  # an update needs no pass over the rows
 _MOST_HALVINGS = 20
-_POOLED_DEGREES = 2.0  # of freedom that its kind's variance is worth, for one component
+_POOLED_DEGREES = 3.0  # of freedom that its kind's variance is worth, for one component
 _TYPICAL_DEGREES = 1.0  # that the typical variance is worth, for a kind
 _MOST_VARIANCE = 100.0  # separable classes would raise it without end
 

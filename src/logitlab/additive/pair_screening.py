@@ -42,8 +42,15 @@ def screen_pairs(posterior: Posterior) -> Iterator[Proposal]:
     present = {each.sides for each in posterior.components}
     for at in np.argsort(np.log(rivals) - screened, kind="stable")[:_MOST_PROPOSALS]:
         pair = Component.pair(sides[ones[at]], sides[others[at]])
-        if pair.axes[0] is not pair.axes[1] and pair.sides not in present:
-            yield Proposal(pair, screened[at], rivals[at])
+        if pair.axes[0] is pair.axes[1]:
+            continue
+        # Two lines' product has one coefficient, so it wins wherever it is enough.
+        lines = tuple(
+            side.axis.straight if side is side.axis.coarse else side for side in pair.sides
+        )
+        for form in dict.fromkeys([pair.sides, lines]):
+            if form not in present:
+                yield Proposal(Component("pair", form), screened[at], rivals[at])
 
 
 def screen_pair_details(posterior: Posterior) -> Iterator[Proposal]:

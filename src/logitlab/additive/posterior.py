@@ -20,6 +20,7 @@ from logitlab.logistic.loss import (
 
 INTERCEPT_PRECISION = 0.01  # next to none, but several classes' intercepts are not identified
 TYPICAL_VARIANCE = 0.15  # of an effect: an odds ratio of 1.5 for a standard deviation
+_LEAST_RESIDUAL_RATIO = 0.25  # separable classes would take it to zero
 
 
 @dataclass(eq=False)
@@ -123,6 +124,13 @@ class Posterior:
         """The second derivative of each row's loss by each logit."""
         probabilities = class_probabilities(self.logits)[-self.sample.logits :]
         return probabilities * (1 - probabilities) * self.sample.weights
+
+    @cached_property
+    def residual_ratio(self) -> float:
+        """The residuals' variance over what the model expects, if that is below one."""
+        observed = (self.residuals**2 / self.sample.weights).sum()
+        expected = max(self.row_information.sum(), observed, np.finfo(float).tiny)
+        return float(max(observed / expected, _LEAST_RESIDUAL_RATIO))
 
     @cached_property
     def gradient(self) -> Floats:

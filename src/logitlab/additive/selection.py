@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,12 +19,13 @@ _MOST_ROUNDS = 6
 _LEAST_GAIN = 0.0005  # share of the loss; a round that gains less is the last
 _MOST_ADDED = 800  # coefficients, in all
 _MOST_TRIED = 400  # coefficients, at once
-# The next four are Bayes factors. With the first two, about 1 linear truth in 30 gets a bend or a
+# The next five are Bayes factors. With the first two, about 1 linear truth in 30 gets a bend or a
 # pair, in simulations of 200 to 5,000 rows.
 _FIRST_CURVES = 1.5  # for curves as a family, against the linear model
 _FIRST_OTHER = 2.0  # for a first step or pair, over its prior odds
 _LATER_CURVES = 0.75  # for the family, once the linear model has been rejected
 _KEPT_CURVE = 1.65  # above one, because its variance was fitted to the same rows
+_KEPT_OTHER = 1 / 3  # below one, because it has already overcome its prior odds
 # Screening ignores the other columns, so it is allowed to fall short, in log Bayes factor.
 _SCREENING_SLACK = 3.0
 _LEAST_SCREENED = -1.0
@@ -51,7 +53,11 @@ def grow(posterior: Posterior, find_pairs: bool) -> Posterior:
         posterior = _pruned(converge(larger))
         if has_tried_curves and gain < _LEAST_GAIN * posterior.losses.sum():
             break
-    return converge(_pruned(posterior))
+    posterior = converge(_pruned(posterior))
+    if posterior.sample.logits == 1:
+        return posterior
+    # Several classes that barely overlap make the posterior skewed, and its mode too timid.
+    return replace(posterior, variances=posterior.variances / math.sqrt(posterior.residual_ratio))
 
 
 def _found(posterior: Posterior) -> Counter[str]:
@@ -103,7 +109,11 @@ def _admit(posterior: Posterior, proposals: Sequence[Proposal]) -> tuple[Posteri
     ]
 
     def judged(at: int) -> tuple[float, float]:
-        factors = joint_log_factors(information[own[at][:, None], own[at]], score[own[at]])
+        scores = score[own[at]]
+        if found and len(proposals[at].component.axes) == 2:
+            # As in quasi-likelihood. Without it, pairs are missed where classes barely overlap.
+            scores = scores / math.sqrt(posterior.residual_ratio)
+        factors = joint_log_factors(information[own[at][:, None], own[at]], scores)
         cost = proposals[at].search_cost + _threshold(proposals[at], found)
         return float(averaged(factors)) - cost, VARIANCES[factors.argmax()]
 
@@ -153,7 +163,7 @@ def _pruned(posterior: Posterior) -> Posterior:
         block = covariance[own[:, None], own]
         distance = means[own] @ np.linalg.solve(block, means[own])
         log_factor = float(distance + np.linalg.slogdet(block / posterior.variances[at])[1]) / 2
-        return log_factor - math.log(_KEPT_CURVE if components[at].kind == "curve" else 1)
+        return log_factor - math.log(_KEPT_CURVE if components[at].kind == "curve" else _KEPT_OTHER)
 
     kept = list(range(len(components)))
     at_first = {at: surplus(at) for at in optional}
