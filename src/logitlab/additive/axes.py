@@ -31,6 +31,7 @@ _PAIR_LEVELS = 12  # the commonest; rarer levels have too few rows for an effect
 # Standardising would make a large effect likely for a rare flag or a long tail. These bound it.
 _LEAST_VARIANCE = 0.3
 _MOST_UNITS = 5  # between the outer knots
+_MOST_PLAIN_STD = 1e4  # in units, of a line with outliers; more could overflow single precision
 _TINY = 1e-12
 
 
@@ -142,6 +143,8 @@ class NumberAxis(Axis):
         self.centre = float(self._present @ self._heights)
         std = float(np.sqrt(self._present @ (self._heights - self.centre) ** 2))
         self.unit = max(std, float(np.ptp(self._heights)) / _MOST_UNITS)
+        if not self.may_bend:
+            self.unit = max(self.unit, number.std / _MOST_PLAIN_STD)
         self.positions = rank_positions((self.transposed @ sample.knot_weights)[: len(self.knots)])
         self.shown = thinned(self.positions, _CURVE_SEGMENTS)
 

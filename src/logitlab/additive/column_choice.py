@@ -14,7 +14,8 @@ from logitlab.logistic.loss import losses_and_residuals
 
 _MOST_INFLATION = 3  # of a column's standard deviation, by the values beyond its outer knots
 _MOST_OUTLIER_LOSS = math.log(100)  # Jeffreys's "decisive" Bayes factor
-_USELESS = math.log(1 / 3)  # his "substantial" one against, for each class but one
+# A Bayes factor, for each class but one. At 1, weak columns that help together would leave too.
+_USELESS = math.log(0.6)
 
 
 def curved_columns(posterior: Posterior) -> set[Axis]:

@@ -1,8 +1,10 @@
 """The model on the steering sample, at some coefficients and prior variances."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from logitlab.logistic.loss import (
 
 INTERCEPT_PRECISION = 0.01  # next to none, but several classes' intercepts are not identified
 TYPICAL_VARIANCE = 0.15  # of an effect: an odds ratio of 1.5 for a standard deviation
+_BLOCK_CELLS = 2**21  # 8 MB, of which the Hessian takes a weighted copy
 _LEAST_RESIDUAL_RATIO = 0.25  # separable classes would take it to zero
 
 
@@ -140,7 +143,13 @@ class Posterior:
     def hessian(self) -> Floats:
         # Smaller probabilities would be subnormal in single precision, which is very slow.
         probabilities = np.maximum(class_probabilities(self.logits), np.finfo(np.float32).eps ** 2)
-        grams = pair_grams(self._design, probabilities, np.float32)
+        blocks = self._design.split(math.ceil(self.values.size / _BLOCK_CELLS))
+        parts = np.split(
+            probabilities, np.cumsum([len(rows) for rows in blocks[:-1]], dtype=int), 1
+        )
+        grams = reduce(
+            add, (pair_grams(*each, np.float32) for each in zip(blocks, parts, strict=True))
+        )
         return assemble_hessian(grams, len(self.sample.rates))
 
     def factor(self, variances: Floats) -> Cholesky:

@@ -19,7 +19,7 @@ _MOST_ROUNDS = 6
 _LEAST_GAIN = 0.0005  # share of the loss; a round that gains less is the last
 _MOST_ADDED = 800  # coefficients, in all
 _MOST_TRIED = 400  # coefficients, at once
-# The next five are Bayes factors. With the first two, about 1 linear truth in 30 gets a bend or a
+# The next five are Bayes factors. With the first two, about 1 linear truth in 50 gets a bend or a
 # pair, in simulations of 200 to 5,000 rows.
 _FIRST_CURVES = 1.5  # for curves as a family, against the linear model
 _FIRST_OTHER = 2.0  # for a first step or pair, over its prior odds
