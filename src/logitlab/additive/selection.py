@@ -36,18 +36,20 @@ def grow(posterior: Posterior, find_pairs: bool) -> Posterior:
     most_coefficients = posterior.coefficients.size + _MOST_ADDED
     posterior, has_tried_curves = converge(posterior), False
     for _ in range(_MOST_ROUNDS):
-        room = min(most_coefficients - posterior.coefficients.size, _MOST_TRIED)
         bends = screen_bends(posterior)
         least = _LATER_CURVES if _found(posterior) else _FIRST_CURVES
         if not has_tried_curves and bends.log_factor > math.log(least):
             # Faint curves show only together, so all enter and the needless ones are pruned.
-            curves = [each.component for each in _within(room, bends.curves, posterior)]
+            curves = [
+                each.component for each in _within(most_coefficients, bends.curves, posterior)
+            ]
             posterior, has_tried_curves = _pruned(converge(posterior.extended(curves))), True
             bends = screen_bends(posterior)
         proposals = [*bends.refinements, *screen_pair_details(posterior)]
         proposals += bends.curves if has_tried_curves else []
         proposals += screen_pairs(posterior) if find_pairs else []
-        larger, gain = _admit(posterior, _within(room, _promising(proposals, posterior), posterior))
+        proposals = _within(most_coefficients, _promising(proposals, posterior), posterior)
+        larger, gain = _admit(posterior, proposals)
         if not gain:
             break
         posterior = _pruned(converge(larger))
@@ -82,9 +84,11 @@ def _promising(proposals: Sequence[Proposal], posterior: Posterior) -> list[Prop
     return sorted((each for each in close if each.screened > _LEAST_SCREENED), key=shortfall)
 
 
-def _within(room: int, proposals: Sequence[Proposal], posterior: Posterior) -> list[Proposal]:
-    """The first that fit in so many coefficients."""
-    chosen = []
+def _within(
+    most_coefficients: int, proposals: Sequence[Proposal], posterior: Posterior
+) -> list[Proposal]:
+    """The first that can be tried at once, without the model outgrowing this size."""
+    chosen, room = [], min(most_coefficients - posterior.coefficients.size, _MOST_TRIED)
     for proposal in proposals:
         if (size := proposal.component.width * posterior.sample.logits) <= room:
             chosen.append(proposal)
