@@ -15,10 +15,12 @@ from logitlab.parallel.blocks import LocalBlocks
 def prepare():
     """From a DataFrame to its blocks, its linear encoder and its rows."""
 
-    def prepared(frame, labels, weights=None, block_rows=10**6, **settings):
+    def prepared(frame, labels, weights=None, block_rows=10**6, counted=True, **settings):
         found = read_frame(frame, ReadSettings())
         labels = np.asarray(labels, np.int8)
-        rows = replace(Rows.unlabelled(found.table), labels=labels, weights=weights)
+        rows = replace(
+            Rows.unlabelled(found.table), labels=labels, weights=weights, counted=counted
+        )
         starts = range(0, len(rows), block_rows)
         blocks = LocalBlocks.of(rows.take(slice(at, at + block_rows)) for at in starts)
         summary = summarise(blocks, found.columns, labels.max() + 1)

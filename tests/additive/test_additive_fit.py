@@ -57,7 +57,7 @@ def messy(seed, rows=1500, classes=2):
     [
         (2, False, True, {}),
         (3, False, False, {}),
-        (2, True, True, {"class_factors": np.array([0.5, 3]), "counts": False}),
+        (2, True, True, {"class_factors": np.array([0.5, 3])}),
         (2, True, False, {"l2": 3.0, "splines": ["day"], "interactions": [["shop", "a"]]}),
     ],
 )
@@ -68,7 +68,9 @@ def test_scikit_learn_finds_the_same_optimum(
     monkeypatch.setattr(additive_fit, "_MOST_STEERING_ROWS", steering_rows)
     frame, labels = messy(0, classes=classes)
     weights = np.random.default_rng(1).integers(0, 4, len(frame)) / 2 if weighted else None
-    blocks, linear, rows = prepare(frame, labels, weights, 400, standardize=standardize)
+    blocks, linear, rows = prepare(
+        frame, labels, weights, 400, counted="l2" in options, standardize=standardize
+    )
     fit = fit_additive(blocks, linear, classes, **options)
     assert fit.encoder.splines
     assert fit.encoder.interactions
@@ -176,8 +178,10 @@ def test_sampling_weights_have_no_scale(prepare):
     frame, labels = messy(2)
     weights, found = np.random.default_rng(0).uniform(0.5, 2, len(frame)), []
     for scale in (1, 1024):
-        blocks, linear, rows = prepare(frame.drop(columns="shop"), labels, scale * weights)
-        found.append(probabilities(fit_additive(blocks, linear, 2, counts=False), rows))
+        blocks, linear, rows = prepare(
+            frame.drop(columns="shop"), labels, scale * weights, counted=False
+        )
+        found.append(probabilities(fit_additive(blocks, linear, 2), rows))
     np.testing.assert_allclose(*found, atol=1e-3)
 
 

@@ -60,15 +60,13 @@ def fit_additive(
     interactions: Interactions = "auto",
     l2: float | Literal["auto"] = "auto",
     class_factors: Floats | None = None,
-    counts: bool = True,
     seed: int = 0,
     gap: float = DEFAULT_GAP,
 ) -> AdditiveFit | None:
     """None if nothing was named, and the table is too wide for more than the linear model.
 
-    A number for `l2`, above 0, is the penalty of the plain terms alone. `counts` says whether a
-    row's weight is a number of rows; if not, weights have no scale. The objective ends within the
-    share `gap` of its minimum.
+    A number for `l2`, above 0, is the penalty of the plain terms alone. The objective ends within
+    the share `gap` of its minimum.
     """
     refuse_degree(encoder)
     logits = 1 if classes == 2 else classes
@@ -79,7 +77,7 @@ def fit_additive(
         return None
     with single_threaded_blas():
         most_rows = min(_MOST_STEERING_ROWS, _MOST_STEERING_CELLS // size)
-        sample = draw_sample(blocks, classes, most_rows, class_factors, counts, seed)
+        sample = draw_sample(blocks, classes, most_rows, class_factors, seed)
         if len(encoder.numbers) > len(sample.rows) and not is_named:
             return None
         _check_size(size)

@@ -122,8 +122,9 @@ class LevelAxis(Axis):
 class NumberAxis(Axis):
     def __init__(self, number: Number, sample: SteeringSample, may_bend: bool) -> None:
         self.number, self._values = number, sample.rows.numbers[number.column.name]
-        segments = int(np.clip(sample.counts.sum() / _LEAST_SEGMENT_ROWS, 1, _GRID_SEGMENTS))
-        self.knots = quantile_knots(self._values, sample.counts, segments)
+        cases = sample.rows.cases
+        segments = int(np.clip(cases.sum() / _LEAST_SEGMENT_ROWS, 1, _GRID_SEGMENTS))
+        self.knots = quantile_knots(self._values, cases, segments)
         self.has_knots = len(self.knots) > 1  # or else too few rows differ for more than a slope
         if not self.has_knots:
             reach = max(_MOST_UNITS * number.std, np.spacing(abs(number.fill) + 1))

@@ -32,7 +32,6 @@ def fixed_terms(
     encoder: Encoder,
     splines: Splines,
     interactions: Interactions,
-    counts: bool = True,
 ) -> AdditiveEncoder:
     """A spline replaces its column's plain term, in interactions too, and "auto" adds nothing."""
     refuse_degree(encoder)
@@ -40,7 +39,7 @@ def fixed_terms(
     curves = {}
     if named:
         unlabelled = blocks.derive(_without_labels)
-        sample = draw_sample(unlabelled, 1, _SAMPLE_ROWS, None, counts, seed=0)
+        sample = draw_sample(unlabelled, 1, _SAMPLE_ROWS, None, seed=0)
         curves = {number.column.name: _spline(number, sample) for number in named}
     pairs = []
     for pair in named_pairs(encoder, interactions):
@@ -56,7 +55,7 @@ def _without_labels(rows: Rows) -> Rows:
 
 
 def _spline(number: Number, sample: SteeringSample) -> Spline:
-    knots = quantile_knots(sample.rows.numbers[number.column.name], sample.counts, _SEGMENTS)
+    knots = quantile_knots(sample.rows.numbers[number.column.name], sample.rows.cases, _SEGMENTS)
     if len(knots) < 2:
         raise LogitlabError(
             f"too few rows differ in {quoted(number.column.name)} for a spline.",

@@ -10,14 +10,14 @@ _JUMP_RATIO = 3  # a log-normal tail seldom has such a segment
 _FEWEST_DWARFED = 4  # segments; among fewer, one may be that long by design, as doses are
 
 
-def quantile_knots(values: Floats, counts: Floats, segments: int) -> Floats:
+def quantile_knots(values: Floats, cases: Floats, segments: int) -> Floats:
     """Up to `segments` + 1 increasing knots: every value, if there are no more than that.
 
-    `counts` are the rows that each value stands for.
+    `cases` says how many rows each value stands for.
     """
     present = ~np.isnan(values)
     distinct, places = np.unique(values[present], return_inverse=True)
-    rows = np.bincount(places, counts[present])
+    rows = np.bincount(places, cases[present])
     reached, total = np.cumsum(rows), rows.sum()
     kept = np.flatnonzero((reached >= _OUTER_ROWS) & (total - reached + rows >= _OUTER_ROWS))
     if len(kept) > segments + 1:

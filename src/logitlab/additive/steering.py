@@ -23,7 +23,6 @@ class SteeringSample:
 
     rows: Rows
     weights: Floats  # how many independent rows each is worth
-    counts: Floats  # how many of the table's cases each is: one, unless weights are counts
     rates: Floats  # for each class
     class_factors: Floats
     table_rows: int
@@ -60,22 +59,19 @@ def draw_sample(
     classes: int,
     most_rows: int,
     class_factors: Floats | None,
-    counts: bool,
     seed: int,
 ) -> SteeringSample:
-    """`counts` says whether a weight is a number of rows. If not, weights have no scale."""
     sizes, totals, squares = blocks.sum(partial(_class_sums, classes))
     rates = np.minimum(1, _class_quota(sizes, most_rows) / np.maximum(sizes, 1))
     rows = _joined(list(blocks.map(partial(_drawn, rates, seed))))
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     factors = np.ones(classes) if class_factors is None else class_factors
-    cases = np.ones(len(rows))
-    if counts:
-        squares, cases = totals, np.maximum(weights, 1)
+    if rows.counted:
+        squares = totals
     # Both ratios are those of Kish's (1965) effective sample size.
     weights = weights * (totals.sum() / squares.sum())
     dispersion = float(factors**2 @ squares / (factors @ totals))
-    return SteeringSample(rows, weights, cases, rates, factors, int(sizes.sum()), dispersion)
+    return SteeringSample(rows, weights, rates, factors, int(sizes.sum()), dispersion)
 
 
 def _class_sums(classes: int, rows: Rows) -> Floats:
@@ -109,6 +105,7 @@ def _joined(blocks: Sequence[Rows]) -> Rows:
         np.concatenate([rows.labels for rows in blocks]),
         np.concatenate([rows.folds for rows in blocks]),
         np.concatenate(weights) if weights else None,
+        first.counted,
     )
 
 
