@@ -78,6 +78,17 @@ def _parser() -> ArgumentParser:
         add = each.add_argument
         add("--target", metavar="COLUMN", required=each is use, help="the column to predict")
         add("--positive", metavar="CLASS", help="of two classes (default: 1, yes, or the rarer)")
+        add("--weight", metavar="COLUMN", help="the column of row weights")
+        add(
+            "--weight-kind",
+            choices=("count", "sampling"),
+            help="whether a row is that many cases, or one case of a survey",
+        )
+        add(
+            "--trials",
+            metavar="COLUMN",
+            help='the trials whose successes the target counts; or a sum, as "cases + controls"',
+        )
 
     predict = command("predict", "score the rows of a table")
     add = predict.add_argument

@@ -179,12 +179,57 @@ def test_bad_input_changes_nothing(started, tmp_path, options, message):
     assert contents(started.root) == before
 
 
-def test_an_id_that_repeats_is_pointed_out_until_the_split_groups_by_it(started, tmp_path):
+def test_a_first_table_gets_folds_a_refit_and_its_id_and_a_later_export_changes_nothing(
+    started, tmp_path
+):
     file = saved(table_b().assign(patient_id=[row % 40 for row in range(400)]), tmp_path / "t.csv")
-    assert "split.group" in use(started, file)[0]
-    assert started.run("generate").json("data/schema.json")["left_out"] == {"patient_id": "an id"}
-    started.set({"split.method": "group", "split.group": "patient_id"})
-    assert "split.group" not in use(started, file)[0]
+    account, _ = use(started, file)
+    for line in ('split.group: "patient_id"', "split.folds: 5", "model.refit: true"):
+        assert line in account
+    assert "looks like an id" not in account
+
+    started.set({"split.method": "stratified", "split.group": None, "split.folds": None})
+    account, _ = use(started, file)
+    assert "needed no change" in account
+    assert '"patient_id" looks like an id' in account
+
+
+def test_another_table_is_split_by_its_own_id(started, tmp_path):
+    use(started, saved(table_b().assign(patient_id=range(400)), tmp_path / "a.csv"))
+    _, params = use(started, saved(table_b().assign(order_id=range(400)), tmp_path / "b.csv"))
+    assert params.split.group == "order_id"
+
+
+def test_counts_come_in_by_options_and_stay_as_long_as_their_columns(started, tmp_path):
+    wide = pd.DataFrame({"dose": [1, 2, 4, 8], "dead": [1, 9, 22, 38], "alive": [39, 31, 18, 2]})
+    long = wide.melt("dose", var_name="fate", value_name="n")
+    wide_file, long_file = saved(wide, tmp_path / "w.csv"), saved(long, tmp_path / "l.csv")
+
+    def weighting(file, target, *options):
+        started.shell("logitlab", "use", file, "--target", target, *options)
+        data = load_params(started.root / "params.yaml").data
+        return data.weight, data.weight_kind, data.trials
+
+    with pytest.raises(LogitlabError, match=r'"dead \+ alive".*--trials'):
+        use(started, wide_file, "dead")
+    assert weighting(wide_file, "dead", "--trials", "dead + alive") == (None, None, "dead + alive")
+    assert use(started, saved(wide, tmp_path / "w2.csv"), "dead")[1].data.trials == "dead + alive"
+    with pytest.raises(LogitlabError, match="--weight, and set --weight-kind to count"):
+        use(started, long_file, "fate")
+    options = ("--weight", "n", "--weight-kind", "count")
+    assert weighting(long_file, "fate", *options) == ("n", "count", None)
+    assert "needed no change" in use(started, long_file, "fate")[0]
+    data = use(started, saved(table_b(), tmp_path / "t.csv"))[1].data
+    assert (data.weight, data.weight_kind) == (None, None)
+
+
+def test_derived_columns_stay_as_long_as_their_sources(started, tmp_path):
+    derive = {"ab": "a * b", "big": "ab > 1", "size": "abs(a)"}
+    started.set({"data.derive": derive, "data.drop": ["ab"]})
+    data = use(started, saved(table_b(), tmp_path / "a.csv"))[1].data
+    assert (data.derive, data.drop) == (derive, ["ab"])
+    data = use(started, saved(table_b().drop(columns="b"), tmp_path / "b.csv"))[1].data
+    assert (data.derive, data.drop) == ({"size": "abs(a)"}, [])
 
 
 def test_the_pin_and_the_marks_outlast_another_letter_case(started, tmp_path):

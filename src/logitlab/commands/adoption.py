@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +10,48 @@ from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.files import scratch_folder
 from logitlab.base.read_settings import EVERY_COLUMN, READ_OPTION, ReadSettings
 from logitlab.base.settings import Params, PolyfitSettings
+from logitlab.data.expressions import names_in
 from logitlab.data.names import Lookup
 from logitlab.data.schema import Schema, match_key
 from logitlab.examples.catalogue import build_example, is_example
 from logitlab.ingest.building import build_table
+from logitlab.ingest.columns.derivation import deriving
+from logitlab.ingest.columns.roles import expressions_of
+from logitlab.ingest.first_table import group_by_id, suit_first_table
 from logitlab.ingest.formats.sources import open_source
 from logitlab.project import paths
 from logitlab.project.params import validate_params
 
-_USE_OPTIONS = {"data.target": "--target", "data.positive": "--positive", **READ_OPTION}
+_USE_OPTIONS = {
+    "data.target": "--target",
+    "data.positive": "--positive",
+    "data.weight_kind": "--weight-kind",
+    "data.weight": "--weight",
+    "data.trials": "--trials",
+    **READ_OPTION,
+}
 _MEANINGS = {"missing", "first_year", "percent"}  # the keys of data.read that are about values
+_WEIGHTING = ("weight", "weight_kind", "trials")
 
 
-def adopt(
-    old: Params, file: Path, target: str, positive: str | None, given: Mapping[str, object]
-) -> tuple[Params, Schema]:
+@dataclass(frozen=True)
+class Request:
+    """What the user typed."""
+
+    file: Path
+    target: str
+    positive: str | None
+    read: Mapping[str, object]
+    weighting: Mapping[str, str]  # by the keys of `data`; an empty value unsets one
+
+
+def adopt(old: Params, request: Request) -> tuple[Params, Schema]:
     """Settings with which `generate` has just read the whole file, and what it made of it."""
-    same_target = match_key(target) == match_key(old.data.target)
+    file, same_target = request.file, _has_same_target(old, request)
 
     def attempt(read: ReadSettings) -> tuple[Params, Schema]:
-        params = _carry_over(old, file, target, same_target, positive, read, given)
-        with scratch_folder(paths.TABLE) as folder:
-            schema = build_table(params.data, params.generate, params.split, folder / "table")
-        pinned = old.data.positive if positive is None and same_target else None
+        params, schema = _read_table(old, _carry_over(old, request, read))
+        pinned = old.data.positive if request.positive is None and same_target else None
         if len(schema.classes) == 2 and match_key(pinned or "") == match_key(schema.classes[0]):
             schema = schema.model_copy(update={"classes": schema.classes[::-1]})
         return params, schema
@@ -57,31 +77,51 @@ def _is_same_table(old: Params, file: Path) -> bool:
     return Path(old.data.path).name in (file.name, file.resolve().name)
 
 
-def _carry_over(
-    old: Params,
-    file: Path,
-    target: str,
-    same_target: bool,
-    positive: str | None,
-    read: ReadSettings,
-    given: Mapping[str, object],
-) -> Params:
+def _has_same_target(old: Params, request: Request) -> bool:
+    return match_key(request.target) == match_key(old.data.target)
+
+
+def _is_first_table(old: Params, file: Path) -> bool:
+    return is_example(Path(old.data.path)) and not is_example(file)
+
+
+def _read_table(old: Params, params: Params) -> tuple[Params, Schema]:
+    """With the settings that can be chosen only once the table has been seen."""
+    with scratch_folder(paths.TABLE) as folder:
+        table = folder / "table"
+
+        def build(tried: Params) -> Schema:
+            return build_table(tried.data, tried.generate, tried.split, table)
+
+        schema = build(params)
+        if _is_first_table(old, Path(params.data.path)):
+            return suit_first_table(params, schema, table, build)
+        if old.split.group and not params.split.group:
+            return group_by_id(params, schema, table, build)
+        return params, schema
+
+
+def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     """A setting stays if its columns are still there: a leak once dropped must stay dropped."""
+    file, target, same_target = request.file, request.target, _has_same_target(old, request)
     if is_example(file):
         names = build_example(file, old.generate).table.column_names
     else:
-        layout = read.overridden(given).model_copy(update={"missing": []})
+        layout = read.overridden(request.read).model_copy(update={"missing": []})
         names = open_source(file, [target], layout).names
     find = Lookup(names)
     marks = {name: each for name, each in read.marks.items() if name == EVERY_COLUMN or find(name)}
-    read = read.model_copy(update={"missing": marks}).overridden(given)
+    read = read.model_copy(update={"missing": marks}).overridden(request.read)
+    derived = _remaining_expressions(old, request, names)
+    find = Lookup([*names, *derived])
 
     def remains(name: str) -> bool:
         return find(name) not in (None, find(target))
 
     new: dict[str, Any] = old.model_dump()
     data, split = new["data"], new["split"]
-    data.update(path=str(file), target=target, positive=positive, read=read.model_dump())
+    data.update(path=str(file), target=target, positive=request.positive, read=read.model_dump())
+    data["derive"] = {name: text for name, text in old.data.derive.items() if name in derived}
     for key in ("drop", "categorical", "numeric"):
         data[key] = list(filter(remains, data[key]))
     data["reference"] = {
@@ -92,8 +132,13 @@ def _carry_over(
     if not all(map(remains, data["features"] or [])):
         # In a new export of the same table, the columns that the list kept out must stay out.
         data["features"] = list(filter(remains, data["features"] if same_target else [])) or None
-    if data["weight"] and not remains(data["weight"]):
-        data["weight"] = None
+    column = data["weight"] or data["trials"]
+    typed = request.weighting.get("weight", request.weighting.get("trials", column))
+    if column and not (remains(column) and match_key(typed) == match_key(column)):
+        data.update(dict.fromkeys(_WEIGHTING))
+    elif request.weighting.keys() & {"weight", "trials"}:  # one takes the other's place
+        data.update(weight=None, trials=None)
+    data.update({key: value or None for key, value in request.weighting.items()})
     if (column := split["group"] or split["time"]) and not remains(column):
         split.update(method="stratified", group=None, time=None)
 
@@ -102,8 +147,27 @@ def _carry_over(
             new["train_gd"]["init"] = "zeros"
         if old.polyfit.path == old.data.path:
             new["polyfit"] = PolyfitSettings(x=None).model_dump()
-        if is_example(Path(old.data.path)) and not is_example(file):
+        if _is_first_table(old, file):
             new["plot"]["concepts"] = False
             if Path(old.polyfit.path) == paths.BODY:
                 new["polyfit"]["x"] = None
     return validate_params(new, "logitlab use")
+
+
+def _remaining_expressions(old: Params, request: Request, names: list[str]) -> list[str]:
+    """The derived columns that the new table can still give, and doesn't hold itself."""
+    target = match_key(request.target)
+    # Successes and failures add up to the trials only while the target is one of them.
+    may_use_target = request.weighting.get("trials", old.data.trials)
+    known = list(names)
+    for name, text in expressions_of(old.data, names).items():
+        with deriving(name):
+            sources = names_in(text)
+        find, keys = Lookup(known), list(map(match_key, sources))
+        if name == may_use_target:
+            fits = target in keys or match_key(old.data.target) not in keys
+        else:
+            fits = target not in keys
+        if fits and not find(name) and all(map(find, sources)):
+            known.append(name)
+    return known[len(names) :]

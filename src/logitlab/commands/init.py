@@ -24,8 +24,10 @@ def init(
     target: str | None,
     positive: str | None,
     read: Mapping[str, object] | None,
+    **weighting: str | None,
 ) -> None:
-    if (data is None) != (target is None) or (data is None and (positive or read)):
+    has_options = any([positive, read, *weighting.values()])
+    if (data is None) != (target is None) or (data is None and has_options):
         raise LogitlabError("give both --data FILE and --target COLUMN, or no option at all.")
     home = folder.resolve()
     data = data and data.absolute()
@@ -43,7 +45,9 @@ def init(
                 for name, content in files.items():
                     write_bytes(content, Path(name))
                 create_repository()  # so that nothing is staged in one that lies around it
-                account = _bring_in(data, target, positive, read) if data and target else []
+                account = []
+                if data and target:
+                    account = _bring_in(data, target, positive, read, **weighting)
             if prefix is not None:
                 shutil.rmtree(scratch / ".git")
             for entry in scratch.iterdir():
@@ -87,12 +91,16 @@ def _claim(place: Path, undo: ExitStack) -> None:
 
 
 def _bring_in(
-    data: Path, target: str, positive: str | None, read: Mapping[str, object] | None
+    data: Path,
+    target: str,
+    positive: str | None,
+    read: Mapping[str, object] | None,
+    **weighting: str | None,
 ) -> list[str]:
     from logitlab.commands.use import bring_in
 
     try:
-        return bring_in(data, target, positive, read)
+        return bring_in(data, target, positive, read, **weighting)
     except LogitlabError as error:
         if not error.needs_params:
             raise

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from logitlab.commands.adoption import adopt
+from logitlab.commands.adoption import Request, adopt
 from logitlab.data.descriptions import describe_columns, describe_table
 from logitlab.examples.catalogue import is_example
 from logitlab.project.params import load_params
@@ -14,16 +14,25 @@ from logitlab.vcs.tools import dvc_repository, git
 
 
 def use(
-    file: Path, target: str, positive: str | None = None, read: Mapping[str, object] | None = None
+    file: Path,
+    target: str,
+    positive: str | None = None,
+    read: Mapping[str, object] | None = None,
+    **weighting: str | None,
 ) -> None:
-    print(*bring_in(file, target, positive, read), "Next: dvc repro", sep="\n")
+    print(*bring_in(file, target, positive, read, **weighting), "Next: dvc repro", sep="\n")
 
 
 def bring_in(
-    file: Path, target: str, positive: str | None, read: Mapping[str, object] | None
+    file: Path,
+    target: str,
+    positive: str | None,
+    read: Mapping[str, object] | None,
+    **weighting: str | None,
 ) -> list[str]:
     """An account of what was done. Nothing changes until the whole table has been read."""
-    params, schema = adopt(load_params(), file, target, positive, read or {})
+    given = {key: value for key, value in weighting.items() if value is not None}
+    params, schema = adopt(load_params(), Request(file, target, positive, read or {}, given))
     place = _track(file)
     pinned = {
         "path": place.as_posix(),

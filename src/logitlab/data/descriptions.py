@@ -46,7 +46,8 @@ def column_fates(schema: Schema, treatments: Mapping[str, str] | None = None) ->
         else:
             fates[column.name] = "left out: constant in all or nearly all training rows"
     fates |= {name: f"left out: {reason}" for name, reason in schema.left_out.items()}
-    roles = {schema.weight: "row weights", schema.group: "split groups", schema.time: "split times"}
+    weights = "trials" if schema.has_trials else "row weights"
+    roles = {schema.weight: weights, schema.group: "split groups", schema.time: "split times"}
     for name, role in roles.items():
         if name is not None:
             fates[name] = f"{role}; {fates[name]}" if name in fates else role
@@ -59,6 +60,8 @@ def _classes(schema: Schema) -> str:
 
 
 def _kind(column: Column) -> str:
+    if column.derivation:
+        return f"number, derived as {quoted(column.derivation.expression)}"
     if column.kind == "date":
         return "date, as days since 1970"
     if column.unit == "%":

@@ -1,11 +1,13 @@
 """What each column of a table is. `generate` decides it once, and models store their part."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.records import Record
+from logitlab.data.expressions import Expression, Kind, names_in, parse, require_number
 from logitlab.data.levels import Matching
 from logitlab.data.levels import match_key as match_key
 
@@ -19,7 +21,8 @@ class Column(Record):
     """
 
     name: str
-    kind: Literal["number", "date", "category"]
+    kind: Kind
+    derivation: "Derivation | None" = None  # of a column that no file holds
     # How the training file spelled it, so that one row can be read without the others.
     decimal: Literal[".", ","] | None = None
     grouped: bool = False  # had thousands separators
@@ -36,6 +39,40 @@ class Column(Record):
     usual: tuple[float, float] | None = None  # see features.usual_range
 
 
+class Derivation(Record):
+    """How a number is computed from a file's own columns."""
+
+    expression: str
+    sources: list[Column]
+
+    @property
+    def tree(self) -> Expression:
+        return parse(self.expression)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {source.name: source.kind for source in self.sources}
+
+    @model_validator(mode="after")
+    def _fits_its_sources(self) -> Self:
+        if set(names_in(self.expression)) != self.kinds.keys():
+            raise ValueError("an expression names other columns than its sources")
+        require_number(self.tree, self.kinds)
+        return self
+
+
+def raw_columns(columns: Iterable[Column]) -> list[Column]:
+    """What a file must hold to give these columns. A feature's contract is the fuller one."""
+    raw: dict[str, Column] = {}
+    for column in columns:
+        if column.derivation is None:
+            raw[column.name] = column
+        else:
+            for source in column.derivation.sources:
+                raw.setdefault(source.name, source)
+    return list(raw.values())
+
+
 class Schema(Record):
     source: str  # the file's name or the example's title
     simulated: bool = False
@@ -45,6 +82,7 @@ class Schema(Record):
     features: list[Column]
     weight: str | None = None
     weight_kind: Literal["count", "sampling"] | None = None
+    has_trials: bool = False  # each line became successes and failures, which `weight` counts
     group: str | None = None
     time: str | None = None
     reference: dict[str, str] = Field(default_factory=dict)  # the target's entry is a class

@@ -11,12 +11,16 @@ from logitlab.data.levels import match_key
 from logitlab.data.schema import Column, Schema
 from logitlab.data.table_file import read_back, write_table
 from logitlab.examples.catalogue import build_example, is_example
+from logitlab.ingest.columns.derivation import require_levels
 from logitlab.ingest.columns.profiles import useless_columns
 from logitlab.ingest.columns.roles import Roles
 from logitlab.ingest.columns.weights import weight_kind
+from logitlab.ingest.count_tables import MOST_GRID_ROWS, refuse_count_table
 from logitlab.ingest.formats.sources import Source, TypedPart, open_source
 from logitlab.ingest.notes import CASE_MERGE, describe_changes, describe_merged, describe_merges
 from logitlab.ingest.passes import Pass, convert_table
+
+_TRIALS_NOTE = "each line is held as a row of successes (class 1) and one of failures (class 0)"
 
 
 def build_table(
@@ -41,11 +45,16 @@ def build_from_source(
     roles = Roles.of(source, data, split)
     with replacing(destination) as scratch:
         done = convert_table(source, roles, data.read, scratch)
-        classes = done.labels.classes(data.positive)
         indexes = (set(source.first.indexes) & set(roles.candidates)) - roles.chosen
         useless = dict.fromkeys(indexes, "the index of a DataFrame")
         useless |= useless_columns(done.profiles, roles.chosen)
         features = [name for name in roles.candidates if name not in useless]
+        if not roles.weight and 0 < done.rows <= MOST_GRID_ROWS:
+            own = [done.columns[name] for name in features if name not in roles.derived]
+            refuse_count_table(scratch, source.title, done.columns[roles.target], own, roles.chosen)
+        classes = done.labels.classes(data.positive)
+        for name in roles.derived:
+            require_levels(done.columns[name], scratch)
         left_out = _account(source, roles.left_out | useless)
         if not features:
             reasons = "".join(f" {quoted(n)} is {why}." for n, why in list(left_out.items())[:8])
@@ -54,7 +63,7 @@ def build_from_source(
                 "Check {data.features}, {data.drop} and {data.read.separator}.",
             )
         kept = [done.columns[name] for name in dict.fromkeys([*features, *roles.special])]
-        if [column.name for column in kept] != roles.wanted:
+        if [column.name for column in kept] != list(done.columns):
             with replacing(scratch) as narrower:
                 write_table(read_back(scratch, kept), kept, narrower)
         reference = dict(roles.reference)
@@ -69,9 +78,10 @@ def build_from_source(
             classes=classes,
             features=_with_positions(source, roles.target, [done.stored(n) for n in features]),
             weight=roles.weight,
-            weight_kind=weight_kind(scratch, done.columns[roles.weight], data.weight_kind)
+            weight_kind=weight_kind(scratch, done.columns[roles.weight], roles.weight_kind)
             if roles.weight
             else None,
+            has_trials=roles.has_trials,
             group=roles.group,
             time=roles.time,
             reference=reference,
@@ -82,6 +92,7 @@ def build_from_source(
             notes=[
                 *(note.worded() for note in source.notes),
                 *describe_changes(done.changes),
+                *([_TRIALS_NOTE] if roles.has_trials else []),
                 *(
                     f"{quoted(name)} looks like an id with several rows each, which flatters the "
                     "metrics for new ids. Name it in split.group, with split.method group"
@@ -115,7 +126,7 @@ def _account(source: Source, reasons: Mapping[str, str]) -> dict[str, str]:
     """In file order, and without the nameless, empty columns that stray separators make."""
     return {
         name: reasons[name]
-        for name in source.names
+        for name in dict.fromkeys([*source.names, *reasons])
         if name in reasons and not (reasons[name] == "empty" and name in source.unnamed)
     }
 
@@ -125,8 +136,14 @@ def _with_positions(source: Source, target: str, features: list[Column]) -> list
     if any(source.first.header):
         return features
     index = {name: position for position, name in enumerate(source.names)}
-    return [
-        column.model_copy(update={"positions": {len(index): at, len(index) - 1: at - shifted}})
-        for column in features
-        for at, shifted in [(index[column.name], index[column.name] > index[target])]
-    ]
+
+    def placed(column: Column) -> Column:
+        if derivation := column.derivation:
+            sources = list(map(placed, derivation.sources))
+            derivation = derivation.model_copy(update={"sources": sources})
+            return column.model_copy(update={"derivation": derivation})
+        at = index[column.name]
+        positions = {len(index): at, len(index) - 1: at - 1 if at > index[target] else at}
+        return column.model_copy(update={"positions": positions})
+
+    return list(map(placed, features))

@@ -6,6 +6,7 @@ contradict a guess, all rows are surveyed and the pass is made again.
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
@@ -16,17 +17,21 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import progress
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.wording import quoted
-from logitlab.data.arrow import to_flags, to_floats
-from logitlab.data.schema import FEW_LEVELS, Column
+from logitlab.data.arrow import to_arrow, to_flags, to_floats
+from logitlab.data.expressions import names_in, parse, require_number
+from logitlab.data.levels import choose_matching
+from logitlab.data.schema import FEW_LEVELS, Column, Derivation
 from logitlab.data.table_file import write_table
 from logitlab.ingest.columns.cells import Cells, MisfitError
 from logitlab.ingest.columns.conversion import Converter
+from logitlab.ingest.columns.derivation import derive, deriving
 from logitlab.ingest.columns.dialect import Dialect, plain_decimal, stored_form
 from logitlab.ingest.columns.kinds import describe
 from logitlab.ingest.columns.labels import Labels
 from logitlab.ingest.columns.profiles import Profile
 from logitlab.ingest.columns.roles import Roles
 from logitlab.ingest.columns.tallies import Tally, add_tallies, tally_block
+from logitlab.ingest.columns.weights import check_trials, check_weights, split_trials
 from logitlab.ingest.formats.parts import CellBlock, Changes
 from logitlab.ingest.formats.sources import Source
 from logitlab.ingest.values.numerals import TEXT_MISSING_MARKS, without_missing
@@ -43,7 +48,7 @@ def convert_table(source: Source, roles: Roles, read: ReadSettings, path: Path) 
         if first.held():
             return first
     except MisfitError as error:
-        misfit = error
+        misfit = error if error.column in first.converters else None
     tallies = source.map(lambda block: _tally(block, roles, read), roles.wanted, first.plain)
     survey = reduce(add_tallies, progress(tallies, f"Surveying {source.title}"))
     for name, tally in survey.items():  # columns that came as numbers didn't show their spelling
@@ -54,7 +59,7 @@ def convert_table(source: Source, roles: Roles, read: ReadSettings, path: Path) 
             raise misfit
         second.write(path)
     except MisfitError as error:
-        if error.column in roles.special:
+        if error.column in (*roles.special, *roles.sources, *roles.derived):
             raise
         raise error.extended(
             after="To read the column as levels or not at all, list it in {data.categorical} or "
@@ -72,6 +77,9 @@ class Pass:
         self._source, self._roles, self._read, self.tallies = source, roles, read, tallies
         self.converters = self._decide(tallies)
         self.columns = {name: converter.column for name, converter in self.converters.items()}
+        self.columns |= {name: Column(name=name, kind="number") for name in roles.derived}
+        if roles.has_trials:
+            self.columns[roles.target] = Column(name=roles.target, kind="category")
         # These could turn out otherwise without any cell failing to convert.
         self._watched = {name: Tally() for name in tallies if self._is_doubtful(name)}
         self.plain = {
@@ -90,6 +98,7 @@ class Pass:
         self.changes: Changes = Counter()
 
     def write(self, path: Path) -> None:
+        self.columns |= {name: self._derived(name) for name in self._roles.derived}
         write_table(self._tables(), list(self.columns.values()), path)
 
     def held(self) -> bool:
@@ -97,27 +106,44 @@ class Pass:
         self.tallies |= self._watched
         later = self._decide(self.tallies)
         return all(
-            getattr(later[name].column, field) == getattr(self.columns[name], field)
+            getattr(later[name].column, field) == getattr(self.converters[name].column, field)
             for name in self._watched
-            for field in ("kind", "keeps", "codes", "first_year")
+            for field in ("kind", "keeps", "codes", "first_year", "matching")
         )
 
     def stored(self, name: str) -> Column:
-        return stored_form(self.columns[name], self.tallies[name])
+        if name in self._roles.derived:
+            return self._derived(name)
+        return stored_form(self.converters[name].column, self.tallies[name])
+
+    def _derived(self, name: str) -> Column:
+        expression = self._roles.derived[name]
+        sources = [self.stored(source) for source in names_in(expression)]
+        try:
+            with deriving(name):
+                require_number(parse(expression), {each.name: each.kind for each in sources})
+        except LogitlabError as error:  # later rows may show a source to be of another kind
+            raise MisfitError(error.message.fact, error.message.remedy, name) from None
+        derivation = Derivation(expression=expression, sources=sources)
+        return Column(name=name, kind="number", derivation=derivation)
 
     def _decide(self, tallies: dict[str, Tally]) -> dict[str, Converter]:
         roles = self._roles
         dialect = Dialect.of(self._read, self._source.first.separator, tallies.values())
-        return {
-            name: dialect.converter(
-                describe(name, roles.kind(name, tally), tally, name in roles.categorical), tally
-            )
-            for name, tally in tallies.items()
-        }
+        converters, sources = {}, set(roles.sources)
+        for name, tally in tallies.items():
+            column = describe(name, roles.kind(name, tally), tally, name in roles.categorical)
+            if name in sources and column.kind == "category":
+                matching = choose_matching(tally.words | tally.numbers, column.declared)
+                column = column.model_copy(update={"matching": matching})
+            converters[name] = dialect.converter(column, tally)
+        if roles.group and roles.group not in {*roles.candidates, *sources}:
+            converters[roles.group] = replace(converters[roles.group], holds_ids=True)
+        return converters
 
     def _is_doubtful(self, name: str) -> bool:
         tally = self.tallies[name]
-        if self.columns[name].kind == "category":  # `pending` at first, and numbers later
+        if self.converters[name].column.kind == "category":  # `pending` at first, and numbers later
             return len(tally.words) + len(tally.numbers) <= 2 * FEW_LEVELS
         if tally.short_years:  # later ones may not fit the century
             return True
@@ -126,38 +152,47 @@ class Pass:
         return not tally.cells["all"] or (like_codes and not tally.cells["fraction"])
 
     def _tables(self) -> Iterator[pa.Table]:
-        results = self._source.map(self._convert, self._roles.wanted, self.plain)
+        roles = self._roles
+        results = self._source.map(self._convert, roles.wanted, self.plain)
         for cells, unlabelled, tallies, changes in progress(
             results, f"Reading {self._source.title}"
         ):
             self.changes += changes
             self.unlabelled += unlabelled
             self._watched = add_tallies(self._watched, tallies)
-            if rows := len(cells[self._roles.target]):
-                self.rows += rows
-                cells[self._roles.target] = self.labels.unify(cells[self._roles.target])
-                for name, profile in self.profiles.items():
-                    profile.add(cells[name])
-                yield pa.Table.from_arrays(list(cells.values()), names=list(cells))
+            if not len(cells[roles.target]):
+                continue
+            counted = roles.weight and roles.weight_kind == "count"
+            counts = to_floats(cells[str(roles.weight)]) if counted else None
+            for name, profile in self.profiles.items():
+                profile.add(cells[name], counts)
+            if roles.has_trials:
+                cells = split_trials(cells, roles.target, str(roles.weight))
+            self.rows += len(cells[roles.target])
+            cells[roles.target] = self.labels.unify(cells[roles.target])
+            yield pa.Table.from_arrays(list(cells.values()), names=list(cells))
 
     def _convert(
         self, block: CellBlock
     ) -> tuple[dict[str, pa.Array], int, dict[str, Tally], Changes]:
         roles = self._roles
         labels = self.converters[roles.target](block)
-        labelled = to_flags(labels.is_valid())
+        labelled = ~np.isnan(to_floats(labels)) if roles.has_trials else to_flags(labels.is_valid())
         unlabelled = 0 if labelled.all() else _count_filled(block.only(~labelled))
         tallies = tally_block(block, {roles.target} & self._watched.keys(), self._read)
         block = block.only(labelled)
         tallies |= tally_block(block, self._watched.keys() - {roles.target}, self._read)
         cells = {
-            name: labels.drop_null() if name == roles.target else convert(block)
+            name: labels.filter(to_arrow(labelled)) if name == roles.target else convert(block)
             for name, convert in self.converters.items()
         }
-        if roles.weight:
-            remedy = "Give each row a number of 0 or more, or unset {data.weight}."
-            unfit = ~(to_floats(cells[roles.weight]) >= 0)
-            Cells(block, roles.weight).refuse(unfit, "is no weight.", remedy)
+        derived = {name: derive(self.columns[name], cells, block) for name in roles.derived}
+        cells, block = cells | derived, replace(block, cells={**block.cells, **derived})
+        if roles.weight and roles.has_trials:
+            check_trials(block, cells, roles.target, roles.weight)
+        elif roles.weight:
+            weights = to_floats(cells[roles.weight])
+            check_weights(Cells(block, roles.weight), weights, roles.weight_kind)
         if roles.time:
             remedy = "Give each row one, or choose another {split.time}."
             unfit = np.isnan(to_floats(cells[roles.time]))

@@ -12,9 +12,10 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.wording import Message
 from logitlab.data.arrow import is_number
-from logitlab.data.schema import Column
+from logitlab.data.schema import Column, raw_columns
 from logitlab.ingest.columns.cells import MisfitError
 from logitlab.ingest.columns.conversion import Converter
+from logitlab.ingest.columns.derivation import derive
 from logitlab.ingest.columns.dialect import Dialect, plain_decimal
 from logitlab.ingest.columns.tallies import Tally, tally, tally_block
 from logitlab.ingest.formats.parts import CellBlock, Changes
@@ -26,7 +27,7 @@ Result = TypeVar("Result")
 
 def read_columns(path: Path, columns: Sequence[Column], read: ReadSettings) -> Iterator[pa.Table]:
     """Every row of a file or a folder, in blocks."""
-    source = open_source(path, [column.name for column in columns], read)
+    source = open_source(path, [column.name for column in raw_columns(columns)], read)
     return map_rows(lambda _, typed: typed, source, columns, read, keep_cells=False)
 
 
@@ -42,12 +43,12 @@ def map_rows(
 
     At the end, `tell` gets a line for each thing that the reader guessed, changed or skipped.
     """
-    names = _locate(source, columns)
+    names = list(_locate(source, columns))
     # Other columns of a text file are parsed anyway, and may show its decimal mark.
     surveyed = source.names if source.first.separator else names
     if (sample := source.first_block(surveyed)) is None:
         return
-    reader = _Reader(source, dict(zip(names, columns, strict=True)), read, sample)
+    reader = _Reader(source, columns, read, sample)
 
     def work(block: CellBlock) -> tuple[list[Result], Changes]:
         return [function(block.cells, reader(block))] if len(block) else [], block.changes
@@ -68,21 +69,21 @@ def conform(
     tell: Callable[[Message], None] = lambda _: None,
 ) -> pa.Table:
     """The columns of a table in memory, which is one block and may have no rows."""
-    names = _locate(source, columns)
-    block = next(source.loaders(names, {}))()
-    typed = _Reader(source, dict(zip(names, columns, strict=True)), read, block)(block)
+    block = next(source.loaders(_locate(source, columns), {}))()
+    typed = _Reader(source, columns, read, block)(block)
     for note in describe_changes(block.changes):
         tell(Message(note))
     return typed
 
 
 class _Reader:
-    """Converts blocks as the first one is spelled. `columns` go by the source's names for them."""
+    """Converts blocks as the first one is spelled, and adds the derived columns."""
 
     def __init__(
-        self, source: Source, columns: Mapping[str, Column], read: ReadSettings, first: CellBlock
+        self, source: Source, wanted: Sequence[Column], read: ReadSettings, first: CellBlock
     ) -> None:
-        self._columns = columns
+        self._columns = columns = _locate(source, wanted)
+        self._derived = [column for column in wanted if column.derivation]
         textual = {n for n, c in columns.items() if c.kind == "category" and not c.codes}
         spelled = [n for n, c in first.cells.items() if n not in textual and not is_number(c.type)]
         self._tallies = {name: Tally() for name in columns} | tally_block(first, spelled, read)
@@ -95,8 +96,9 @@ class _Reader:
         }
 
     def __call__(self, block: CellBlock) -> pa.Table:
-        arrays = [self._convert(name, block) for name in self._columns]
-        return pa.Table.from_arrays(arrays, [column.name for column in self._columns.values()])
+        typed = {column.name: self._convert(name, block) for name, column in self._columns.items()}
+        typed |= {column.name: derive(column, typed, block) for column in self._derived}
+        return pa.Table.from_arrays(list(typed.values()), list(typed))
 
     def _convert(self, name: str, block: CellBlock) -> pa.Array:
         converter, first = self._converters[name], self._tallies[name]
@@ -116,10 +118,11 @@ class _Reader:
         return replace(converter, column=converter.column.model_copy(update={"name": name}))
 
 
-def _locate(source: Source, columns: Sequence[Column]) -> list[str]:
-    """The source's name for each column."""
+def _locate(source: Source, wanted: Sequence[Column]) -> dict[str, Column]:
+    """The columns to read, by the source's names for them."""
+    columns = raw_columns(wanted)
     if any(source.first.header) or not all(column.positions for column in columns):
-        return [source.find(column.name, "") for column in columns]
+        return {source.find(column.name, ""): column for column in columns}
     width = len(source.names)
     if width not in columns[0].positions:
         usual = " or ".join(map(str, columns[0].positions))
@@ -127,4 +130,4 @@ def _locate(source: Source, columns: Sequence[Column]) -> list[str]:
             f"{source.title} has no header and {width} columns, but the model's table has "
             f"{usual}, with and without its target. Give it those columns, or a header."
         )
-    return [source.names[column.positions[width]] for column in columns]
+    return {source.names[column.positions[width]]: column for column in columns}

@@ -15,7 +15,7 @@ from logitlab.base.read_settings import ARGUMENTS, READ_OPTION, ReadSettings
 from logitlab.base.wording import Message, Naming, counted, quoted
 from logitlab.data.arrow import text_array, to_arrow
 from logitlab.data.rows import Rows
-from logitlab.data.schema import Column
+from logitlab.data.schema import Column, raw_columns
 from logitlab.features.drift import Drift, measure_drift, refuse_drift
 from logitlab.ingest.formats.sources import open_source
 from logitlab.ingest.frames import TITLE, frame_source
@@ -61,8 +61,8 @@ def predict_file(
         tell(note.worded(naming))
 
     with naming_settings(naming):
-        columns, settings, drift = input_columns(model), reading(model, read or {}), Drift()
-        source = open_source(path, [column.name for column in columns], settings)
+        columns, settings, drift = _columns(model), reading(model, read or {}), Drift()
+        source = open_source(path, [column.name for column in input_columns(model)], settings)
         source.check_marks(ReadSettings().overridden(read or {}))
         for result, found in map_rows(work, source, columns, settings, tell=tell_note):
             drift += found
@@ -82,7 +82,7 @@ def predict_frame(
     notes: list[str] = []
     if isinstance(table, pd.DataFrame):
         with naming_settings(ARGUMENTS):
-            columns, settings = input_columns(model), reading(model, read or {})
+            columns, settings = _columns(model), reading(model, read or {})
             typed = conform(frame_source(table), columns, settings, lambda n: notes.append(n.fact))
             answers = _answer(model, typed)
             notes += _judge(model, answers.drift, TITLE, allow_drift)
@@ -110,6 +110,11 @@ def answer_names(model: "Classifier | Polynomial") -> list[str]:
 
 
 def input_columns(model: "Classifier | Polynomial") -> list[Column]:
+    """What a table must hold."""
+    return raw_columns(_columns(model))
+
+
+def _columns(model: "Classifier | Polynomial") -> list[Column]:
     if isinstance(model, Classifier):
         return model.encoder.columns
     return [Column(name=model.x, kind="number")]

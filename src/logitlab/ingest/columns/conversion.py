@@ -49,6 +49,7 @@ class Converter:
     doubted: frozenset[Decimal] = frozenset()  # a cell such as 1,139 with such a mark is refused
     percent_as_fraction: bool = True
     needs_unit: bool = False  # in every cell, because some cells of this file have it
+    holds_ids: bool = False  # which a workbook saves without leading zeros, so 00123 is 123
 
     def __call__(self, block: CellBlock) -> pa.Array:
         cells, written = Cells(block, self.column.name), decoded(block.cells[self.column.name])
@@ -82,6 +83,8 @@ class Converter:
             text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
         if column.codes:
             text = self._respell_codes(text)
+        if self.holds_ids and to_flags(pc.starts_with(text, "0")).any():
+            text = pc.replace_substring_regex(text, r"^0+(\d+)$", r"\1")
         if self.missing:
             text = without_missing(text, self.missing)
         if text.equals(coded.dictionary):

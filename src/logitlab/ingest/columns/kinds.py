@@ -2,14 +2,12 @@
 
 import re
 from itertools import chain
-from typing import Literal
 
+from logitlab.data.expressions import Kind
 from logitlab.data.levels import TRUTH
 from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.ingest.columns.tallies import MOST_EXAMPLES, Tally
 from logitlab.ingest.values.numerals import CURRENCY, TEXT_MISSING_MARKS
-
-Kind = Literal["number", "date", "category"]
 
 _LABEL_NAME = re.compile(r"\b(id|zip|zipcode|postcode|(zip|post|postal) code)$")
 _CODE_NAME = re.compile(r"\bcode$")  # which `lines of code` has too

@@ -39,7 +39,8 @@ class Labels:
             known.setdefault(key(written[index]), written[index])
         spelled = [known[key(label)] for label in written]
         for label, spelling, count in zip(spelled, written, counts.tolist(), strict=True):
-            self._counts[label] += count
+            if count:
+                self._counts[label] += count
             if spelling != label:
                 self.merged.setdefault(label, Counter())[spelling] += count
         if len(self._counts) > limits.CLASSES:
@@ -108,5 +109,6 @@ class Labels:
                 f"{self._place} looks like a quantity: it holds {len(names)} or more different "
                 "numbers.",
                 "To fit a curve to it, set {polyfit.path}, {polyfit.x} and {polyfit.y}. If they "
-                "are classes, list the target in {data.categorical}.",
+                "count successes, set {data.trials}. If they are classes, list the target in "
+                "{data.categorical}.",
             )

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitlab.base.arrays import Floats, Integers
-from logitlab.data.arrow import to_floats, to_numpy
+from logitlab.data.arrow import to_flags, to_floats, to_numpy
 from logitlab.data.levels import LEVEL_KEYS, choose_matching, exact_key
 from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.ingest.columns.kinds import may_name_codes, name_words
@@ -66,11 +66,12 @@ class Profile:
         self._levels: list[pa.Array] = []
         self._level_rows: list[Integers] = []
 
-    def add(self, cells: pa.Array) -> None:
+    def add(self, cells: pa.Array, counts: Floats | None = None) -> None:
+        """With `counts`, a level is as common as it would be with a row for each case."""
         self._rows += len(cells)
         self._missing += cells.null_count
         if self._column.kind == "category":
-            self._add_levels(cells)
+            self._add_levels(cells, counts)
         elif len(self._values) < 2 or self._room > 0:
             self._add_numbers(to_floats(cells))
 
@@ -148,7 +149,7 @@ class Profile:
             if self._column.kind == "date" or not np.array_equal(values, np.floor(values)):
                 self._room, self._numbers = 0, []
 
-    def _add_levels(self, cells: pa.DictionaryArray) -> None:
+    def _add_levels(self, cells: pa.DictionaryArray, counts: Floats | None) -> None:
         if len(self._values) < 2:
             self._values |= set(map(exact_key, cells.dictionary[:100].to_pylist()))
             self._values |= {None} if cells.null_count else set()
@@ -156,7 +157,8 @@ class Profile:
             codes = to_numpy(cells.indices.drop_null())
             self._room -= cells.dictionary.nbytes + 8 * len(cells.dictionary)
             self._levels.append(cells.dictionary)
-            self._level_rows.append(np.bincount(codes, minlength=len(cells.dictionary)))
+            cases = None if counts is None else counts[to_flags(cells.is_valid())]
+            self._level_rows.append(np.bincount(codes, cases, len(cells.dictionary)))
 
     @cached_property
     def _distinct_numbers(self) -> Floats:
