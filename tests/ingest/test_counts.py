@@ -27,7 +27,7 @@ def lengthened(wide):
 
 
 def coefficients(project):
-    table = project.run().csv("reports/coefficients.csv").set_index("term")
+    table = project.run().csv("reports/coefficients.csv").query("model == 'gd'").set_index("term")
     return table[["estimate", "std_error"]]
 
 
@@ -45,7 +45,7 @@ def test_trials_and_counts_are_dealt_to_the_same_folds(project):
     project.use(lengthened(campaign()))
     project.set({"data.trials": None, "data.weight": "n", "data.weight_kind": "count"})
     assert project.run().json("reports/metrics.json") == wide
-    assert wide["rows"]["test"] == campaign().shown.sum()
+    assert project.json("reports/summary.json")["rows"]["test"] == campaign().shown.sum()
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_tiny_table_or_class_still_runs(suit, project, rows, positives, has_id
     table = table.assign(customer_id=SERIALS[:rows]) if has_ids else table
     chosen = suit(table).model_dump(include={"split", "model"})
     project.use(table).set(chosen).run()
-    assert project.json("reports/metrics.json")["rows"]["test"] == rows
+    assert project.json("reports/summary.json")["rows"]["test"] == rows
 
 
 @pytest.mark.parametrize("first", [1, 98_765_432_101_234])

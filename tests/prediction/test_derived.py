@@ -101,7 +101,7 @@ def test_a_log_term_gives_the_fit_of_r(project, reference_data):
     project.use(pd.read_csv(reference_data / "accuracy/Wells.csv"), "switch")
     project.set({"data.derive": {"log(arsenic)": "log(arsenic)"}, "model.l2": 0})
     project.set({"data.features": ["log(arsenic)", "distance", "education"], "split.test_size": 0})
-    found = project.run().csv("reports/coefficients.csv").set_index("term")
+    found = project.run().csv("reports/coefficients.csv").query("model == 'gd'").set_index("term")
     for column in ("estimate", "std_error"):
         expected = list(index["log_term_wells"]["values"][column].values())
         assert list(found[column]) == pytest.approx(expected, rel=1e-4)

@@ -31,7 +31,7 @@ def test_a_table_is_copied_tracked_pinned_and_accounted_for(started, tmp_path):
 
     assert (params.data.target, params.data.positive) == ("label", "yes")
     assert (started.root / params.data.path).read_bytes() == file.read_bytes()
-    assert re.search(r'"customer_id" +left out', account)
+    assert re.search(r'"customer_id" +split groups', account)
     assert re.search(r'"a" +number', account)
     assert re.findall("#.*", (started.root / "params.yaml").read_text()) == comments
     assert git(started, "diff", "--cached", "--name-only", "-z") == f"data/{file.name}.dvc\0"

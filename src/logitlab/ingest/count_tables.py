@@ -37,18 +37,21 @@ def refuse_count_table(
     classes = rows.levels[target.name]
     numbers = [float(name) if name.isdecimal() else np.nan for name in classes.names]
     successes = np.array(numbers)[classes.codes]
+    may_count = not target.declared and sizes[target.name] > 2 and _are_counts(successes)
 
     def is_grid(names: list[str]) -> bool:
         if not _FILLED_SHARE <= len(rows) / math.prod(sizes[name] for name in names) <= 1:
             return False
         return len(np.unique(np.column_stack([values[n] for n in names]), axis=0)) == len(rows)
 
+    trials: dict[str, Floats] = {}  # by the setting that would give them
     for column in features:
         name, others = column.name, [each.name for each in features if each is not column]
         if column.kind != "number" or name in chosen or not _are_counts(rows.numbers[name]):
             continue
         if min(sizes[other] for other in others) > FEW_LEVELS:  # matched pairs, or measurements
             continue
+        counts = rows.numbers[name]
         if sizes[name] > 2 and is_grid([*others, target.name]):
             raise LogitlabError(
                 f"{title} looks like a table of counts: it has each combination of "
@@ -57,17 +60,20 @@ def refuse_count_table(
                 "Name that column in {data.weight}, and set {data.weight_kind} to count. If it is "
                 "a feature, list it in {data.numeric}.",
             )
-        may_count = not target.declared and sizes[target.name] > 2 and _are_counts(successes)
         if may_count and is_grid(others):
-            holds_all = (rows.numbers[name] >= successes).all()
-            trials = name if holds_all else f"{spelled(target.name)} + {spelled(name)}"
-            raise LogitlabError(
-                f"{title} looks like a table of counts: it has each combination of "
-                f"{listed(others)} once, and {quoted(target.name)} may count the successes out of "
-                f"{quoted(trials)}.",
-                "Give the trials in {data.trials}. If the target's numbers are classes, list it in "
-                "{data.categorical}.",
-            )
+            if (counts >= successes).all():
+                trials[name] = counts
+            else:
+                trials[f"{spelled(target.name)} + {spelled(name)}"] = successes + counts
+    if trials:
+        # Doses may be whole numbers too, but trials are the more even.
+        likeliest = min(trials, key=lambda name: trials[name].std() / trials[name].mean())
+        raise LogitlabError(
+            f"{title} looks like a table of counts: {quoted(target.name)} may count the successes "
+            f"out of {quoted(likeliest)}, for each combination of the other columns.",
+            "Give the trials in {data.trials}. If the target's numbers are classes, list it in "
+            "{data.categorical}.",
+        )
 
 
 def _are_counts(values: Floats) -> bool:

@@ -46,7 +46,9 @@ def group_by_id(params: Params, schema: Schema, table: Path, build: Build) -> tu
             lacks_ids = any(
                 load().is_missing(name).any() for load in table_loaders(table, found, [name])
             )
-            if not lacks_ids and _can_split(table, found, split):
+            # Folds fail where one id holds a whole class, which a single split would never test.
+            splits = (split, split.model_copy(update={"folds": _FOLDS}))
+            if not lacks_ids and all(_can_split(table, found, each) for each in splits):
                 return grouped, found
     return params, build(params)
 
