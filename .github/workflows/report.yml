@@ -59,7 +59,7 @@ jobs:
       - name: Reproduce
         run: dvc repro
 
-      # Without --fail-if-worse, a worse model is reported but passes.
+      # --fail-if-worse fails on `worse`, on `not comparable` and when a severe check begins to fire.
       - name: Compare with the base
         if: ${{ !cancelled() }}
         run: |

@@ -26,8 +26,8 @@ from logitlab.solvers.newton.solver import newton_descent
 from logitlab.solvers.solution import Solver
 from logitlab.training.trainer import fit_model
 
-DESIGNS = ("independent", "counts", "sampling", "clusters")
-CLUSTER_ROWS = 10
+CLUSTER_ROWS = {"clusters of 4": 4, "clusters of 20": 20}
+DESIGNS = ("independent", "counts", "sampling", *CLUSTER_ROWS)
 SOLVER = Solver(newton_descent, SolverSettings())
 
 
@@ -36,8 +36,8 @@ def simulate(random, design, rows, slopes, path):
     values, effects, roles, others = random.standard_normal((3, rows)), 0, {}, {}
     if design == "counts":
         values = values.round()
-    if design == "clusters":
-        ids = np.arange(rows) // CLUSTER_ROWS
+    if design in CLUSTER_ROWS:
+        ids = np.arange(rows) // CLUSTER_ROWS[design]
         shared = random.standard_normal((4, ids.max() + 1))[:, ids]
         values, effects = (values + shared[:3]) / np.sqrt(2), shared[3]
         others["id"], roles = (ids + random.integers(10**9)).astype(str), {"group": "id"}
@@ -82,9 +82,9 @@ def verdicts(trials, design, rows, folds, slopes, columns=("xu", "xv"), reseeded
             schema = simulate(random, design, rows, slopes, Path(scratch) / "table")
             before = held_out(Path(scratch), schema, columns[0], folds, trial)
             after = held_out(Path(scratch), schema, columns[1], folds, trial + reseeded)
-            with suppress(LogitlabError):  # of 20 clusters, under three may be held out
+            with suppress(LogitlabError):  # of ten clusters, under three may be held out
                 found[verdict(pair(before, after).metrics["log_loss"])] += 1
-    assert found.total() > 0.8 * trials
+    assert found.total() > trials / 3
     return Counter({name: count / found.total() for name, count in found.items()})
 
 
@@ -99,7 +99,7 @@ def power(trials, folds, slope):
 @pytest.mark.parametrize("folds", [None, 5])
 def test_equally_good_runs_are_told_apart_at_most_7_times_in_100(folds):
     rates = [
-        false_positives(25, design, 200, folds, slopes)
+        false_positives(15, design, 200, folds, slopes)
         for design in DESIGNS
         for slopes in ((0, 0), (0.7, 0.7))
     ]

@@ -192,6 +192,14 @@ def test_it_says_what_changed_in_the_data(run):
     assert data.class_shares["1"] == pytest.approx((frame.label.mean(),) * 2, abs=0.05)
 
 
+def test_beating_the_earlier_model_on_a_damaged_column_is_pointed_out(run):
+    frame = table_b(2000).assign(id=[f"c{row}" for row in range(2000)])
+    before = run(frame, BY_ID | FOLDS)
+    found = compare(before, run(frame.assign(b=frame.b.to_numpy()[::-1]), BY_ID | FOLDS))
+    assert (found.verdict, list(found.data.columns_changed)) == ("better", ["b"])
+    assert "Check that the data changed as you meant" in as_text(found)
+
+
 def test_a_leak_is_never_better_and_dropping_it_passes(run):
     frame = customers().assign(leak=lambda rows: rows.label * 5 + rows.b)
     frame["other"] = frame.label * 9 + frame.a

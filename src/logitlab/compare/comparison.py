@@ -11,7 +11,14 @@ from logitlab.base.records import Record
 from logitlab.compare.data_changes import DataChange
 from logitlab.compare.polynomial_comparison import PolynomialChange
 from logitlab.evaluation.check_results import Check
-from logitlab.evaluation.paired import Change, Verdict, paired_changes, verdict
+from logitlab.evaluation.paired import (
+    FIXED_MODELS,
+    Change,
+    Refitting,
+    Verdict,
+    paired_changes,
+    verdict,
+)
 from logitlab.evaluation.scoring import Predictions
 from logitlab.models.classifier import Classifier
 
@@ -38,7 +45,7 @@ class Judgement(Record):
     verdict: Verdict  # on the classifier's log-loss
     paired: bool = False
     reason: str | None = None  # why the test is not a paired one
-    caveat: str | None = None  # why the verdict is not the interval's own
+    caveat: str | None = None  # what to know before trusting the scores
     rows: int | None = None
     flipped: int | None = None
     now_right: int | None = None
@@ -72,7 +79,7 @@ class Comparison(Judgement):
 
 
 def pair_predictions(
-    old: Predictions, new: Predictions, tests: int = 1, refitting: float = 0.0
+    old: Predictions, new: Predictions, tests: int = 1, refitting: Refitting = FIXED_MODELS
 ) -> Pairing:
     """Two models' answers for the same rows, which neither saw. See `paired_changes`."""
     cases = new.weights if new.counted else np.sign(new.weights)

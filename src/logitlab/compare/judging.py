@@ -17,9 +17,7 @@ def judge(before: Results, after: Results, pairer: Pairer, tests: int = 1) -> Ju
     data = changed_data(before, after)
     try:
         pairing = pairer.pair(before, after, tests)
-        if data:
-            _require_same_meaning(before, after, pairing)
-        found = Judgement.of(pairing)
+        found = Judgement.of(pairing, caveat=_shift(before, after, pairing) if data else None)
     except LogitlabError as error:
         metrics = unpaired_changes(before.estimates(), after.estimates(), tests)
         reason = str(error).rstrip(".")
@@ -54,19 +52,26 @@ def _require_comparable(before: Results, after: Results) -> None:
             raise LogitlabError(f"{side.run.name} held out no rows; see split.test_size")
 
 
-def _require_same_meaning(before: Results, after: Results, pairing: Pairing) -> None:
-    """On shuffled labels or in other units, any retrained model would beat the earlier one."""
-    own = before.estimates()["log_loss"].value or 0
+def _shift(before: Results, after: Results, pairing: Pairing) -> str | None:
+    """Any retrained model beats the earlier one on a damaged table, so a pairing may mislead."""
+    own, change = before.estimates()["log_loss"], pairing.metrics["log_loss"]
+    was, today = own.value or 0, change.before or 0
+    if today <= (own.high or was):
+        return None
     old_guess, new_guess = (
         side.estimates("baseline")["log_loss"].value or 0 for side in (before, after)
     )
-    today = pairing.metrics["log_loss"].before or 0
-    highest = before.estimates()["log_loss"].high or own
-    if own < old_guess and today > max(new_guess, highest):
+    if was < old_guess and today > new_guess:
         raise LogitlabError(
             f"the model of {before.run.name} beat guessing on its own table and loses to it on "
             "this one, so the labels or the columns no longer mean the same"
         )
+    if verdict(change) != "better":
+        return None
+    return (
+        f"The model of {before.run.name} had a log-loss of {was:.4g} on its own table, and has "
+        f"{today:.4g} on this one. Check that the data changed as you meant it to."
+    )
 
 
 def _allowing_for_leaks(

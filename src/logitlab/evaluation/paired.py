@@ -6,7 +6,7 @@ The standard error of a difference comes from the differences in the rows' influ
 import math
 from collections.abc import Mapping
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -40,13 +40,20 @@ class Change(Record):
     high: float | None = None
 
 
-def paired_changes(
-    before: Predictions, after: Predictions, tests: int = 1, refitting: float = 0.0
-) -> dict[str, Change]:
-    """By the later run's weights and clusters. All `tests` intervals hold together at 95%.
+class Refitting(NamedTuple):
+    """What the luck of the training rows adds to the variance of a row's difference in loss."""
 
-    `refitting` is the `refitting_variance` of the runs' difference, if they are cross-validated.
-    """
+    variance: float = 0.0
+    most: float = 1.0  # as a share of the variance that the rows show
+
+
+FIXED_MODELS = Refitting()  # when the question is about these very fits, and not their settings
+
+
+def paired_changes(
+    before: Predictions, after: Predictions, tests: int = 1, refitting: Refitting = FIXED_MODELS
+) -> dict[str, Change]:
+    """By the later run's weights and clusters. All `tests` intervals hold together at 95%."""
     old, new = ([metric_influence(name, side) for name in HEADLINE] for side in (before, after))
     influence = np.array([ours - theirs for (_, theirs), (_, ours) in zip(old, new, strict=True)])
     moments = after.cases.moments(influence, np.ones_like(influence))
@@ -54,7 +61,7 @@ def paired_changes(
     differences = after.log_losses - before.log_losses
     differences -= np.average(differences, weights=after.weights)
     if own := np.average(differences**2, weights=after.weights):
-        margins *= np.sqrt(1 + min(refitting / own, 1))
+        margins *= np.sqrt(1 + min(refitting.variance / own, refitting.most))
     changes = {}
     for name, (was, _), (now, _), margin in zip(HEADLINE, old, new, margins.tolist(), strict=True):
         changes[name] = Change(before=was, after=now)
