@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -13,9 +14,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from harness import table_b
+from logitlab.base.settings import SplitSettings
 from logitlab.compare.comparing import compare_runs
 from logitlab.compare.runs import Run
+from logitlab.compare.unseen_rows import SEEN, row_scorers
 from logitlab.compare.verdict_text import as_text
+from logitlab.data import table_file
+from logitlab.data.fingerprint import Fingerprint, digest_columns
+from logitlab.data.rows import Rows
+from logitlab.data.schema import Schema
+from logitlab.data.splitting import TEST
+from logitlab.parallel.blocks import LocalBlocks
 from logitlab.sweep.leaderboard import print_ranked
 
 BY_ID = {"split.method": "group", "split.group": "id"}
@@ -157,6 +166,16 @@ def test_counts_that_were_dealt_differently_pair_as_the_expanded_table_would(run
     assert not compare(single, run(counts().eval("n = n + 1"), COUNTS)).paired
 
 
+@pytest.mark.parametrize("settings", [BY_ID, {"data.drop": ["id"]}, COUNTS | {"data.drop": ["id"]}])
+def test_a_table_of_several_blocks_pairs_as_one(run, monkeypatch, settings):
+    monkeypatch.setattr(table_file, "MOST_GROUP_ROWS", 64)
+    frame = customers().assign(n=np.arange(500) % 3)
+    before = run(frame, settings | FOLDS)
+    found = compare(before, run(frame, settings | FOLDS | {"split.seed": 1}))
+    assert found.paired
+    assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
+
+
 def test_without_ids_rows_may_be_appended_but_not_moved(run):
     before = run(table_b(600)[:500], FOLDS)
     assert compare(before, run(table_b(600), FOLDS)).rows == 600
@@ -174,6 +193,27 @@ def test_a_model_reads_missing_values_as_it_was_trained_to(run):
     found = compare(before, run(frame, BY_ID | {"data.read.missing": ["-9"]}))
     assert found.verdict == "better"
     assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
+
+
+def test_trials_pair_and_each_model_derives_its_own_columns(run):
+    frame = counts().pivot_table("n", ["a", "b"], "label", fill_value=0).astype(int)
+    frame = pd.DataFrame({"label": frame[1], "n": frame[0] + frame[1]}).reset_index()
+    settings = FOLDS | {"data.trials": "n", "data.drop": ["a"]}
+    before = run(frame, settings | {"data.derive": {"c": "2 * a"}})
+    found = compare(before, run(frame, settings | {"data.derive": {"c": "abs(a)"}}))
+    assert (found.verdict, found.rows) == ("worse", 3000)
+    assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
+
+
+def test_format_1_split_groups_in_the_order_that_they_came_in():
+    ids = [f"g{row * 7 % 12}" for row in range(24)] + ["g0", "g1", "new"]
+    rows = LocalBlocks.of([Rows.unlabelled(pa.table({"id": pa.array(ids).dictionary_encode()}))])
+    held_out = np.isin(ids, ["g1", "g2", "g4", "new"])  # as the released version chose them
+    training = rows.derive(lambda block: block.where(~held_out & (block.positions < 24)))
+    split = SplitSettings(method="group", group="id", seed=3)
+    proof = Fingerprint(rows=24, split=split, digests=digest_columns(training, ["id"]))
+    schema = Schema(source="", target="y", classes=["0", "1"], features=[], group="id", rows=27)
+    assert np.array_equal(row_scorers(proof, [TEST], rows, schema) != SEEN, held_out)
 
 
 def test_it_says_what_changed_in_the_data(run):

@@ -13,7 +13,7 @@ from logitlab.compare.comparison import Pairing
 from logitlab.compare.held_out import HeldOut, pair
 from logitlab.compare.results import Results
 from logitlab.compare.runs import Run
-from logitlab.data.schema import Schema, match_key
+from logitlab.data.schema import Column, Schema, match_key, raw_columns
 from logitlab.project import paths
 from logitlab.project.params import validate_params
 
@@ -50,7 +50,7 @@ class Pairer:
         for read in _readings(own.model.read, source.model.read):
             table = _stored_table(source.run) if read == source.model.read else None
             try:
-                if table is None or not (_suits(table[1], own) and _derive_alike(own, source)):
+                if table is None or not _suits(table[1], own):
                     table = self._build(own, _params(source.run), read)
                 if rows in (None, table[1].rows):
                     return table
@@ -62,15 +62,16 @@ class Pairer:
     def _build(self, own: Results, source: Params, read: ReadSettings) -> TableFile:
         from logitlab.ingest.building import build_table
 
-        params, columns = _params(own.run), own.columns
+        params, raw = _params(own.run), raw_columns(own.columns)
         of_rows = ("path", "weight", "weight_kind", "trials")
         data = params.data.model_copy(
             update={
                 **{key: getattr(source.data, key) for key in of_rows},
                 "read": read,
-                "features": [column.name for column in columns],
-                "categorical": [column.name for column in columns if column.kind == "category"],
-                "numeric": [column.name for column in columns if column.kind == "number"],
+                "derive": source.data.derive | params.data.derive,
+                "features": [column.name for column in own.columns],
+                "categorical": [column.name for column in raw if column.kind == "category"],
+                "numeric": [column.name for column in raw if column.kind == "number"],
                 "drop": [],
                 "reference": {},
             }
@@ -104,11 +105,6 @@ def _params(run: Run) -> Params:
     return validate_params(run.params, f"{paths.PARAMS} of {run.name}")
 
 
-def _derive_alike(own: Results, source: Results) -> bool:
-    ours, theirs = (side.run.params.get("data", {}).get("derive") or {} for side in (own, source))
-    return all(ours.get(column.name) == theirs.get(column.name) for column in own.columns)
-
-
 def _stored_table(run: Run) -> TableFile | None:
     table, schema = run.stored(paths.TABLE), run.stored(paths.SCHEMA)
     with suppress(ValidationError):  # another version wrote it, and the table can be built again
@@ -118,12 +114,15 @@ def _stored_table(run: Run) -> TableFile | None:
 
 
 def _suits(schema: Schema, results: Results) -> bool:
-    kinds = {column.name: column.kind for column in schema.features}
     model, split = results.model, results.proof.split
     keys = [(split.group, schema.group), (split.time, schema.time)]
     return (
         schema.target == model.target
         and set(map(match_key, schema.classes)) == set(map(match_key, model.classes))
-        and all(kinds.get(column.name) == column.kind for column in results.columns)
+        and set(map(_definition, results.columns)) <= set(map(_definition, schema.features))
         and all(not wanted or match_key(wanted) == match_key(has or "") for wanted, has in keys)
     )
+
+
+def _definition(column: Column) -> tuple[str, str, str | None]:
+    return column.name, column.kind, column.derivation.expression if column.derivation else None
