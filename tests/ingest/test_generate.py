@@ -69,3 +69,32 @@ def test_own_table_is_reported_repeatable_and_light_on_imports(project):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "pyarrow" in imported
     assert not imported & {"pandas", "sklearn"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "declared", "rows"),
+    [
+        (["AA", "Aa", "aa", "aa"], [], {"AA": 100, "Aa": 100, "aa": 200}),
+        (["B", "b", "c", "c"], ["label"], {"B": 100, "b": 100, "c": 200}),
+        (["B", "b", "c", "c"], [], {"B": 200, "c": 200}),
+    ],
+)
+def test_case_tells_classes_apart_when_declared_or_when_nothing_else_does(
+    project, labels, declared, rows
+):
+    project.use(table_b().assign(label=labels * 100))
+    project.set({"data.categorical": declared, "split.test_size": 0}).run()
+    model = project.json("models/gd.json")
+    assert dict(zip(model["classes"], model["fit"]["class_weights"], strict=True)) == rows
+
+
+def test_ticks_in_two_cases_among_blanks_are_one_class(build):
+    with pytest.raises(LogitlabError, match="only the class"):
+        build(table_b().assign(label=["x", "X", None, None] * 100))
+
+
+def test_spellings_that_fill_the_first_part_are_one_class_once_another_appears(build, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for number, labels in enumerate([["stay", "Stay"], ["left", "left"]]):
+        table_b().assign(label=labels * 200).to_csv(tmp_path / f"parts/{number}.csv", index=False)
+    assert sorted(build(tmp_path / "parts")[0].classes) == ["left", "stay"]

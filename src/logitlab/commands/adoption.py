@@ -52,7 +52,7 @@ def adopt(old: Params, request: Request) -> tuple[Params, Schema]:
     def attempt(read: ReadSettings) -> tuple[Params, Schema]:
         params, schema = _read_table(old, _carry_over(old, request, read))
         pinned = old.data.positive if request.positive is None and same_target else None
-        if len(schema.classes) == 2 and match_key(pinned or "") == match_key(schema.classes[0]):
+        if len(schema.classes) == 2 and Lookup(schema.classes)(pinned or "") == schema.classes[0]:
             schema = schema.model_copy(update={"classes": schema.classes[::-1]})
         return params, schema
 

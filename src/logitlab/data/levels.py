@@ -33,6 +33,11 @@ LEVEL_KEYS: dict[Matching, Callable[[str], str]] = {
 }
 
 
+def class_key(classes: Collection[str]) -> Callable[[str], str]:
+    """Labels match these classes whatever their case, unless case tells two of them apart."""
+    return match_key if len(set(map(match_key, classes))) == len(classes) else exact_key
+
+
 def choose_matching(spellings: Collection[str], declared: bool) -> Matching:
     """Case tells levels apart in a declared column, and where nothing else does: AA, Aa and aa."""
     exact = set(map(exact_key, spellings)) - {""}

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from logitlab.data.levels import class_key
 from logitlab.data.rows import Rows
-from logitlab.data.schema import Schema, match_key
+from logitlab.data.schema import Schema
 
 Loaders = Sequence[Callable[[], Rows]]
 
@@ -38,10 +39,11 @@ def _read_rows(
     table: Path, group: int, start: int, columns: Sequence[str] | None, schema: Schema
 ) -> Rows:
     rows = Rows.unlabelled(read_group(table, group, columns), start)
-    classes = {match_key(name): label for label, name in enumerate(schema.classes)}
+    key = class_key(schema.classes)
+    classes = {key(name): label for label, name in enumerate(schema.classes)}
     return replace(
         rows,
-        labels=rows.levels[schema.target].recoded(classes, -1).astype(np.int16),
+        labels=rows.levels[schema.target].recoded(classes, -1, key).astype(np.int16),
         weights=rows.numbers[schema.weight] if schema.weight else None,
         counted=schema.weight_kind != "sampling",
     )

@@ -169,7 +169,7 @@ class Pass:
             if roles.has_trials:
                 cells = split_trials(cells, roles.target, str(roles.weight))
             self.rows += len(cells[roles.target])
-            cells[roles.target] = self.labels.unify(cells[roles.target])
+            cells[roles.target] = self.labels.unify(cells[roles.target], self.unlabelled > 0)
             yield pa.Table.from_arrays(list(cells.values()), names=list(cells))
 
     def _convert(

@@ -10,7 +10,7 @@ from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import listed, quoted, suggestion
 from logitlab.data.arrow import text_array, to_numpy
-from logitlab.data.levels import boolean_key, choose_matching, match_key
+from logitlab.data.levels import LEVEL_KEYS, choose_matching, match_key
 from logitlab.data.names import Lookup, natural_key
 
 _YES = {"1", "true", "t", "yes", "y", "positive", "pos", "+", "ja", "oui", "si", "sí", "是", "да"}
@@ -28,21 +28,24 @@ class Labels:
         self._counts: Counter[str] = Counter()
         self.merged: dict[str, Counter[str]] = {}  # class -> the rows of its other spellings
 
-    def unify(self, labels: pa.DictionaryArray) -> pa.DictionaryArray:
+    def unify(self, labels: pa.DictionaryArray, has_blanks: bool) -> pa.DictionaryArray:
         """The labels, each class in the spelling that was most common when it first appeared."""
         written = labels.dictionary.to_pylist()
         counts = np.bincount(to_numpy(labels.indices), minlength=len(written))
-        answers = choose_matching([*self._counts, *written], self._declared) == "boolean"
-        key = boolean_key if answers else match_key
-        known = {key(name): name for name in self._counts}
+        spellings = [*self._counts, *written, *([""] if has_blanks else [])]
+        key = LEVEL_KEYS[choose_matching(spellings, self._declared)]
+        known: dict[str, str] = {}
+        for name, count in list(self._counts.items()):
+            # In a sorted file, `no` and `No` are two classes only until `yes` appears.
+            if (first := known.setdefault(key(name), name)) != name:
+                self._count(first, name, count)
+                del self._counts[name]
         for index in np.argsort(-counts, kind="stable"):
             known.setdefault(key(written[index]), written[index])
         spelled = [known[key(label)] for label in written]
         for label, spelling, count in zip(spelled, written, counts.tolist(), strict=True):
             if count:
-                self._counts[label] += count
-            if spelling != label:
-                self.merged.setdefault(label, Counter())[spelling] += count
+                self._count(label, spelling, count)
         if len(self._counts) > limits.CLASSES:
             self._refuse_quantity()
             raise LogitlabError(
@@ -89,6 +92,11 @@ class Labels:
         raise LogitlabError(
             f"{self._place} has no class {quoted(name)}. {hint}", f"Set {{data.{setting}}}."
         )
+
+    def _count(self, label: str, spelling: str, rows: int) -> None:
+        self._counts[label] += rows
+        if spelling != label:
+            self.merged.setdefault(label, Counter())[spelling] += rows
 
     def _usual_positive(self) -> str:
         keys = {match_key(name): name for name in self._counts}
