@@ -37,6 +37,7 @@ class Column(Record):
     # What the training rows held, which the encoder adds.
     matching: Matching = "loose"  # of levels; a number is "boolean" if it was always 0 or 1
     usual: tuple[float, float] | None = None  # see features.usual_range
+    smallest: float | None = None  # usual size of a value other than 0
 
 
 class Derivation(Record):

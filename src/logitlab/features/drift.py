@@ -107,8 +107,9 @@ def _count_far(drift: Drift, column: Column, values: Floats, present: int) -> Ma
     far = (values < lowest) | (values > highest)
     if count := int(np.count_nonzero(far)):
         drift.extrapolated[column.name] = count
-    if low > 0 and column.kind == "number":
-        shrunk = (values > 0) & (values < shrunk_limit(low)) & ~far
+    if column.kind == "number":
+        smallest = np.array(column.smallest or low)
+        shrunk = (values != 0) & (np.abs(values) < shrunk_limit(smallest)) & ~far
         drift.shrunk[column.name] = int(np.count_nonzero(shrunk))
     # Zero is zero in any unit, so a column that is mostly zeros is judged by its other values.
     zeros = np.count_nonzero(values == 0) if lowest <= 0 <= highest else 0
@@ -117,7 +118,10 @@ def _count_far(drift: Drift, column: Column, values: Floats, present: int) -> Ma
 
 
 def _range_in_words(column: Column) -> str:
-    ends = column.usual or ()
+    ends = column.usual or (0.0, 0.0)
     if column.kind == "date":
         return " to ".join(str(np.datetime64(int(days), "D")) for days in ends)
-    return " to ".join(f"{end:,.12g}" for end in ends)
+    words = " to ".join(f"{end:,.12g}" for end in ends)
+    if column.smallest and ends[0] <= 0:
+        return f"{words}, and seldom between 0 and {column.smallest:,.12g} in size"
+    return words

@@ -20,9 +20,10 @@ _TRIMMED_SHARE = 0.02  # of the distinct values, at each end,
 _FEWEST_TRIMMED = 2  # and at least so many
 _SHARED_ROWS = 5  # among few distinct values, one that so many rows have is usual
 _COMMON_SHARE = 0.1  # among many, one that this share of the rows has
+_FEWEST_SIZES = 20  # with fewer values, honest ones may well be smaller than all of them
 _GROWTH = 0.1  # a year or a timestamp may pass its range by this share of its size
 _LATER_DAYS = 50 * 365  # later dates are normal, but 9999-12-31 is not
-_SHRINKAGE = 4  # a positive quantity this many times below its range is in another unit
+_SHRINKAGE = 2  # a value this many times below the smallest usual size may be in another unit
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,17 @@ def usual_ranges(sample: Floats) -> tuple[Floats, Floats]:
         return np.floor(low / low_step) * low_step, np.ceil(high / step) * step
 
 
+def smallest_sizes(sample: Floats) -> Floats:
+    """For each row of `sample`, the low end of its sizes other than 0, or NaN if it has too few."""
+    sizes = np.sort(np.where(sample == 0, np.nan, np.abs(sample)), axis=1)
+    if sizes.shape[1] <= _SHARED_ROWS:
+        return np.full(len(sizes), np.nan)
+    present = np.count_nonzero(~np.isnan(sizes), axis=1)
+    trimmed = np.maximum(_FEWEST_TRIMMED, _TRIMMED_SHARE * present).astype(np.intp)
+    low = np.where(present >= _FEWEST_SIZES, sizes[np.arange(len(sizes)), trimmed], np.nan)
+    return np.floor(low / _power_of_ten(low)) * _power_of_ten(low)
+
+
 def far_limits(low: Floats, high: Floats, is_date: bool = False) -> tuple[Floats, Floats]:
     """A value is extrapolated when it is further from the range than the range is wide."""
     width = high - low
@@ -77,9 +89,9 @@ def far_limits(low: Floats, high: Floats, is_date: bool = False) -> tuple[Floats
     return low - width, high + np.maximum(width, later)
 
 
-def shrunk_limit(low: Floats) -> Floats:
-    """Values between 0 and this are as dollars are to cents: near the range, but not in ratio."""
-    return low / _SHRINKAGE
+def shrunk_limit(smallest: Floats) -> Floats:
+    """Sizes between 0 and this are as dollars are to cents: near the range, but not in ratio."""
+    return smallest / _SHRINKAGE
 
 
 def _lowest(keys: Floats, columns: int) -> Integers:
