@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,11 @@ from harness import ROOT, Project
 from logitlab import LogitClassifier, load_model
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.predict import predict
+from logitlab.data.rows import Rows
+from logitlab.data.schema import Column
+from logitlab.features.drift import measure_drift
+from logitlab.features.encoder import Encoder, Number
+from logitlab.features.usual_range import smallest_sizes, usual_ranges
 
 ROWS = 400
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -163,6 +169,20 @@ def test_a_file_unlike_the_training_rows_is_refused(trained, score, tmp_path, ca
         predict(tmp_path / "new.csv", None, model)
     assert capsys.readouterr().out == ""
     assert len(score(frame, allow_drift=True)) == ROWS
+
+
+def test_a_shrunken_column_is_told_from_small_rows_where_the_range_reaches_zero():
+    random = np.random.default_rng(0)
+    sample = np.array([random.normal(size=1000), random.uniform(size=1000).round(2) * 100])
+    sample[1, ::2] = 0
+    parts = zip(sample, *usual_ranges(sample), smallest_sizes(sample), strict=True)
+    for values, low, high, smallest in parts:
+        column = Column(name="x", kind="number", usual=(low, high), smallest=smallest)
+        encoder = Encoder(numbers=[Number(column=column, fill=0, std=1)], categories=[])
+        lowest_tenth = np.sort(np.abs(values[values != 0]))[: np.count_nonzero(values) // 10]
+        for new, is_refused in ((values / 100, True), (values * 100, True), (lowest_tenth, False)):
+            drift, _ = measure_drift(encoder, Rows.unlabelled(pa.table({"x": new})))
+            assert bool(drift.findings(encoder)) == is_refused
 
 
 def test_later_dates_are_normal_and_a_wild_value_is_marked(trained):

@@ -138,6 +138,31 @@ def test_a_bad_expression_gets_a_message(project, expression, message):
         generated(project, {"new": expression})
 
 
+def test_an_empty_source_is_named(project):
+    with pytest.raises(LogitlabError, match='"plan" has no values'):
+        generated(project, {"new": 'plan == "basic"'}, customers().assign(plan=None))
+
+
+def test_a_source_that_is_empty_at_first_gets_its_kind_from_later_rows(project):
+    (project.root / "parts").mkdir()
+    for number, frame in enumerate([customers().assign(plan=None), customers()]):
+        frame.to_csv(project.root / f"parts/{number}.csv", index=False)
+    project.set({"data.path": "parts", "data.derive": {"new": 'plan == "plus"'}}).run("generate")
+    table = pd.read_parquet(project.root / "data/table.parquet")
+    assert table.new.sum() == (customers().plan == "plus").sum()
+
+
+def test_a_file_without_a_header_may_lack_its_target(project):
+    frame = customers()[["label", "tenure", "total ($)"]].dropna()
+    frame.to_csv(project.root / "t.csv", index=False, header=False)
+    project.set({"data.path": "t.csv", "data.target": "column_1", "data.features": ["new"]})
+    project.set({"data.derive": {"new": "column_3 / column_2"}}).run(until="train_gd")
+    model = load_model(project.root / "models/gd.json")
+    expected = model.predict(project.root / "t.csv").probability_1
+    frame.iloc[:, 1:].to_csv(project.root / "t.csv", index=False, header=False)
+    assert model.predict(project.root / "t.csv").probability_1.equals(expected)
+
+
 def test_a_taken_name_and_an_expression_that_keeps_doubling_are_refused(project):
     with pytest.raises(LogitlabError, match="needs a name that no column"):
         generated(project, {"tenure": "log(tenure)"})

@@ -230,6 +230,8 @@ def test_derived_columns_stay_as_long_as_their_sources(started, tmp_path):
     assert (data.derive, data.drop) == (derive, ["ab"])
     data = use(started, saved(table_b().drop(columns="b"), tmp_path / "b.csv"))[1].data
     assert (data.derive, data.drop) == ({"size": "abs(a)"}, [])
+    with pytest.raises(LogitlabError, match='no column "aa"'):
+        use(started.set({"data.derive": {"size": "abs(aa)"}}), tmp_path / "b.csv")
 
 
 def test_the_pin_and_the_marks_outlast_another_letter_case(started, tmp_path):

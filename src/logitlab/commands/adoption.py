@@ -156,6 +156,8 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
 
 def _remaining_expressions(old: Params, request: Request, names: list[str]) -> list[str]:
     """The derived columns that the new table can still give, and doesn't hold itself."""
+    if _is_same_table(old, request.file) and _has_same_target(old, request):
+        return list(expressions_of(old.data, names))  # so a typo is reported, and not deleted
     target = match_key(request.target)
     # Successes and failures add up to the trials only while the target is one of them.
     may_use_target = request.weighting.get("trials", old.data.trials)

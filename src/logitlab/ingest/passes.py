@@ -16,7 +16,7 @@ import pyarrow as pa
 from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import progress
 from logitlab.base.read_settings import ReadSettings
-from logitlab.base.wording import quoted
+from logitlab.base.wording import listed, quoted
 from logitlab.data.arrow import to_arrow, to_flags, to_floats
 from logitlab.data.expressions import names_in, parse, require_number
 from logitlab.data.levels import choose_matching
@@ -121,6 +121,10 @@ class Pass:
         sources = [self.stored(source) for source in names_in(expression)]
         try:
             with deriving(name):
+                if empty := [
+                    each.name for each in sources if not self.tallies[each.name].cells["all"]
+                ]:
+                    raise LogitlabError(f"{listed(empty)} has no values.", "Check {data.derive}.")
                 require_number(parse(expression), {each.name: each.kind for each in sources})
         except LogitlabError as error:  # later rows may show a source to be of another kind
             raise MisfitError(error.message.fact, error.message.remedy, name) from None
