@@ -81,6 +81,7 @@ stages:
       - src/check_environment.py
       - src/gradient_descent.py
       - src/logitlab/__init__.py
+      - src/logitlab/additive
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
@@ -91,12 +92,15 @@ stages:
       - src/logitlab/data/loaders.py
       - src/logitlab/data/names.py
       - src/logitlab/data/rows.py
+      - src/logitlab/data/sampling.py
       - src/logitlab/data/schema.py
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
+      - src/logitlab/features/plain_terms.py
+      - src/logitlab/features/splines.py
       - src/logitlab/features/statistics.py
       - src/logitlab/features/usual_range.py
       - src/logitlab/logistic
@@ -123,6 +127,7 @@ stages:
       - src/train_sklearn.py
       - src/check_environment.py
       - src/logitlab/__init__.py
+      - src/logitlab/additive
       - src/logitlab/base
       - src/logitlab/crosscheck
       - src/logitlab/data/__init__.py
@@ -141,6 +146,8 @@ stages:
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
+      - src/logitlab/features/plain_terms.py
+      - src/logitlab/features/splines.py
       - src/logitlab/features/statistics.py
       - src/logitlab/features/usual_range.py
       - src/logitlab/logistic
@@ -204,6 +211,7 @@ stages:
       - src/evaluate.py
       - src/check_environment.py
       - src/logitlab/__init__.py
+      - src/logitlab/additive
       - src/logitlab/base
       - src/logitlab/data
       - src/logitlab/evaluation/__init__.py
@@ -229,6 +237,8 @@ stages:
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
+      - src/logitlab/features/plain_terms.py
+      - src/logitlab/features/splines.py
       - src/logitlab/features/statistics.py
       - src/logitlab/features/usual_range.py
       - src/logitlab/logistic
@@ -274,6 +284,7 @@ stages:
       - src/plot.py
       - src/check_environment.py
       - src/logitlab/__init__.py
+      - src/logitlab/additive
       - src/logitlab/base
       - src/logitlab/data
       - src/logitlab/evaluation/__init__.py
@@ -288,6 +299,8 @@ stages:
       - src/logitlab/evaluation/summary.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
+      - src/logitlab/features/plain_terms.py
+      - src/logitlab/features/splines.py
       - src/logitlab/logistic
       - src/logitlab/models
       - src/logitlab/parallel

@@ -51,6 +51,8 @@ model:
   standardize: true  # penalise numeric columns at unit variance
   class_weight:  # balanced: every class weighs the same
   degree: 1  # above 1: powers and interactions of the numeric columns
+  splines: []  # columns whose effect may bend; auto: those that the data show to
+  interactions: []  # pairs, such as [[age, sex]]; auto: those that earn their place
   min_level_rows: 5  # rarer levels are pooled
   refit: false  # ship a model fitted on all rows; the metrics stay held-out
 train_gd:

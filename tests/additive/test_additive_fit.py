@@ -29,14 +29,6 @@ def probabilities(fit, rows):
     return class_probabilities(fit.encoder.encode(rows).logits(fit.coefficients)).T
 
 
-def shapes(fit):
-    return {":".join(effect.columns): effect.shape for effect in fit.effects}
-
-
-def effect_of(fit, name):
-    return next(effect for effect in fit.effects if effect.columns == [name])
-
-
 def messy(seed, rows=1500, classes=2):
     """With a bend, a pair, missing values, a date and more levels than steering takes."""
     random, frame = numbers(seed, rows, "abc")
@@ -94,17 +86,15 @@ def test_each_column_gets_the_shape_of_its_truth(prepare):
     truth += x.side == "l"
     blocks, linear, rows = prepare(x, drawn(random, truth))
     fit = fit_additive(blocks, linear, 2)
-    assert shapes(fit) == {
+    assert fit.encoder.shapes == {
         **dict.fromkeys("ab", "curve"),
         **dict.fromkeys("cde", "linear"),
-        **dict.fromkeys("fg", "left out"),
         "d:e": "pair",
         "side": "levels",
     }
     assert np.abs(probabilities(fit, rows)[:, 1] - expit(truth)).mean() < 0.035
-    assert effect_of(fit, "c").importance == pytest.approx(0.7, abs=0.07)
-    step = effect_of(fit, "b")
-    below, above = np.interp([0.4, 0.6], step.points[0], step.values[0])
+    step, terms = fit.encoder.appended_terms[1]
+    below, above = np.interp([0.4, 0.6], step.knots, fit.coefficients[0, terms])
     assert above - below == pytest.approx(2, abs=0.3)
 
 
@@ -126,18 +116,6 @@ def test_a_fixed_penalty_on_a_linear_truth_is_the_ordinary_ridge(prepare):
         (x - x.mean()) / x.std(ddof=0), rows.labels
     )
     np.testing.assert_allclose(fit.coefficients[:, 1:], theirs.coef_, atol=1e-4)
-
-
-def test_bands_cover_a_curve_about_as_stated(prepare):
-    covered = []
-    for seed in range(25):
-        random, x = numbers(seed, 1500, "ab")
-        fit = fit_additive(*prepare(x, drawn(random, np.sin(2 * x.a) + x.b))[:2], 2)
-        curve = effect_of(fit, "a")
-        truth = np.sin(2 * np.array(curve.points[0]))
-        errors = np.abs(truth - truth @ curve.shares - curve.values[0]) / curve.errors[0]
-        covered.append((errors < 1.96) @ curve.shares)
-    assert 0.9 < np.mean(covered) < 0.99
 
 
 @pytest.mark.parametrize(("value", "count"), [(1e7, 1), (-9999, 40), (1e30, 40), (-60, 1)])
@@ -224,4 +202,3 @@ def test_awkward_small_tables_get_a_finite_fit(prepare, seed):
     pairs = [names[-2:]] if seed % 2 and len(names) > 1 else "auto"
     fit = fit_additive(blocks, linear, classes, interactions=pairs)
     assert log_loss(labels, probabilities(fit, table)) <= np.log(classes) + 1e-9
-    assert {name for effect in fit.effects for name in effect.columns} == set(names)

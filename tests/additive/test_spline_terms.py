@@ -20,18 +20,12 @@ from logitlab.features.splines import (
     sparse_matrix,
     sparse_terms,
     term_names,
-    unscale_products,
 )
 from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Penalty
 from logitlab.solvers.newton.solver import solve
 
 X = Column(name="x", kind="number")
-
-
-def all_terms(encoder):
-    added = [*encoder.splines, *encoder.interactions]
-    return encoder.linear.terms + [name for each in added for name in term_names(each)]
 
 
 @given(st.integers(0, 10**6), st.integers(2, 100), st.booleans(), st.booleans())
@@ -80,10 +74,10 @@ def test_a_named_interaction_matches_r(prepare, reference_data):
     frame = table[["lwt", "smoke"]].assign(race=table.race.map({1: "a", 2: "b", 3: "c"}))
     blocks, linear, rows = prepare(frame, table.low, l2=0)
     encoder = fixed_terms(blocks, linear, "auto", [["race", "smoke"]])
-    terms = all_terms(encoder)
+    terms = encoder.terms
     problem = Problem.in_memory(encoder.encode(rows), 2)
     fitted = solve(problem, Penalty(np.zeros(len(terms)), None), gap=1e-13).coefficients
-    found = unscale_products(encoder.interactions, terms, linear.in_table_units(fitted))[0]
+    found = encoder.in_table_units(fitted)[0]
     names = [name.replace("=b", "2").replace("=c", "3").replace("(i", "(I") for name in terms]
     assert dict(zip(names, found, strict=True)) == pytest.approx(expected, rel=1e-5)
 
@@ -101,9 +95,7 @@ def test_fixed_terms_have_full_rank_and_survive_json(mixed):
     pairs = [["u", "kind"], ["v", "w"], ["kind", "side"], ["w", "v"]]
     encoder = fixed_terms(blocks, linear, ["u"], pairs)
     matrix = encoder.encode(rows).matrix_with_ones()
-    assert (
-        np.linalg.matrix_rank(matrix) == len(set(all_terms(encoder))) == 1 + 4 + 2 + 3 + 8 + 1 + 2
-    )
+    assert np.linalg.matrix_rank(matrix) == len(set(encoder.terms)) == 1 + 4 + 2 + 3 + 8 + 1 + 2
     for pair in encoder.interactions:
         assert Interaction.model_validate_json(pair.model_dump_json()) == pair
 
@@ -111,9 +103,9 @@ def test_fixed_terms_have_full_rank_and_survive_json(mixed):
 def test_unscaled_products_give_the_same_logits_from_raw_values(mixed):
     frame, blocks, linear, rows = mixed
     encoder = fixed_terms(blocks, linear, [], [["v", "w"], ["side", "v"]])
-    terms = all_terms(encoder)
+    terms = encoder.terms
     scaled = np.random.default_rng(1).normal(size=(1, len(terms)))
-    unscaled = unscale_products(encoder.interactions, terms, linear.in_table_units(scaled))[0]
+    unscaled = encoder.in_table_units(scaled)[0]
     raw = pd.get_dummies(frame, prefix_sep="=", dtype=float).assign(**{"(intercept)": 1})
     columns = np.array([raw[term.split(":")].prod(axis=1) for term in terms])
     np.testing.assert_allclose(unscaled @ columns, encoder.encode(rows).logits(scaled)[0])

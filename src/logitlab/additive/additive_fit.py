@@ -1,16 +1,15 @@
 """The additive logistic model: choose it on a sample, then fit it to all rows."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from logitlab.additive.assembly import AdditiveEncoder, Assembly, assemble
+from logitlab.additive.assembly import Assembly, assemble
 from logitlab.additive.axes import Axis, LevelAxis, NumberAxis
-from logitlab.additive.bands import describe_effects
+from logitlab.additive.clustering import for_clusters
 from logitlab.additive.column_choice import curved_columns, useful_components
 from logitlab.additive.components import Component
-from logitlab.additive.effects import Effect
 from logitlab.additive.named_columns import (
     Interactions,
     Splines,
@@ -44,11 +43,13 @@ _ROUGH_GAP = 1e-5  # enough to tell which columns are useless
 
 @dataclass(frozen=True)
 class AdditiveFit:
-    encoder: AdditiveEncoder
+    encoder: Encoder
     coefficients: Floats  # of shape (logits, the encoder's terms)
     priors: list[Prior]
-    effects: list[Effect]  # of every column and pair, the most important first
     objectives: list[float]  # before each step over all rows
+    ridge: Floats  # γ, for which the coefficients are γ·Tᵀ
+    transform: Any  # T
+    hessian: RidgeHessian
 
 
 def fit_additive(
@@ -60,6 +61,7 @@ def fit_additive(
     interactions: Interactions = "auto",
     l2: float | Literal["auto"] = "auto",
     class_factors: Floats | None = None,
+    clusters: str | None = None,
     seed: int = 0,
     gap: float = DEFAULT_GAP,
 ) -> AdditiveFit | None:
@@ -81,6 +83,8 @@ def fit_additive(
         if len(encoder.numbers) > len(sample.rows) and not is_named:
             return None
         _check_size(size)
+        if clusters:
+            sample = for_clusters(sample, encoder, clusters)
         components = _required_components(encoder, sample, splines, interactions)
         _check_size(logits * sum(each.width for each in components))
         posterior = grow(Posterior.start(sample, components), find_pairs=interactions == "auto")
@@ -121,7 +125,8 @@ def _required_components(
     axes: dict[str, Axis] = {}
     components = []
     for number in encoder.numbers:
-        axis = NumberAxis(number, sample, may_bend=splines == "auto" or number in named)
+        is_free = splines == "auto" and number.column.name not in sample.kept_plain
+        axis = NumberAxis(number, sample, may_bend=is_free or number in named)
         axes[axis.name] = axis
         components.append(Component("line", (axis.line,), required=True))
         for at in axis.jumps:
@@ -165,16 +170,20 @@ def _fit_all_rows(
             hessian = RidgeHessian(posterior, assembly.priors)
     ridge, objectives = minimise(problem, transform, ridge, hessian.solve, gap)
 
-    effects = describe_effects(hessian, ridge, curved)
-    used = {name for effect in effects for name in effect.columns}
-    left_out = [column.name for column in encoder.columns if column.name not in used]
-    effects += [Effect(columns=[name], shape="left out") for name in left_out]
     coefficients = np.ascontiguousarray((assembly.transform @ ridge.T).T)
-    return AdditiveFit(assembly.encoder, coefficients, assembly.priors, effects, objectives)
+    return AdditiveFit(
+        assembly.encoder,
+        coefficients,
+        assembly.priors,
+        objectives,
+        ridge,
+        assembly.transform,
+        hessian,
+    )
 
 
 def _problem(blocks: Blocks[Rows], assembly: Assembly, sample: SteeringSample) -> Problem:
-    dense_terms = assembly.encoder.linear.dense_terms
+    dense_terms = assembly.encoder.dense_terms
     problem = Problem(
         blocks.derive(assembly.encoder.encode).kept(),
         classes=len(sample.rates),

@@ -12,27 +12,16 @@ from logitlab.additive.components import Component, by_effect
 from logitlab.additive.posterior import Posterior
 from logitlab.additive.priors import Prior, ridge_transform
 from logitlab.base.arrays import Integers
-from logitlab.data.rows import Rows
-from logitlab.features.encoder import Category, Encoder
-from logitlab.features.splines import Interaction, Spline, append_terms
-from logitlab.logistic.design import Design
+from logitlab.features.encoder import Encoder
+from logitlab.features.plain_terms import Category
+from logitlab.features.splines import Interaction, Spline
 
 _STORED_DECIMALS = 6  # of the priors' matrices; the final fit uses them as rounded
 
 
 @dataclass(frozen=True)
-class AdditiveEncoder:
-    linear: Encoder  # without the columns that became splines or left the model
-    splines: list[Spline]
-    interactions: list[Interaction]
-
-    def encode(self, rows: Rows) -> Design:
-        return append_terms(self.linear.encode(rows), [*self.splines, *self.interactions], rows)
-
-
-@dataclass(frozen=True)
 class Assembly:
-    encoder: AdditiveEncoder
+    encoder: Encoder
     priors: list[Prior]  # for each component
     transform: Any  # T, with plain numbers centred as in steering, which moves only the intercept
 
@@ -72,7 +61,13 @@ def assemble(encoder: Encoder, posterior: Posterior, curved: set[Axis]) -> Assem
             splines.append(margins[0])
     ordered = [priors[at] for at in range(len(components))]
     transform = _centred(ridge_transform(ordered, terms), components, ordered)
-    return Assembly(AdditiveEncoder(linear, splines, interactions), ordered, transform)
+    whole = Encoder(
+        numbers=linear.numbers,
+        categories=linear.categories,
+        splines=splines,
+        interactions=interactions,
+    )
+    return Assembly(whole, ordered, transform)
 
 
 def _first_terms(encoder: Encoder) -> dict[tuple[str, str], int]:

@@ -13,8 +13,8 @@ import numpy as np
 from logitlab.additive.knots import jumps, quantile_knots, rank_positions, thinned
 from logitlab.additive.steering import Singles, SteeringSample
 from logitlab.base.arrays import Floats, Integers
-from logitlab.features.encoder import OTHER, Category, Number
-from logitlab.features.splines import Spline, sparse_matrix, sparse_terms
+from logitlab.features.plain_terms import OTHER, Category, Number
+from logitlab.features.splines import Spline, sparse_matrix, sparse_terms, spline_of
 
 _GRID_SEGMENTS = 240  # a step can then be placed to within half a percent of the rows
 _LEAST_SEGMENT_ROWS = 4
@@ -56,8 +56,6 @@ class Directions:
 class Axis(ABC):
     """Its terms are those of the column's finest record: all levels, or a dense grid of knots."""
 
-    shown: Integers  # the terms at which a plain effect is drawn
-
     def __init__(self, finest: Spline | Category, sample: SteeringSample) -> None:
         self.name = finest.column.name
         self.matrix = sparse_matrix([sparse_terms(finest, sample.rows)])
@@ -93,7 +91,7 @@ class Axis(ABC):
 class LevelAxis(Axis):
     def __init__(self, category: Category, sample: SteeringSample) -> None:
         super().__init__(category, sample)
-        self._category, self.shown = category, np.arange(len(category.levels))
+        self._category = category
         # OTHER goes last: in a pair without some level, it would be given that level's rows.
         self._by_size = np.lexsort((-self.shares, np.array(category.levels, object) == OTHER))
 
@@ -147,10 +145,9 @@ class NumberAxis(Axis):
         if not self.may_bend:
             self.unit = max(self.unit, number.std / _MOST_PLAIN_STD)
         self.positions = rank_positions((self.transposed @ sample.knot_weights)[: len(self.knots)])
-        self.shown = thinned(self.positions, _CURVE_SEGMENTS)
 
     def _spline(self, knots: Floats) -> Spline:
-        return Spline(column=self.number.column, knots=knots.tolist(), fill=self._fill)
+        return spline_of(self.number, knots).model_copy(update={"fill": self._fill})
 
     def stored(self, kept: Integers) -> tuple[Spline, Integers]:
         missing = np.arange(len(self.knots), len(self.shares))

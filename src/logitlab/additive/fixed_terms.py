@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitlab.additive.assembly import AdditiveEncoder
 from logitlab.additive.knots import quantile_knots
 from logitlab.additive.named_columns import (
     Interactions,
@@ -19,8 +18,9 @@ from logitlab.additive.steering import SteeringSample, draw_sample
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import quoted
 from logitlab.data.rows import Rows
-from logitlab.features.encoder import Encoder, Number
-from logitlab.features.splines import Interaction, Spline
+from logitlab.features.encoder import Encoder
+from logitlab.features.plain_terms import Number
+from logitlab.features.splines import Interaction, Spline, spline_of
 from logitlab.parallel.blocks import Blocks
 
 _SEGMENTS = 4  # knots at the quartiles: 4 degrees of freedom, as Harrell (2015) advises
@@ -32,7 +32,7 @@ def fixed_terms(
     encoder: Encoder,
     splines: Splines,
     interactions: Interactions,
-) -> AdditiveEncoder:
+) -> Encoder:
     """A spline replaces its column's plain term, in interactions too, and "auto" adds nothing."""
     refuse_degree(encoder)
     named = named_splines(encoder, splines)
@@ -46,8 +46,12 @@ def fixed_terms(
         first, second = (curves.get(source.column.name, source) for source in pair)
         pairs.append(Interaction(first=first, second=second))
     numbers = [number for number in encoder.numbers if number.column.name not in curves]
-    linear = Encoder(numbers=numbers, categories=encoder.categories)
-    return AdditiveEncoder(linear, list(curves.values()), pairs)
+    return Encoder(
+        numbers=numbers,
+        categories=encoder.categories,
+        splines=list(curves.values()),
+        interactions=pairs,
+    )
 
 
 def _without_labels(rows: Rows) -> Rows:
@@ -61,5 +65,4 @@ def _spline(number: Number, sample: SteeringSample) -> Spline:
             f"too few rows differ in {quoted(number.column.name)} for a spline.",
             "Take it out of {model.splines}.",
         )
-    fill = None if number.flags_missing else number.fill
-    return Spline(column=number.column, knots=knots.tolist(), fill=fill, referenced=True)
+    return spline_of(number, knots, referenced=True)

@@ -6,7 +6,8 @@ from typing import Literal
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import quoted, suggestion
 from logitlab.data.levels import match_key
-from logitlab.features.encoder import Category, Encoder, Number
+from logitlab.features.encoder import Encoder
+from logitlab.features.plain_terms import Category, Number
 
 Splines = Literal["auto"] | Sequence[str]
 Interactions = Literal["auto"] | Sequence[Sequence[str]]

@@ -16,7 +16,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Loss, total_loss
 from logitlab.solvers.line_search import Trial, line_search
-from logitlab.solvers.newton.curvature import _two_loops
+from logitlab.solvers.newton.curvature import two_loops
 
 _MOST_STEPS = 1000
 _MEMORY = 30  # steps
@@ -37,7 +37,7 @@ def minimise(
     objectives = []
     for _ in range(_MOST_STEPS):
         objectives.append(here.value)
-        step = _two_loops(secant_pairs[-_MEMORY:], here.gradient, precondition)
+        step = two_loops(secant_pairs[-_MEMORY:], here.gradient, precondition)
         first = Trial(0.0, here.value, float(np.vdot(step, here.gradient)), here)
         if -first.slope / 2 <= gap * here.value / _MARGIN:
             return ridge, objectives

@@ -83,6 +83,8 @@ def _strongest_sides(posterior: Posterior) -> list[Directions]:
     strengths: dict[Directions, float] = defaultdict(float)
     for component, edge in zip(posterior.components, posterior.edges, strict=False):
         axis, side = component.axes[0], component.sides[0]
+        if axis.name in posterior.sample.kept_plain:
+            continue
         if len(component.axes) == 1 and (not isinstance(axis, NumberAxis) or axis.has_knots):
             variances = axis.shares @ side.table**2 - (axis.shares @ side.table) ** 2
             strength = variances @ squares[edge : edge + side.width]

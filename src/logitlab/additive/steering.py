@@ -27,6 +27,7 @@ class SteeringSample:
     class_factors: Floats
     table_rows: int
     dispersion: float  # the objective's weight that is worth one independent row
+    kept_plain: frozenset[str] = frozenset()  # columns that get no curve or pair unless named
 
     @property
     def logits(self) -> int:

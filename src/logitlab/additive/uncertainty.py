@@ -57,6 +57,11 @@ class RidgeHessian:
         """Of the components' coefficients, flattened."""
         return self.posterior.sample.dispersion * self._factor.inverse()
 
-    def rough_variances(self, columns: Integers) -> Floats:
-        """Of some of γ, from the diagonal alone."""
-        return self.posterior.sample.dispersion / self._diagonal[:, columns]
+    def inverse(self) -> Floats:
+        """For the flattened γ."""
+        logits, width = self._diagonal.shape
+        inverse = np.diag(1 / self._diagonal.ravel())
+        places = (np.arange(logits)[:, None] * width + self._steered).ravel()
+        scales = np.tile(1 / self._stds, logits)
+        inverse[np.ix_(places, places)] = self._factor.inverse() * np.outer(scales, scales)
+        return inverse

@@ -13,7 +13,7 @@ from pydantic import (
 
 from logitlab.base import limits
 from logitlab.base.read_settings import ReadSettings
-from logitlab.base.sections import Name, Names, Section
+from logitlab.base.sections import Name, Names, Pairs, Section
 
 _MOST_FOLDS = 20  # each is a whole fit, and a model in models/gd.json
 
@@ -96,6 +96,8 @@ class ModelSettings(Section):
     standardize: bool = True
     class_weight: Literal["balanced"] | None = None
     degree: Annotated[int, Field(ge=1, le=limits.POLYNOMIAL_DEGREE)] = 1
+    splines: Literal["auto"] | Names = Field(default_factory=list)
+    interactions: Literal["auto"] | Pairs = Field(default_factory=list)
     min_level_rows: PositiveInt = 5
     refit: bool = False
 
@@ -108,6 +110,11 @@ class ModelSettings(Section):
     @property
     def penalised(self) -> bool:
         return not self.firth and (self.l2 != 0 or self.l1 != 0)
+
+    @property
+    def learns_shapes(self) -> bool:
+        """Whether splines and interactions get penalties of their own, which takes a ridge."""
+        return bool(self.splines or self.interactions) and self.penalised and self.l1 == 0
 
 
 class SolverSettings(Section):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from logitlab.additive.priors import Prior, ridge_design, ridge_transform
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
 from logitlab.base.progress import waiting
@@ -71,6 +72,8 @@ def _twin(training: TrainingSet, ours: Classifier, settings: SklearnSettings) ->
     elif settings.model == "naive_bayes":
         linear, squares = fit_naive_bayes(weighted, classes)
         outcome = _Outcome(linear, "naive_bayes", squares=squares)
+    elif ours.fit.priors is not None and settings.C is None:
+        outcome = _fit_additive(weighted, ours.fit.priors, ours, settings.solver)
     else:
         outcome = _fit_logistic(weighted, ours, objective, settings.solver)
 
@@ -100,6 +103,13 @@ def _twin(training: TrainingSet, ours: Classifier, settings: SklearnSettings) ->
         2 * design.weighted(losses_and_residuals(model.logits(design), design.labels)[0]).sum()
     )
     return model.model_copy(update={"fit": fit.model_copy(update={"deviance": float(deviance)})})
+
+
+def _fit_additive(design: Design, priors: list[Prior], ours: Classifier, solver: str) -> _Outcome:
+    """In the priors' own basis, the penalty is a plain ridge."""
+    transform = ridge_transform(priors, design.terms)
+    outcome = _fit_logistic(ridge_design(design, transform), ours, ModelSettings(l2=1), solver)
+    return replace(outcome, coefficients=(transform @ outcome.coefficients.T).T)
 
 
 def _fit_logistic(

@@ -21,6 +21,7 @@ class TrainingSet:
     rows: Blocks[Rows]
     size: float  # about how many rows a pass goes over
     periods: int | None  # that it spans, under a split by time
+    clusters: str | None = None  # the column whose rows are not independent
 
     def tuning_folds(self) -> Iterator[tuple[Blocks[Rows], Blocks[Rows]]]:
         """Rows to learn from and rows to judge by, for each fold. Time only runs forwards."""
@@ -89,7 +90,7 @@ class Dataset:
                 if fold != TEST
                 else split.train / (split.train + split.test)
             )
-        return TrainingSet(rows, share * split.stored_rows, periods)
+        return TrainingSet(rows, share * split.stored_rows, periods, self.clusters)
 
 
 def _load(load: Callable[[], Rows], split: Path, group: int, mean_weight: float) -> Rows:

@@ -3,10 +3,11 @@
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import assert_all_finite
 
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
@@ -17,8 +18,9 @@ from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
 from logitlab.estimators.inputs import matrix_design
 from logitlab.features.drift import measure_drift, refuse_drift
-from logitlab.features.encoder import Encoder, Number
+from logitlab.features.encoder import Encoder
 from logitlab.features.learning import with_contract
+from logitlab.features.plain_terms import Number
 from logitlab.features.usual_range import far_limits, sample_rows, shrunk_limit, usual_ranges
 from logitlab.ingest.columns.profiles import is_telling_name
 from logitlab.ingest.frames import frame_source, read_frame
@@ -46,6 +48,17 @@ class Table:
         if remarks := reasons + found.notes:
             warnings.warn("; ".join(remarks), stacklevel=3)
         return cls(found.columns, Rows.unlabelled(found.table)), found.left_out
+
+    @classmethod
+    def of_matrix(cls, matrix: Any, names: list[str]) -> Self:
+        """Every column is a number, whatever it looks like."""
+        if not isinstance(matrix, np.ndarray):
+            raise LogitlabError("splines and interactions need a dense X, and this one is sparse.")
+        assert_all_finite(matrix, input_name="X")
+        numbers = dict(zip(names, np.ascontiguousarray(matrix.T, np.float64), strict=True))
+        zeros = np.zeros(len(matrix), np.int8)
+        columns = [Column(name=name, kind="number", decimal=".") for name in names]
+        return cls(columns, Rows(numbers, {}, np.arange(len(matrix)), zeros, zeros))
 
 
 @dataclass(frozen=True)

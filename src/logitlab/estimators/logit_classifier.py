@@ -27,7 +27,8 @@ from logitlab.estimators.frame_input import (
     numeric_matrix,
 )
 from logitlab.estimators.inputs import matrix_design, prepare_matrix
-from logitlab.features.encoder import INTERCEPT, Encoder
+from logitlab.features.encoder import Encoder
+from logitlab.features.plain_terms import INTERCEPT
 from logitlab.logistic.design import Design
 from logitlab.logistic.loss import class_log_probabilities, class_probabilities
 from logitlab.parallel.resources import single_threaded_blas
@@ -37,15 +38,18 @@ from logitlab.training.preparation import Prepared, prepare_rows
 from logitlab.training.tuning import TunedFit, Tuner
 
 _NAMING = {"model.": "", "train_gd.": "", **ARGUMENTS}
+_MODEL_SETTINGS = ("l2", "l1", "standardize", "splines", "interactions", "firth", "min_level_rows")
+_GROUPS = " groups"  # as a column; the names of those of X are stripped
 
 
 class LogitClassifier(ClassifierMixin, BaseEstimator):
     """Logistic regression that minimises Σ weight·cross-entropy + (l2/2)·‖β‖² + l1·‖β‖₁.
 
-    `l2`, `l1`, `standardize`, `firth`, `class_weight` and `min_level_rows` are those of `model` in
-    params.yaml; `tol`, `max_iter` and `seed` are those of `train_gd`; `read` is a dict like
-    `data.read`. An "auto" penalty is chosen from the values in `grid`, or else from the pipeline's,
-    over `cv`: a number of shuffled, stratified folds, or a splitter as in scikit-learn.
+    `l2`, `l1`, `standardize`, `splines`, `interactions`, `firth`, `class_weight` and
+    `min_level_rows` are those of `model` in params.yaml; `tol`, `max_iter` and `seed` are those of
+    `train_gd`; `read` is a dict like `data.read`. A linear model's "auto" penalty is chosen from
+    the values in `grid`, or else from the pipeline's, over `cv`: a number of shuffled, stratified
+    folds, or a splitter as in scikit-learn.
 
     X is an array, a sparse matrix or a DataFrame. A DataFrame takes the pipeline's column rules,
     and one whose numbers are unlike the training rows' is refused, unless `allow_drift` is set.
@@ -58,6 +62,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         l1: float | Literal["auto"] = 0.0,
         standardize: bool = True,
         *,
+        splines: Literal["auto"] | Sequence[str] = (),
+        interactions: Literal["auto"] | Sequence[Sequence[str]] = (),
         firth: bool = False,
         class_weight: Literal["balanced"] | Mapping[Any, float] | None = None,
         tol: float | None = None,
@@ -72,6 +78,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.l2 = l2
         self.l1 = l1
         self.standardize = standardize
+        self.splines = splines
+        self.interactions = interactions
         self.firth = firth
         self.class_weight = class_weight
         self.tol = tol
@@ -84,23 +92,22 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.allow_drift = allow_drift
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Rows of the same `groups` stay together in the folds that choose an "auto" penalty."""
-        settings = ModelSettings(
-            l2=self.l2,
-            l1=self.l1,
-            standardize=self.standardize,
-            firth=self.firth,
-            min_level_rows=self.min_level_rows,
-            class_weight=None if isinstance(self.class_weight, Mapping) else self.class_weight,
-        )
+        """Whatever is "auto" allows for rows of the same `groups` being alike."""
+        given = {name: getattr(self, name) for name in _MODEL_SETTINGS}
+        balanced = None if isinstance(self.class_weight, Mapping) else self.class_weight
+        settings = ModelSettings(**given, class_weight=balanced)
         solver = default_solver(tol=self.tol, max_iter=self.max_iter, seed=self.seed)
         X = self._validated(X, reset=True)
         self.classes_, labels = _encode_labels(y, X.shape[0])
         weights = _checked_weights(sample_weight, labels, len(self.classes_))
         plain, self.left_out_ = None, dict[str, str]()
+        is_additive = bool(settings.splines or settings.interactions)
+        self._read = ReadSettings.model_validate(self.read or {})
+        if is_additive and not isinstance(X, pd.DataFrame):
+            X = Table.of_matrix(X, self._names())
         if isinstance(X, pd.DataFrame):
-            self._read = ReadSettings.model_validate(self.read or {})
-            if (matrix := numeric_matrix(X, self._read)) is not None:
+            matrix = None if is_additive else numeric_matrix(X, self._read)
+            if matrix is not None:
                 plain = PlainNumbers.of(X, matrix, weights, settings.min_level_rows)
             with naming_settings(_NAMING):
                 X, self.left_out_ = (matrix, {}) if plain else Table.read(X, self._read)
@@ -114,13 +121,15 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
                 assert_all_finite(X, input_name="X")
             raise
 
-        encoder = prepared.encoder
+        encoder = tuned.encoder
+        self.left_out_ |= dict.fromkeys(tuned.left_out, "the rows show no effect")
         self._contract: Encoder | PlainNumbers | None = plain or encoder
         self._coefficients = shown = tuned.fitted.coefficients
         if encoder:
             shown = encoder.report(shown)
-        self.intercept_, self.coef_, self.terms_ = shown[:, 0], shown[:, 1:], prepared.terms[1:]
-        self.l2_ = float(tuned.settings.l2) if settings.penalised else 0.0
+        self.intercept_, self.coef_ = shown[:, 0], shown[:, 1:]
+        self.terms_ = (encoder.terms if encoder else prepared.terms)[1:]
+        self.l2_ = tuned.settings.l2 if settings.penalised else 0.0
         self.l1_, self.penalty_scores_ = float(tuned.settings.l1), tuned.penalty_scores
         self.n_iter_ = len(tuned.fitted.objectives)
         return self
@@ -160,6 +169,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             ensure_all_finite=not reset,
         )
 
+    def _names(self) -> list[str]:
+        numbered = (f"x{at}" for at in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
+
     def _logits(self, X: Any) -> Floats:
         check_is_fitted(self, "coef_")
         design = self._design(self._validated(X, reset=False))
@@ -173,7 +186,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
                 )
             return matrix_design(X)
         if isinstance(X, np.ndarray):  # in the order of the columns at the fit
-            X = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None), copy=False)
+            X = pd.DataFrame(X, columns=self._names(), copy=False)
         with naming_settings(_NAMING):
             return encode_frame(X, self._contract, self._read, self.allow_drift)
 
@@ -188,13 +201,16 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     ) -> tuple[Prepared[Any], TunedFit]:
         classes = len(self.classes_)
         rows: Any
+        clusters = None
         if isinstance(X, Table):
             rows = replace(X.rows, labels=labels, weights=weights)
+            if groups is not None:
+                codes = pd.factorize(np.asarray(groups))[0].astype(np.float64)
+                rows, clusters = replace(rows, numbers={**rows.numbers, _GROUPS: codes}), _GROUPS
             prepare: Any = partial(prepare_rows, X.columns, classes, settings, {})
         else:
             rows = replace(matrix_design(X), labels=labels, weights=weights)
-            names = getattr(self, "feature_names_in_", (f"x{at}" for at in range(X.shape[1])))
-            prepare = partial(prepare_matrix, [INTERCEPT, *names], classes, settings)
+            prepare = partial(prepare_matrix, [INTERCEPT, *self._names()], classes, settings)
 
         def as_input(part: Any) -> Any:
             return in_blocks(part) if isinstance(X, Table) else part
@@ -209,7 +225,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
                 dict(self.class_weight), classes=self.classes_, y=self.classes_
             )
         prepared = prepare(as_input(rows))
-        return prepared, Tuner(prepare, settings, solver, factors, self.grid).fit(prepared, folds)
+        tuner = Tuner(prepare, settings, solver, factors, self.grid, clusters)
+        return prepared, tuner.fit(prepared, folds)
 
     def _splits(self, labels: Integers, groups: Any) -> Iterator[tuple[Integers, Integers]]:
         splitter = self.cv

@@ -32,6 +32,7 @@ from logitlab.parallel.resources import single_threaded_blas
 from logitlab.polynomial.model import Polynomial
 
 _MOST_NAMED_COLUMNS = 8
+_NO_EFFECT = "left out: the training rows show no effect"
 
 
 @dataclass(frozen=True)
@@ -171,10 +172,11 @@ def _summarise(
         ),
         split=split.settings.method,
         folds=len(split.held_out) if split.settings.cross_validates else None,
-        columns=column_fates(schema, ours.encoder.treatments),
+        columns=column_fates(schema, ours.encoder.treatments)
+        | dict.fromkeys(ours.fit.left_out, _NO_EFFECT),
         threshold=ours.threshold if is_binary else None,
         threshold_rule=settings.threshold if isinstance(settings.threshold, str) else None,
-        l2=float(objective.l2) if objective.penalised else 0.0,
+        l2=objective.l2 if objective.penalised else 0.0,
         l1=float(objective.l1),
         penalty_scores=ours.fit.penalty_scores,
         gd=described["gd"],
@@ -191,11 +193,12 @@ def _summarise(
 
 
 def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
-    fingerprint = fingerprint_of(dataset, [column.name for column in model.encoder.columns])
-    thresholds = {fold: each.threshold for fold, each in model.fold_models.items()}
-    return model.model_copy(
-        update={"trained_on": fingerprint, "fold_models": {}, "fold_thresholds": thresholds}
+    fingerprint = fingerprint_of(
+        dataset, [*(column.name for column in model.encoder.columns), *model.fit.left_out]
     )
+    thresholds = {fold: each.threshold for fold, each in model.fold_models.items()}
+    shipped = {"trained_on": fingerprint, "fold_models": {}, "fold_thresholds": thresholds}
+    return model.model_copy(update=shipped | {"fit": model.fit.model_copy(update={"priors": None})})
 
 
 def _notes(
@@ -205,7 +208,7 @@ def _notes(
     curve: Polynomial | None,
     unseen: Counter[str],
 ) -> list[str]:
-    schema, split, notes = dataset.schema, dataset.split, []
+    schema, split, settings, notes = dataset.schema, dataset.split, ours.fit.settings, []
     if schema.simulated:
         notes.append("The table is simulated.")
     if curve and curve.simulated:
@@ -222,6 +225,13 @@ def _notes(
             "The metrics are those of a fit to the training rows. The model to ship and its "
             "coefficients are from all rows."
         )
+    if "auto" in (settings.splines, settings.interactions) and ours.fit.priors is None:
+        reason = (
+            "the table is too wide"
+            if settings.learns_shapes
+            else "that needs a ridge penalty alone, and p-values would not allow for the search"
+        )
+        notes.append(f"`auto` added no spline or interaction, because {reason}.")
     if ours.fit.incomplete:
         left_out = counted(ours.fit.incomplete, "row")
         notes.append(f"A fit with p-values uses complete rows, so it left out {left_out}.")

@@ -106,7 +106,8 @@ def _uncertainty(
     inference: Inference | None, row: int, at: int, estimate: float
 ) -> tuple[float | None, float | None, float | None, float | None]:
     """The standard error, the bounds and the p-value."""
-    if not (inference and inference.std_errors and (error := inference.std_errors[row][at])):
+    errors = inference.std_errors[row] if inference and inference.std_errors else []
+    if not (inference and at < len(errors) and (error := errors[at])):
         return None, None, None, None
     low, high, p_value = estimate - Z * error, estimate + Z * error, None
     if inference.lows and inference.highs:

@@ -27,7 +27,7 @@ class EffectRow(NamedTuple):
 def effect_rows(model: Classifier, training: TrainingSet) -> list[EffectRow]:
     """The most important first."""
     encoder, inference = model.encoder, model.fit.inference
-    share = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(encoder.columns)) / training.size
+    share = min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(len(encoder.columns), 1)) / training.size
     sample = class_sample(training.rows, share, np.array(model.fit.class_weights))
     design = concatenate(list(sample.map(encoder.encode)))
     coefficients = np.array(model.coefficients)
@@ -46,6 +46,7 @@ def effect_rows(model: Classifier, training: TrainingSet) -> list[EffectRow]:
                 name, shape, importance(np.array(terms)), **(test.model_dump() if test else {})
             )
         )
+    rows += [EffectRow(name, "left out", 0.0) for name in model.fit.left_out]
     return sorted(rows, key=lambda row: -round(row.importance, 6))
 
 

@@ -1,6 +1,6 @@
 """reports/summary.json: all that a run found, apart from the coefficients and the curves."""
 
-from typing import Any
+from typing import Any, Literal
 
 from logitlab.base.records import Record
 from logitlab.evaluation.check_results import SEVERITIES, Check
@@ -36,7 +36,7 @@ class Summary(Record):
     columns: dict[str, str]  # what became of each
     threshold: float | None  # of two classes
     threshold_rule: str | None  # f1 or youden, if it was chosen
-    l2: float
+    l2: float | Literal["auto"]  # auto: each column has its own
     l1: float
     penalty_scores: list[PenaltyScore]
     gd: ModelSummary

@@ -46,7 +46,7 @@ class Drift:
     def shifted_numbers(self, encoder: Encoder) -> dict[str, str]:
         """The columns most of whose values lie far outside the training values, and how."""
         found = {}
-        for number in encoder.numbers:
+        for number in encoder.numeric:
             name = number.column.name
             far, among = self.extrapolated[name] + self.shrunk[name], self.telling[name]
             if far >= _FEWEST_DRIFTED_ROWS and far > among / 2:
@@ -79,7 +79,7 @@ def measure_drift(encoder: Encoder, rows: Rows) -> tuple[Drift, Mask]:
     """The counts for one block, and which of its rows are extrapolated."""
     drift = Drift(len(rows), unseen=encoder.count_unseen(rows))
     extrapolated = np.zeros(len(rows), bool)
-    for number in encoder.numbers:
+    for number in encoder.numeric:
         column = number.column
         values = rows.numbers[column.name]
         missing = int(np.count_nonzero(np.isnan(values)))

@@ -1,4 +1,4 @@
-"""Rows as terms: numbers, their products, missing-value flags, then one indicator a level."""
+"""Rows as terms: numbers, their powers, missing-value flags, levels, splines, interactions."""
 
 import math
 from collections import Counter
@@ -7,82 +7,39 @@ from itertools import accumulate, groupby, pairwise, product
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
-from logitlab.base.arrays import Floats, Integers, Mask
+from logitlab.base.arrays import Floats, Mask
 from logitlab.base.records import Record
-from logitlab.base.wording import counted
-from logitlab.data.levels import LEVEL_KEYS
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
+from logitlab.features.plain_terms import (
+    INTERCEPT,
+    MISSING,
+    OTHER,
+    Category,
+    Number,
+    Product,
+    Scaled,
+)
+from logitlab.features.splines import (
+    Interaction,
+    Spline,
+    append_terms,
+    term_names,
+    unscale_products,
+)
 from logitlab.logistic.design import Design
 
-INTERCEPT = "(intercept)"
-MISSING = "(missing)"
-OTHER = "(other)"
 _UNSEEN = -2  # neither a term nor the reference
-
-
-class Scaled(Record):
-    """The term is (value − centre) / scale."""
-
-    centre: float = 0.0
-    scale: PositiveFloat = 1.0
-
-
-class Number(Scaled):
-    column: Column
-    fill: float  # stands in for a missing value
-    std: float  # the standard deviation, whether or not it is the scale
-    flags_missing: bool = False  # has a second term, which is 1 at a missing value
-
-    def describe(self) -> str:
-        scaled = "standardised; " if (self.centre, self.scale) != (0, 1) else ""
-        flag = " and a flag" if self.flags_missing else ""
-        return f"{scaled}missing values get the training mean{flag}"
-
-
-class Product(Scaled):
-    factors: list[NonNegativeInt]  # the numbers whose terms are multiplied
-
-
-class Category(Record):
-    column: Column
-    levels: list[str]  # each has a term
-    reference: str | None = None  # a level without a term
-    commonest: str | None = None  # without a reference, the level that odds ratios are against
-    pooled: NonNegativeInt = 0  # how many rare levels share OTHER or, without it, have no term
-    rare_share: float | None = None  # of the training rows, roughly; format 1 has none
-
-    @cached_property
-    def codes(self) -> dict[str, int]:
-        """Each known level's term, or -1 for the reference."""
-        key = LEVEL_KEYS[self.column.matching]
-        codes = {key(level): code for code, level in enumerate(self.levels)}
-        if self.reference is not None:
-            codes[key(self.reference)] = -1
-        return codes | ({"": codes[MISSING]} if MISSING in codes else {})
-
-    def coded(self, rows: Rows, otherwise: int) -> Integers:
-        key = LEVEL_KEYS[self.column.matching]
-        return rows.levels[self.column.name].recoded(self.codes, otherwise, key)
-
-    def describe(self) -> str:
-        words = counted(len(self.levels) + (self.reference is not None), "level")
-        if self.pooled:
-            fate = f"pooled as {OTHER}" if OTHER in self.codes else "given no term"
-            words += f", with {counted(self.pooled, 'rare one')} {fate}"
-        return words if self.baseline is None else f"{words}; the reference is {self.baseline}"
-
-    @property
-    def baseline(self) -> str | None:
-        return self.commonest if self.reference is None else self.reference
 
 
 class Encoder(Record):
     numbers: list[Number]
     products: list[Product] = Field(default_factory=list)
     categories: list[Category]
+    splines: list[Spline] = Field(default_factory=list)
+    interactions: list[Interaction] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _factors_exist(self) -> Self:
@@ -94,13 +51,21 @@ class Encoder(Record):
 
     @property
     def columns(self) -> list[Column]:
-        return [each.column for each in self.numbers] + [each.column for each in self.categories]
+        return [each.column for each in self._main_effects]
+
+    @property
+    def numeric(self) -> list[Number | Spline]:
+        return [*self.numbers, *self.splines]
+
+    @property
+    def _main_effects(self) -> list[Number | Spline | Category]:
+        """Each column of an interaction is among them."""
+        return [*self.numeric, *self.categories]
 
     @property
     def treatments(self) -> dict[str, str]:
         """What is done to each column, in words."""
-        parts: list[Number | Category] = [*self.numbers, *self.categories]
-        return {each.column.name: each.describe() for each in parts}
+        return {each.column.name: each.describe() for each in self._main_effects}
 
     @cached_property
     def terms(self) -> list[str]:
@@ -112,7 +77,23 @@ class Encoder(Record):
             *(":".join(_power(names[at], n) for at, n in each) for each in powers),
             *(f"{number.column.name}={MISSING}" for number in self._flagged),
             *(f"{each.column.name}={level}" for each in self.categories for level in each.levels),
+            *(name for each in self._appended for name in term_names(each)),
         ]
+
+    @property
+    def plain_terms(self) -> int:
+        """How many come before those of the splines and interactions."""
+        return self.dense_terms + sum(len(each.levels) for each in self.categories)
+
+    @property
+    def _appended(self) -> list[Spline | Interaction]:
+        return [*self.splines, *self.interactions]
+
+    @cached_property
+    def appended_terms(self) -> list[tuple[Spline | Interaction, range]]:
+        widths = (len(term_names(each)) for each in self._appended)
+        spans = pairwise(accumulate(widths, initial=self.plain_terms))
+        return [(each, range(*span)) for each, span in zip(self._appended, spans, strict=True)]
 
     @property
     def dense_terms(self) -> int:
@@ -126,14 +107,21 @@ class Encoder(Record):
 
     @cached_property
     def effect_terms(self) -> dict[str, list[int]]:
-        """The terms that each column is in."""
+        """The terms of each column, and of each interaction."""
         found = {number.column.name: [at] for at, number in enumerate(self.numbers, start=1)}
         for at, each in enumerate(self.products, start=1 + len(self.numbers)):
             for factor in set(each.factors):
                 found[self.numbers[factor].column.name].append(at)
         for at, number in enumerate(self._flagged, start=self.dense_terms - len(self._flagged)):
             found[number.column.name].append(at)
-        return found | {each.column.name: list(span) for each, span in self.level_terms}
+        found |= {each.column.name: list(span) for each, span in self.level_terms}
+        return found | {each.name: list(span) for each, span in self.appended_terms}
+
+    @property
+    def tested_terms(self) -> dict[str, list[int]]:
+        """As in R's `drop1`, a column in an interaction has no test of its own."""
+        crossed = {name for each in self.interactions for name in each.columns}
+        return {name: terms for name, terms in self.effect_terms.items() if name not in crossed}
 
     @cached_property
     def shapes(self) -> dict[str, str]:
@@ -143,7 +131,12 @@ class Encoder(Record):
             number.column.name: "polynomial" if at in curved else "linear"
             for at, number in enumerate(self.numbers)
         }
-        return numbers | {each.column.name: "levels" for each in self.categories}
+        return (
+            numbers
+            | {each.column.name: "levels" for each in self.categories}
+            | {each.name: "curve" for each in self.splines}
+            | {each.name: "pair" for each in self.interactions}
+        )
 
     @property
     def reported(self) -> Mask:
@@ -176,7 +169,8 @@ class Encoder(Record):
             term[:] = (math.prod(dense[at] for at in each.factors) - each.centre) / each.scale
         for number, term in zip(self._flagged, terms, strict=True):
             term[:] = np.isnan(rows.numbers[number.column.name])
-        return Design(dense.T, self._indicators(rows), rows.labels, rows.weights)
+        plain = Design(dense.T, self._indicators(rows), rows.labels, rows.weights)
+        return append_terms(plain, self._appended, rows)
 
     def _indicators(self, rows: Rows) -> Any:
         """A level without a term of its own counts as OTHER or, if there is none, sets no term."""
@@ -233,7 +227,7 @@ class Encoder(Record):
             for choice in product(*expansions):
                 monomial = tuple(at for factors, _ in choice for at in factors)
                 result[..., places[monomial]] += own * math.prod(share for _, share in choice)
-        return result
+        return unscale_products(self.interactions, self.terms, result)
 
     def _expand(self, at: int, power: int) -> list[tuple[tuple[int, ...], float]]:
         centre, scale = np.float64(self.numbers[at].centre), np.float64(self.numbers[at].scale)

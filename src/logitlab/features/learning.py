@@ -16,7 +16,8 @@ from logitlab.data.levels import LEVEL_KEYS, choose_matching
 from logitlab.data.names import natural_key
 from logitlab.data.rows import Rows
 from logitlab.data.schema import FEW_LEVELS, Column
-from logitlab.features.encoder import MISSING, OTHER, Category, Encoder, Number, Product
+from logitlab.features.encoder import Encoder
+from logitlab.features.plain_terms import MISSING, OTHER, Category, Number, Product
 from logitlab.features.statistics import Moments, TrainingStatistics, count_levels
 from logitlab.features.usual_range import Sample, sample_rows, usual_ranges
 from logitlab.parallel.blocks import Blocks

@@ -17,7 +17,7 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
-from logitlab.features.encoder import INTERCEPT, MISSING, OTHER, Category, Number
+from logitlab.features.plain_terms import INTERCEPT, MISSING, OTHER, Category, Number
 from logitlab.logistic.design import Design
 
 _MOST_COMPARED_KNOTS = 64  # up to here, comparing with every knot is faster than a binary search
@@ -28,12 +28,26 @@ class Spline(Record):
     knots: list[float] = Field(min_length=2)
     fill: float | None  # stands in for a missing value; None gives missing values the last term
     referenced: bool = False  # the first knot has no term, so the effect there is zero
+    mean: float = 0.0  # of the training values
+    std: float = 0.0
 
     @model_validator(mode="after")
     def _knots_increase(self) -> Self:
         if any(low >= high for low, high in pairwise(self.knots)):
             raise ValueError("the knots of a spline must increase")
         return self
+
+    @property
+    def name(self) -> str:
+        return self.column.name
+
+    @property
+    def flags_missing(self) -> bool:
+        return self.fill is None
+
+    def describe(self) -> str:
+        missing = "have an effect of their own" if self.flags_missing else "get a typical value"
+        return f"a curve through {len(self.knots)} knots; missing values {missing}"
 
 
 Margin = Spline | Number | Category  # one side of an interaction; a number is its plain term
@@ -44,6 +58,14 @@ class Interaction(Record):
 
     first: Margin
     second: Margin
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.first.column.name, self.second.column.name]
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.columns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +81,17 @@ class SparseTerms:
         terms = self.terms[:, None] * other.width + other.terms
         values = self.values[:, None] * other.values
         return SparseTerms(terms.reshape(shape), values.reshape(shape), self.width * other.width)
+
+
+def spline_of(number: Number, knots: Floats, referenced: bool = False) -> Spline:
+    return Spline(
+        column=number.column,
+        knots=knots.tolist(),
+        fill=None if number.flags_missing else number.fill,
+        referenced=referenced,
+        mean=number.mean,
+        std=number.std,
+    )
 
 
 def term_names(record: Margin | Interaction) -> list[str]:
@@ -124,10 +157,14 @@ def unscale_products(
     Multiplying out (x − centre)/scale · z moves a part of the product's coefficient to z's. The
     coefficients of the numbers themselves must already be in the table's units.
     """
+    scaled = [pair for pair in interactions if Number in (type(pair.first), type(pair.second))]
+    if not scaled:
+        return coefficients
     places = {term: at for at, term in enumerate(terms)}
     result = coefficients.copy()
-    for pair in interactions:
-        result[..., [places[term] for term in term_names(pair)]] = 0
+    for pair in scaled:
+        own_places = [places[term] for term in term_names(pair)]
+        result[..., own_places] -= coefficients[..., own_places]
         for first, second in product(_expansions(pair.first), _expansions(pair.second)):
             own = coefficients[..., places[f"{first[0][0]}:{second[0][0]}"]]
             for (one, factor), (other, other_factor) in product(first, second):

@@ -5,6 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from logitlab.additive.priors import Prior
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.records import Record
@@ -47,12 +48,26 @@ class Inference(Record):
 
     method: Literal["wald", "firth", "sandwich", "posterior", "none"]
     note: str  # what the standard errors are, or why there are none
-    # Shaped like `Classifier.estimates`. Absent bounds and p-values are the normal ones.
+    # Shaped like `Classifier.estimates`, or its plain terms. Without bounds and p-values, the
+    # normal ones hold.
     std_errors: list[list[float]] | None = None
     lows: list[list[float]] | None = None
     highs: list[list[float]] | None = None
     p_values: list[list[float]] | None = None
     tests: dict[str, EffectTest] = Field(default_factory=dict)
+
+
+class Effect(Record):
+    """What a spline or an interaction adds to the log-odds, less its mean over the training rows.
+
+    A pair's entries are those of the first column's first point, then of its second, and so on.
+    """
+
+    columns: list[str]
+    points: list[list[float | str]]  # each column's knots or levels; a date is in days since 1970
+    shares: list[float]  # of the rows, at or near each point
+    values: list[list[float]]  # for each class of `Classifier.contrasts`, and each point
+    margins: list[list[float]] | None = None  # a curve's 95% band is value ± margin
 
 
 class Fit(Record):
@@ -74,6 +89,9 @@ class Fit(Record):
     dropped: list[int] = Field(default_factory=list)  # terms held at zero for that reason
     separation: Separation | None = None
     inference: Inference | None = None
+    left_out: list[str] = Field(default_factory=list)  # columns that showed no effect
+    effects: list[Effect] = Field(default_factory=list)  # of the splines and interactions
+    priors: list[Prior] | None = None  # the penalty, if it was learnt; only in models/gd.json
 
     @property
     def log_loss(self) -> float:
@@ -85,6 +103,8 @@ class Fit(Record):
             rows += f" (and {self.incomplete:,} with a missing value left out)"
         if self.penalty_scores:
             rows += f" with l2 {self.settings.l2} and l1 {self.settings.l1}, by cross-validation"
+        if self.left_out:
+            rows += f", leaving out {counted(len(self.left_out), 'column')}"
         if not self.converged:
             return f"{self.solver} on {rows}: NOT CONVERGED, because {self.termination_reason}"
         return f"{self.solver} on {rows}: converged in {counted(self.iterations, 'iteration')}"
@@ -147,6 +167,11 @@ class Classifier(StoredModel):
             return self.classes, identity
         others = np.array(self.classes) != self.reference
         return np.array(self.classes)[others].tolist(), identity[others] - identity[~others]
+
+    def centred_contrasts(self) -> Floats:
+        """Blind to the common level of several logits, which is no part of the model."""
+        matrix = self.contrasts()[1]
+        return matrix - matrix.mean(axis=1, keepdims=True) if matrix.shape[1] > 1 else matrix
 
     def estimates(self) -> Floats:
         """In the table's own units: one row for each class of `contrasts`, one column a term."""

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from logitlab.evaluation.coefficients import Coefficient
 from logitlab.evaluation.scoring import judged_classes
-from logitlab.features.encoder import INTERCEPT
+from logitlab.features.plain_terms import INTERCEPT
 from logitlab.reporting.canvas import (
     ALERT,
     COLOURS,
@@ -200,7 +200,7 @@ def _penalty(found: Findings, canvas: Canvas) -> None:
     summary = found.summary
     l2, l1, losses = np.array([(s.l2, s.l1, s.log_loss) for s in summary.penalty_scores]).T
     name, along, across = ("l1", l1, l2) if np.ptp(l1) else ("l2", l2, l1)
-    chosen = np.argmin(np.abs(l2 - summary.l2) + np.abs(l1 - summary.l1))
+    chosen = np.argmin(np.abs(l2 - float(summary.l2)) + np.abs(l1 - summary.l1))
     for other in np.unique(across):
         at = np.flatnonzero(across == other)
         at = at[np.argsort(along[at])]

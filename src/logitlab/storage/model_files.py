@@ -26,7 +26,9 @@ Model = TypeVar("Model", bound=StoredModel)
 
 
 def save_model(model: StoredModel, path: Path) -> None:
-    write_json({"format": FORMAT, "kind": model.KIND, **model.model_dump(mode="json")}, path)
+    write_json(
+        {"format": FORMAT, "kind": model.KIND, **model.model_dump(mode="json")}, path, compact=True
+    )
 
 
 def read_model(path: Path, *kinds: type[Model]) -> Model:

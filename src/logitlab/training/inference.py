@@ -1,6 +1,6 @@
 """Standard errors, intervals and tests in the table's own units, labelled for what they are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,18 +8,17 @@ import numpy as np
 from logitlab.base.arrays import Floats
 from logitlab.data.clusters import Variance
 from logitlab.data.rows import Rows
-from logitlab.logistic.centring import Centring
-from logitlab.logistic.cholesky import Cholesky
-from logitlab.logistic.design import Design
-from logitlab.logistic.information import MOST_COEFFICIENTS, Information
-from logitlab.logistic.loss import exact_hessian
-from logitlab.models.classifier import Classifier, Inference
+from logitlab.logistic.information import MOST_COEFFICIENTS
+from logitlab.models.classifier import Classifier, Fit, Inference
 from logitlab.parallel.blocks import Blocks
-from logitlab.training.likelihood_tests import Likelihood, effect_tests, profile_intervals
-from logitlab.training.sandwich import Sandwich, for_leverage
+from logitlab.training.effect_profiles import Profile, effect_profiles
+from logitlab.training.likelihood_tests import effect_tests, profile_intervals
+from logitlab.training.sandwich import for_leverage
 from logitlab.training.tuning import TunedFit
+from logitlab.training.uncertainty import Uncertainty
 
 _MOST_WORK = 2e11  # multiplications, for figures that are only approximate anyway
+_MOST_SANDWICH_WORK = 1e10  # the same with sparse rows, which are slower
 
 
 @dataclass(frozen=True)
@@ -36,75 +35,57 @@ class RowDesign:
         return "sandwich" if self.sampled else None
 
 
-@dataclass(frozen=True)
-class _Coordinates:
-    """Between the coefficients that were solved for and the estimates that are reported."""
-
-    model: Classifier
-    tuned: TunedFit
-    centring: Centring
-
-    def encode(self, rows: Rows) -> Design:
-        return self.centring.design(
-            self.model.encoder.encode(rows).select(self.tuned.fitted.kept.mask)
-        )
-
-    def estimates(self, flat: Floats) -> Floats:
-        """For each row of flattened coefficients, the flattened estimates."""
-        contrasts = self.model.contrasts()[1]
-        if (logits := contrasts.shape[1]) > 1:  # their common level is no part of the model
-            contrasts = contrasts - contrasts.mean(axis=1, keepdims=True)
-        by_logit = self.centring.undo(flat.reshape(len(flat) * logits, -1))
-        reported = self.model.encoder.report(self.tuned.fitted.kept.scatter(by_logit))
-        return (contrasts @ reported.reshape(len(flat), logits, -1)).reshape(len(flat), -1)
-
-
-def infer(model: Classifier, tuned: TunedFit, rows: Blocks[Rows], design: RowDesign) -> Inference:
+def infer(model: Classifier, tuned: TunedFit, rows: Blocks[Rows], design: RowDesign) -> Fit:
+    """The model's fit, with the figures of its coefficient table and of its curves."""
+    profiles = effect_profiles(model, rows, tuned.problem.rows)
+    margins: dict[range, Floats] = {}
     if obstacle := _obstacle(model, tuned):
-        return Inference(method="none", note=f"no standard errors, because {obstacle}")
-    kept, firth = tuned.fitted.kept, tuned.settings.firth
-    problem, penalty = kept.restrict(tuned.problem, tuned.penalty)
-    centring = Centring.of(problem)
-    problem, coordinates = centring.problem(problem), _Coordinates(model, tuned, centring)
-    solved = centring.apply(tuned.fitted.coefficients[:, kept.mask])
-    ridge = np.tile(penalty.l2, len(solved))
-    if penalty.is_zero:
-        covariance = Information.at(problem, solved).covariance()
+        inference = Inference(method="none", note=f"no standard errors, because {obstacle}")
     else:
-        hessian = exact_hessian(problem, solved) + np.diag(ridge)
-        if len(solved) > 1:
-            hessian[0, 0] *= 2  # pins the intercepts' common level, which no contrast depends on
-        covariance = Cholesky(hessian).inverse()
+        uncertainty = Uncertainty.of(model, tuned, rows, design.clusters)
+        robust = design.robust_errors
+        if tuned.additive and tuned.problem.cells * len(uncertainty.ridge) > _MOST_SANDWICH_WORK:
+            robust = None  # its dispersion allows for the design on average
+        inference = _inference(model, tuned, uncertainty, robust)
+        curves = [profile for profile in profiles if profile.is_curve]
+        margins = _band_margins(curves, uncertainty, bool(robust)) if curves else {}
+    effects = [profile.effect(model, margins.get(profile.span)) for profile in profiles]
+    return model.fit.model_copy(update={"inference": inference, "effects": effects})
 
-    estimates = model.estimates()
-    directions = coordinates.estimates(covariance)  # how each estimate answers to the score
-    errors = np.sqrt(np.maximum(coordinates.estimates(directions.T).diagonal(), 0))
+
+def _inference(
+    model: Classifier, tuned: TunedFit, uncertainty: Uncertainty, robust: str | None
+) -> Inference:
+    encoder, firth, is_free = model.encoder, tuned.settings.firth, tuned.penalty.is_zero
+    # The terms of a learnt curve mean nothing one by one. It has a band instead.
+    shown = encoder.plain_terms if tuned.additive else len(encoder.terms)
+    estimates = model.estimates()[:, :shown]
+
+    def readout(coefficients: Floats) -> Floats:
+        return encoder.report(coefficients)[:, :shown]
+
+    variance = uncertainty.variance(readout, bool(robust))
+    errors = np.sqrt(variance.value)
     figures: dict[str, Floats] = {"std_errors": errors}
-    likelihood, tests = Likelihood(problem, solved, firth), None
-    spans = {name: kept.among(terms) for name, terms in model.encoder.effect_terms.items()}
-    method, words = "wald", "Wald standard errors, intervals and p-values"
-
-    if robust := design.robust_errors:
-        sandwich = Sandwich(rows, coordinates.encode, solved, design.clusters, problem.rows)
-        variance = sandwich.variance(directions)
-        variance = replace(variance, value=variance.value + ridge @ directions**2)
-        figures = _student_figures(estimates.ravel(), variance, with_tests=penalty.is_zero)
+    spans = {name: tuned.fitted.kept.among(terms) for name, terms in encoder.tested_terms.items()}
+    method, words, tests = "wald", "Wald standard errors, intervals and p-values", {}
+    if robust:
+        figures = _student_figures(estimates.ravel(), variance, with_tests=is_free)
         method, words = "sandwich", f"{robust} standard errors, and t intervals and p-values"
-        if penalty.is_zero:
-            tests = sandwich.wald_tests(covariance, spans)
-    elif penalty.is_zero:
-        tests = effect_tests(likelihood, covariance, spans)
-        functionals = coordinates.estimates(np.eye(solved.size)).T if firth else None
-        if functionals is not None and (
-            profile := profile_intervals(likelihood, functionals, errors)
-        ):
-            figures |= profile
-            method = "firth"
-            words = "Wald standard errors, and profile-likelihood intervals and p-values"
+        if is_free:
+            tests = uncertainty.sandwich.wald_tests(uncertainty.inverse_hessian, spans)
+    elif is_free and (likelihood := uncertainty.likelihood):
+        tests = effect_tests(likelihood, uncertainty.inverse_hessian, spans)
+        if firth:
+            functionals = uncertainty.figures(readout, np.eye(likelihood.optimum.size)).T
+            if profile := profile_intervals(likelihood, functionals, errors):
+                figures |= profile
+                method = "firth"
+                words = "Wald standard errors, and profile-likelihood intervals and p-values"
 
     note = "Firth's estimate" if firth else "maximum likelihood"
     note = f"{note}, with {words}"
-    if not penalty.is_zero:
+    if not is_free:
         method = "posterior"
         note = (
             f"penalised estimates. Standard errors and intervals are {robust or 'approximate'} "
@@ -114,9 +95,20 @@ def infer(model: Classifier, tuned: TunedFit, rows: Blocks[Rows], design: RowDes
     shaped: dict[str, Any] = {
         name: each.reshape(estimates.shape).tolist() for name, each in figures.items()
     }
-    return Inference.model_validate(
-        {"method": method, "note": note, "tests": tests or {}, **shaped}
+    return Inference.model_validate({"method": method, "note": note, "tests": tests, **shaped})
+
+
+def _band_margins(
+    curves: list[Profile], uncertainty: Uncertainty, robust: bool
+) -> dict[range, Floats]:
+    """Such bands cover at their stated rate on average along a curve, not at every point."""
+    variance = uncertainty.variance(
+        lambda coefficients: np.hstack([curve.values(coefficients) for curve in curves]), robust
     )
+    margins = (for_leverage(variance) if robust else variance).margin()
+    edges = np.cumsum([len(curve.shares) for curve in curves])
+    parts = np.split(margins.reshape(len(uncertainty.contrasts), -1), edges[:-1], axis=1)
+    return {curve.span: part for curve, part in zip(curves, parts, strict=True)}
 
 
 def _student_figures(estimates: Floats, variance: Variance, with_tests: bool) -> dict[str, Floats]:
@@ -139,6 +131,9 @@ def _obstacle(model: Classifier, tuned: TunedFit) -> str | None:
         return "the classes were reweighted"
     if penalty.l1 is not None:
         return "the L1 penalty selects terms, which they would not allow for"
+    if tuned.additive:
+        is_large = tuned.additive.ridge.size > MOST_COEFFICIENTS / 2
+        return "the model is penalised and large" if is_large else None
     pairs = problem.classes * (problem.classes - 1) / 2
     work = pairs * problem.cells**2 / problem.rows
     if not penalty.is_zero and (

@@ -58,6 +58,10 @@ def prepare_rows(
                 "List the emptiest in {data.drop}, or set {model.l2} above 0.",
             )
     encoder = learn_encoder(blocks, statistics, columns, settings, reference)
+    if (settings.splines or settings.interactions) and not settings.learns_shapes:
+        from logitlab.additive.fixed_terms import fixed_terms  # linear fits skip its imports
+
+        encoder = fixed_terms(blocks, encoder, settings.splines, settings.interactions)
     return Prepared(
         source=blocks,
         rows=encoded_problem(blocks, encoder, classes, statistics.rows),
@@ -73,7 +77,8 @@ def prepare_rows(
 
 
 def encoded_problem(blocks: Blocks[Rows], encoder: Encoder, classes: int, rows: int) -> Problem:
-    cells = rows * (encoder.dense_terms + len(encoder.categories))
+    stored = len(encoder.categories) + 2 * len(encoder.splines) + 4 * len(encoder.interactions)
+    cells = rows * (encoder.dense_terms + stored)
     designs = blocks.derive(encoder.encode).kept()
     return Problem(designs, classes, rows, len(encoder.terms), encoder.dense_terms, cells)
 

@@ -19,7 +19,7 @@ from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.solution import Solver
 from logitlab.training.inference import RowDesign, infer
 from logitlab.training.logistic_fit import require_optimum
-from logitlab.training.preparation import prepare_rows
+from logitlab.training.preparation import encoded_problem, prepare_rows
 from logitlab.training.tuning import Tuner
 
 _MOST_CHECKED_TERMS = 2000  # for dependence, when a penalty makes it harmless
@@ -62,15 +62,19 @@ def fit_model(
     with single_threaded_blas():
         if (prepared := prepare(training.rows)) is None:
             raise LogitlabError("some class has no training row.", "Check {split.method}.")
-        tuned = Tuner(prepare, settings, solver).fit(prepared, training.tuning_folds())
-        fitted, encoder = tuned.fitted, prepared.encoder
+        tuner = Tuner(prepare, settings, solver, clusters=training.clusters)
+        tuned = tuner.fit(prepared, training.tuning_folds())
+        fitted, encoder, additive = tuned.fitted, tuned.encoder, tuned.additive
         assert encoder is not None
+        problem = prepared.rows
+        if additive:
+            problem = encoded_problem(prepared.source, encoder, problem.classes, problem.rows)
         if solver.settings.method == "preconditioned":
             require_optimum(fitted)
 
         dependent: dict[int, list[int]] | None = fitted.dependent
         if settings.penalised:
-            dependent = _harmless_dependence(prepared.rows, encoder) if design else None
+            dependent = _harmless_dependence(problem, encoder) if design else None
         fit = Fit(
             solver="firth" if settings.firth else solver.settings.method,
             rows=prepared.cases,
@@ -82,10 +86,12 @@ def fit_model(
             settings=tuned.settings,
             penalty_scores=tuned.penalty_scores if design else [],
             class_weights=prepared.class_weights.tolist(),
-            deviance=2 * total_loss(prepared.rows, fitted.coefficients).value,
+            deviance=2 * total_loss(problem, fitted.coefficients).value,
             dependent=None if dependent is None else _named(dependent, encoder.terms),
             dropped=list(fitted.dependent),
             separation=fitted.separation,
+            left_out=tuned.left_out,
+            priors=additive.priors if additive else None,
         )
         default_reference = None if settings.penalised else schema.classes[0]
         model = Classifier(
@@ -98,15 +104,17 @@ def fit_model(
             fit=fit,
         )
         if design:
-            fit = fit.model_copy(update={"inference": infer(model, tuned, prepared.source, design)})
+            fit = infer(model, tuned, prepared.source, design)
     return model.model_copy(update={"fit": fit}), fitted.objectives
 
 
 def _harmless_dependence(problem: Problem, encoder: Encoder) -> dict[int, list[int]] | None:
-    """Apart from each column's levels adding up to the intercept, which is by design."""
-    if problem.terms > min(_MOST_CHECKED_TERMS, problem.rows):
+    """Among the plain terms. A column's levels add up to the intercept by design."""
+    if encoder.plain_terms > min(_MOST_CHECKED_TERMS, problem.rows):
         return None
-    at = np.flatnonzero(encoder.reported)
+    plain = np.arange(problem.terms) < encoder.plain_terms
+    problem = problem if plain.all() else problem.select(plain)
+    at = np.flatnonzero(encoder.reported & plain)
     gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
     return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}
 

@@ -4,27 +4,41 @@ The pipeline and the estimator both go through here, each with its own kind of i
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Generic
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, cast
+
+import numpy as np
 
 from logitlab.base.arrays import Floats
+from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings
+from logitlab.data.rows import Rows
+from logitlab.features.encoder import Encoder
+from logitlab.logistic.dependence import KeptTerms
 from logitlab.logistic.design import Problem, by_class_weight
 from logitlab.logistic.loss import Penalty
 from logitlab.models.classifier import PenaltyScore
+from logitlab.parallel.blocks import Blocks
+from logitlab.solvers.newton.solver import DEFAULT_GAP
 from logitlab.solvers.solution import Solver
 from logitlab.training import penalty_selection
 from logitlab.training.logistic_fit import LogisticFit, balancing, fit_logistic, penalty_of
-from logitlab.training.preparation import Input, Prepared
+from logitlab.training.preparation import Input, Prepared, encoded_problem
+
+if TYPE_CHECKING:
+    from logitlab.additive.additive_fit import AdditiveFit
 
 
 @dataclass(frozen=True)
 class TunedFit:
+    encoder: Encoder | None
     problem: Problem  # with any class weights
     penalty: Penalty
     settings: ModelSettings  # with `auto` penalties replaced by those chosen
     penalty_scores: list[PenaltyScore]
     fitted: LogisticFit
+    additive: "AdditiveFit | None" = None  # then its priors are the penalty
+    left_out: list[str] = field(default_factory=list)  # columns that showed no effect
 
 
 @dataclass(frozen=True)
@@ -34,9 +48,12 @@ class Tuner(Generic[Input]):
     solver: Solver
     class_factors: Floats | None = None  # given ones, in place of `settings.class_weight`
     grid: Sequence[float] | None = None
+    clusters: str | None = None  # the column whose rows are not independent
 
     def fit(self, prepared: Prepared[Input], folds: Iterable[tuple[Input, Input]]) -> TunedFit:
         """Call with BLAS at one thread. `folds` are pairs of rows to learn from and to judge by."""
+        if self.settings.learns_shapes and (additive := self._fit_additive(prepared)):
+            return additive
         settings, scores = self.settings, []
         problem = prepared.rows.reweighted(self._factors(prepared))
         if "auto" in (settings.l2, settings.l1):
@@ -46,7 +63,44 @@ class Tuner(Generic[Input]):
             settings = penalty_selection.with_best(settings, scores)
         penalty = penalty_of(settings, prepared.scales)
         fitted = fit_logistic(problem, penalty, settings.firth, self.solver, prepared.terms)
-        return TunedFit(problem, penalty, settings, scores, fitted)
+        return TunedFit(prepared.encoder, problem, penalty, settings, scores, fitted)
+
+    def _fit_additive(self, prepared: Prepared[Input]) -> TunedFit | None:
+        """None for a table that is too wide for it."""
+        from logitlab.additive.additive_fit import fit_additive  # linear fits skip its imports
+
+        settings, solver, factors = self.settings, self.solver.settings, self._factors(prepared)
+        if solver.method != "preconditioned":
+            raise LogitlabError(
+                f"{solver.method} can't learn the penalties of splines and interactions.",
+                "Set {model.splines} and {model.interactions} to [], or {train_gd.solver} to auto "
+                "and {train_gd.learning_rate} to null.",
+            )
+        assert prepared.encoder is not None
+        blocks, plain = cast(Blocks[Rows], prepared.source), prepared.rows
+        found = fit_additive(
+            blocks,
+            prepared.encoder,
+            plain.classes,
+            splines=settings.splines,
+            interactions=settings.interactions,
+            l2=settings.l2,
+            class_factors=factors,
+            clusters=self.clusters,
+            seed=solver.seed,
+            gap=solver.tol or DEFAULT_GAP,
+        )
+        if found is None:
+            return None
+        problem = encoded_problem(blocks, found.encoder, plain.classes, plain.rows)
+        kept = KeptTerms.without([], problem.terms)
+        fitted = LogisticFit(found.coefficients, found.objectives, None, kept, {}, None)
+        ridge = Penalty.of(1, 0, np.ones(found.ridge.shape[1] - 1))
+        used = {column.name for column in found.encoder.columns}
+        left_out = [column.name for column in prepared.encoder.columns if column.name not in used]
+        return TunedFit(
+            found.encoder, problem.reweighted(factors), ridge, settings, [], fitted, found, left_out
+        )
 
     def _factors(self, prepared: Prepared[Input]) -> Floats | None:
         return (

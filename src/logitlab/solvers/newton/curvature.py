@@ -94,7 +94,7 @@ class FullCurvature(_Curvature):
             )
         solve = self._factor(hessian, penalty).solve
         pairs = _secant_pairs(history, penalty)
-        return _two_loops(pairs, gradient, lambda right: solve(right.ravel()).reshape(shape))
+        return two_loops(pairs, gradient, lambda right: solve(right.ravel()).reshape(shape))
 
     def _factor(self, hessian: Floats, penalty: Penalty) -> Cholesky:
         known = self._factorised
@@ -157,7 +157,7 @@ class PartialCurvature(_Curvature):
         if pairs:
             _, change, curvature = pairs[-1]
             scale = curvature / np.vdot(change, self._precondition(change, free))
-        return _two_loops(pairs, gradient, lambda right: scale * self._precondition(right, free))
+        return two_loops(pairs, gradient, lambda right: scale * self._precondition(right, free))
 
     def advance(self, coefficients: Floats, step: Floats, penalty: Penalty) -> Floats:
         if penalty.l1 is None:
@@ -228,7 +228,7 @@ def _secant_pairs(
     return pairs
 
 
-def _two_loops(
+def two_loops(
     pairs: list[_SecantPair], gradient: Floats, solve: Callable[[Floats], Floats]
 ) -> Floats:
     """The L-BFGS step, from the matrix that `solve` inverts."""

@@ -1,0 +1,76 @@
+"""How a number or a category enters the model by itself."""
+
+from functools import cached_property
+
+from pydantic import NonNegativeInt, PositiveFloat
+
+from logitlab.base.arrays import Integers
+from logitlab.base.records import Record
+from logitlab.base.wording import counted
+from logitlab.data.levels import LEVEL_KEYS
+from logitlab.data.rows import Rows
+from logitlab.data.schema import Column
+
+INTERCEPT = "(intercept)"
+MISSING = "(missing)"
+OTHER = "(other)"
+
+
+class Scaled(Record):
+    """The term is (value − centre) / scale."""
+
+    centre: float = 0.0
+    scale: PositiveFloat = 1.0
+
+
+class Number(Scaled):
+    column: Column
+    fill: float  # stands in for a missing value
+    std: float  # the standard deviation, whether or not it is the scale
+    flags_missing: bool = False  # has a second term, which is 1 at a missing value
+
+    @property
+    def mean(self) -> float:
+        return self.fill
+
+    def describe(self) -> str:
+        scaled = "standardised; " if (self.centre, self.scale) != (0, 1) else ""
+        flag = " and a flag" if self.flags_missing else ""
+        return f"{scaled}missing values get the training mean{flag}"
+
+
+class Product(Scaled):
+    factors: list[NonNegativeInt]  # the numbers whose terms are multiplied
+
+
+class Category(Record):
+    column: Column
+    levels: list[str]  # each has a term
+    reference: str | None = None  # a level without a term
+    commonest: str | None = None  # without a reference, the level that odds ratios are against
+    pooled: NonNegativeInt = 0  # how many rare levels share OTHER or, without it, have no term
+    rare_share: float | None = None  # of the training rows, roughly; format 1 has none
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """Each known level's term, or -1 for the reference."""
+        key = LEVEL_KEYS[self.column.matching]
+        codes = {key(level): code for code, level in enumerate(self.levels)}
+        if self.reference is not None:
+            codes[key(self.reference)] = -1
+        return codes | ({"": codes[MISSING]} if MISSING in codes else {})
+
+    def coded(self, rows: Rows, otherwise: int) -> Integers:
+        key = LEVEL_KEYS[self.column.matching]
+        return rows.levels[self.column.name].recoded(self.codes, otherwise, key)
+
+    def describe(self) -> str:
+        words = counted(len(self.levels) + (self.reference is not None), "level")
+        if self.pooled:
+            fate = f"pooled as {OTHER}" if OTHER in self.codes else "given no term"
+            words += f", with {counted(self.pooled, 'rare one')} {fate}"
+        return words if self.baseline is None else f"{words}; the reference is {self.baseline}"
+
+    @property
+    def baseline(self) -> str | None:
+        return self.commonest if self.reference is None else self.reference
