@@ -16,15 +16,19 @@ stages:
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
+      - src/logitlab/data/clusters.py
       - src/logitlab/data/descriptions.py
+      - src/logitlab/data/expressions.py
       - src/logitlab/data/levels.py
       - src/logitlab/data/names.py
+      - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
       - src/logitlab/data/table_file.py
       - src/logitlab/examples
       - src/logitlab/ingest/__init__.py
       - src/logitlab/ingest/building.py
       - src/logitlab/ingest/columns
+      - src/logitlab/ingest/count_tables.py
       - src/logitlab/ingest/formats
       - src/logitlab/ingest/notes.py
       - src/logitlab/ingest/passes.py
@@ -57,6 +61,7 @@ stages:
       - src/logitlab/data/arrow.py
       - src/logitlab/data/clusters.py
       - src/logitlab/data/dataset.py
+      - src/logitlab/data/expressions.py
       - src/logitlab/data/levels.py
       - src/logitlab/data/loaders.py
       - src/logitlab/data/rows.py
@@ -87,6 +92,7 @@ stages:
       - src/logitlab/data/arrow.py
       - src/logitlab/data/clusters.py
       - src/logitlab/data/dataset.py
+      - src/logitlab/data/expressions.py
       - src/logitlab/data/fingerprint.py
       - src/logitlab/data/levels.py
       - src/logitlab/data/loaders.py
@@ -134,6 +140,7 @@ stages:
       - src/logitlab/data/arrow.py
       - src/logitlab/data/clusters.py
       - src/logitlab/data/dataset.py
+      - src/logitlab/data/expressions.py
       - src/logitlab/data/fingerprint.py
       - src/logitlab/data/levels.py
       - src/logitlab/data/loaders.py
@@ -173,9 +180,13 @@ stages:
       - src/logitlab/base
       - src/logitlab/data/__init__.py
       - src/logitlab/data/arrow.py
+      - src/logitlab/data/clusters.py
+      - src/logitlab/data/expressions.py
       - src/logitlab/data/levels.py
       - src/logitlab/data/names.py
+      - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
+      - src/logitlab/data/table_file.py
       - src/logitlab/ingest/__init__.py
       - src/logitlab/ingest/columns
       - src/logitlab/ingest/formats

@@ -75,6 +75,8 @@ polyfit:
   degree: 3  # 0 to 30; auto: by cross-validation
   read: {}  # how to read the table; takes the keys of data.read
 evaluate:
-  threshold: 0.5  # probability from which a row is positive; or f1, youden
+  threshold: 0.5  # probability from which a row is positive; or f1, youden, cost
+  costs:  # of errors, such as {false_negative: 5, false_positive: 1}
+  by: []  # columns by whose levels the metrics are also given
 plot:
   concepts: true  # draw the teaching figures

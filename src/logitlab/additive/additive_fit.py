@@ -20,9 +20,9 @@ from logitlab.additive.named_columns import (
 from logitlab.additive.optimum import minimise
 from logitlab.additive.posterior import Posterior
 from logitlab.additive.priors import Prior
+from logitlab.additive.ridge_hessian import RidgeHessian
 from logitlab.additive.selection import grow
 from logitlab.additive.steering import SteeringSample, draw_sample
-from logitlab.additive.uncertainty import RidgeHessian
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
 from logitlab.data.rows import Rows

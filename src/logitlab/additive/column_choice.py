@@ -8,7 +8,7 @@ from logitlab.additive.axes import Axis, NumberAxis
 from logitlab.additive.components import by_effect
 from logitlab.additive.evidence import eliminate, joint_log_factors
 from logitlab.additive.posterior import TYPICAL_VARIANCE, Posterior
-from logitlab.additive.uncertainty import RidgeHessian
+from logitlab.additive.ridge_hessian import RidgeHessian
 from logitlab.base.arrays import Floats
 from logitlab.logistic.loss import losses_and_residuals
 

@@ -170,8 +170,26 @@ class PolyfitSettings(Section):
     read: ReadSettings = Field(default_factory=ReadSettings)
 
 
+class Costs(Section):
+    """Of each kind of error, in any one unit."""
+
+    false_negative: PositiveFloat
+    false_positive: PositiveFloat
+
+
 class EvaluateSettings(Section):
-    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "youden"] = 0.5
+    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "youden", "cost"] = 0.5
+    costs: Costs | None = None
+    by: Names = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _cost_needs_costs(self) -> Self:
+        if self.threshold == "cost" and self.costs is None:
+            raise ValueError(
+                "evaluate.threshold: cost needs evaluate.costs, such as "
+                "{false_negative: 5, false_positive: 1}"
+            )
+        return self
 
 
 class PlotSettings(Section):

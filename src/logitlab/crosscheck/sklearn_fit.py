@@ -51,7 +51,7 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
     folds = {
         at: _twin(dataset.without(at), each, settings) for at, each in ours.fold_models.items()
     }
-    return twin.model_copy(update={"fold_models": folds})
+    return twin.model_copy(update={"fold_models": folds, "straight_models": {}})
 
 
 def _twin(training: TrainingSet, ours: Classifier, settings: SklearnSettings) -> Classifier:

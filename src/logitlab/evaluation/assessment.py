@@ -197,7 +197,12 @@ def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
         dataset, [*(column.name for column in model.encoder.columns), *model.fit.left_out]
     )
     thresholds = {fold: each.threshold for fold, each in model.fold_models.items()}
-    shipped = {"trained_on": fingerprint, "fold_models": {}, "fold_thresholds": thresholds}
+    shipped = {
+        "trained_on": fingerprint,
+        "fold_models": {},
+        "straight_models": {},
+        "fold_thresholds": thresholds,
+    }
     return model.model_copy(update=shipped | {"fit": model.fit.model_copy(update={"priors": None})})
 
 

@@ -127,6 +127,8 @@ class Classifier(StoredModel):
     # After a refit, the models that the metrics come from, by the fold that each never saw. The
     # file to ship leaves them to models/gd.json, and keeps only their thresholds.
     fold_models: "dict[int, Classifier]" = Field(default_factory=dict)
+    # Also only there: for each held-out fold, the model without splines and interactions.
+    straight_models: "dict[int, Classifier]" = Field(default_factory=dict)
     fold_thresholds: dict[int, float] = Field(default_factory=dict)
 
     @model_validator(mode="after")

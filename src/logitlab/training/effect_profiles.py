@@ -57,7 +57,7 @@ class _Side:
 
 
 @dataclass(frozen=True)
-class Profile:
+class EffectProfile:
     sides: list[_Side]
     span: range  # of the encoder's terms
     shares: Floats
@@ -85,7 +85,7 @@ class Profile:
         )
 
 
-def effect_profiles(model: Classifier, rows: Blocks[Rows], row_count: int) -> list[Profile]:
+def effect_profiles(model: Classifier, rows: Blocks[Rows], row_count: int) -> list[EffectProfile]:
     if not (records := model.encoder.appended_terms):
         return []
     sides = [
@@ -99,7 +99,7 @@ def effect_profiles(model: Classifier, rows: Blocks[Rows], row_count: int) -> li
         np.sum(parts, axis=0) for parts in zip(*sample.map(partial(_weights, sides)), strict=True)
     ]
     return [
-        Profile(own, span, total / total.sum())
+        EffectProfile(own, span, total / total.sum())
         for own, (_, span), total in zip(sides, records, totals, strict=True)
     ]
 

@@ -11,7 +11,7 @@ from logitlab.data.rows import Rows
 from logitlab.logistic.information import MOST_COEFFICIENTS
 from logitlab.models.classifier import Classifier, Fit, Inference
 from logitlab.parallel.blocks import Blocks
-from logitlab.training.effect_profiles import Profile, effect_profiles
+from logitlab.training.effect_profiles import EffectProfile, effect_profiles
 from logitlab.training.likelihood_tests import effect_tests, profile_intervals
 from logitlab.training.sandwich import for_leverage
 from logitlab.training.tuning import TunedFit
@@ -99,7 +99,7 @@ def _inference(
 
 
 def _band_margins(
-    curves: list[Profile], uncertainty: Uncertainty, robust: bool
+    curves: list[EffectProfile], uncertainty: Uncertainty, robust: bool
 ) -> dict[range, Floats]:
     """Such bands cover at their stated rate on average along a curve, not at every point."""
     variance = uncertainty.variance(

@@ -36,16 +36,31 @@ def train_classifier(
     model, objectives = fit_model(
         dataset.without(shipped), dataset.schema, settings, solver, design
     )
-    fold_models = {}
+    fold_models = _fit_folds(dataset, folds, settings, solver)
+    straight_models = {}
+    if dataset.split.test and any(m.encoder.appended_terms for m in (model, *fold_models.values())):
+        straight_models = _fit_folds(dataset, dataset.split.held_out, _straight(settings), solver)
+    losses = np.array(objectives) / sum(model.fit.class_weights)
+    others = {"fold_models": fold_models, "straight_models": straight_models}
+    return model.model_copy(update=others), losses.tolist()
+
+
+def _fit_folds(
+    dataset: Dataset, folds: list[int], settings: ModelSettings, solver: Solver
+) -> dict[int, Classifier]:
+    models = {}
     for fold in progress(folds, "fitting the folds"):
         try:
-            fold_models[fold] = fit_model(dataset.without(fold), dataset.schema, settings, solver)[
-                0
-            ]
+            models[fold], _ = fit_model(dataset.without(fold), dataset.schema, settings, solver)
         except LogitlabError as error:
             raise error.extended(before="with some rows held out, ") from None
-    losses = np.array(objectives) / sum(model.fit.class_weights)
-    return model.model_copy(update={"fold_models": fold_models}), losses.tolist()
+    return models
+
+
+def _straight(settings: ModelSettings) -> ModelSettings:
+    """A learnt ridge becomes the default one, which needs no cross-validation."""
+    l2 = ModelSettings().l2 if settings.learns_shapes and settings.l2 == "auto" else settings.l2
+    return settings.model_copy(update={"splines": [], "interactions": [], "l2": l2})
 
 
 def fit_model(
