@@ -120,5 +120,6 @@ if __name__ == "__main__":
                 for slopes in ((0, 0), (0.7, 0.7))
             )
             print(design, rows, *(f"{rate:.1%}" for rate in rates), flush=True)
+    print("reseeded", false_positives(trials, "independent", 200, None, (0, 0), ("xu", "xu"), True))
     for slope in (0.2, 0.3, 0.4, 0.5, 0.6):
         print("slope", slope, *(f"{power(trials, folds, slope):.0%}" for folds in (None, 5)))

@@ -29,6 +29,9 @@ Verdict = Literal[
 # Two solvers of one objective differ steadily, but by less than both of these.
 _NEGLIGIBLE_NATS = 0.001
 _NEGLIGIBLE_SHARE = 0.01
+# Differences in loss are skewed. By Edgeworth's expansion, a t interval of n such values is too
+# short by about their squared skewness over n, and a few values can't show their skewness.
+_SQUARED_SKEWNESS = 2
 _FEWEST_CLUSTERS = 3  # or rows; two always differ by exactly their own standard deviation
 
 
@@ -58,6 +61,7 @@ def paired_changes(
     influence = np.array([ours - theirs for (_, theirs), (_, ours) in zip(old, new, strict=True)])
     moments = after.cases.moments(influence, np.ones_like(influence))
     margins = moments.variance().margin(1 - 0.05 / tests)
+    margins *= 1 + _SQUARED_SKEWNESS / max(moments.clusters, 1)
     differences = after.log_losses - before.log_losses
     differences -= np.average(differences, weights=after.weights)
     if own := np.average(differences**2, weights=after.weights):
