@@ -153,6 +153,7 @@ def test_points_are_not_taken_for_fractions_or_the_reverse(score):
         ("amount", lambda rows: rows.amount * 100),
         ("amount", lambda rows: rows.amount / 100),
         ("refund", lambda rows: rows.refund * 100),
+        ("refund", lambda rows: rows.refund / 100),
         ("gene", lambda rows: rows.gene + "x"),
     ],
 )

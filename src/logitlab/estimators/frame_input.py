@@ -21,7 +21,13 @@ from logitlab.features.drift import measure_drift, refuse_drift
 from logitlab.features.encoder import Encoder
 from logitlab.features.learning import with_contract
 from logitlab.features.plain_terms import Number
-from logitlab.features.usual_range import far_limits, sample_rows, shrunk_limit, usual_ranges
+from logitlab.features.usual_range import (
+    far_limits,
+    sample_rows,
+    shrunk_limit,
+    smallest_sizes,
+    usual_ranges,
+)
 from logitlab.ingest.columns.profiles import is_telling_name
 from logitlab.ingest.frames import frame_source, read_frame
 from logitlab.ingest.reading import conform
@@ -73,6 +79,7 @@ class PlainNumbers:
     means: Floats
     low: Floats
     high: Floats
+    smallest: Floats
     flags: np.ndarray = field(repr=False)
 
     @classmethod
@@ -100,24 +107,28 @@ class PlainNumbers:
                 return None
         flags[flags] = [np.isin(matrix[:, at], (0, 1)).all() for at in np.flatnonzero(flags)]
         low, high = usual_ranges(sample)
-        return cls(names, means, np.where(flags, 0, low), np.where(flags, 1, high), flags)
+        low, high = np.where(flags, 0, low), np.where(flags, 1, high)
+        return cls(names, means, low, high, smallest_sizes(sample), flags)
 
     def holds(self, matrix: Floats) -> bool:
         """Whether the contract would find nothing to fill, refuse or remark on."""
         lowest, highest = matrix.min(axis=0, initial=np.inf), matrix.max(axis=0, initial=-np.inf)
         least, most = far_limits(self.low, self.high)
-        shrunk = (self.low > 0) & (lowest < shrunk_limit(self.low))
+        limit = shrunk_limit(np.where(np.isnan(self.smallest), self.low, self.smallest))
+        small = np.count_nonzero((matrix != 0) & (np.abs(matrix) < limit), axis=0)
+        shrunk = 2 * small > np.count_nonzero(matrix, axis=0)
         far = (lowest < least) | (highest > most)
         return bool(np.isfinite([lowest, highest]).all() and not (far | shrunk).any())
 
     @cached_property
     def encoder(self) -> Encoder:
         columns = (Column(name=name, kind="number", decimal=".") for name in self.names)
-        parts = zip(columns, self.means, self.low, self.high, self.flags, strict=True)
+        ranges = zip(self.low, self.high, self.smallest, strict=True)
+        parts = zip(columns, self.means, ranges, self.flags, strict=True)
         numbers = [
             # Nothing reads the standard deviation of a model that is never stored.
-            Number(column=with_contract(column, (low, high), flag), fill=mean, std=0)
-            for column, mean, low, high, flag in parts
+            Number(column=with_contract(column, usual, flag), fill=mean, std=0)
+            for column, mean, usual, flag in parts
         ]
         return Encoder(numbers=numbers, categories=[])
 

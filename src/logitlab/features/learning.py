@@ -19,7 +19,7 @@ from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.features.encoder import Encoder
 from logitlab.features.plain_terms import MISSING, OTHER, Category, Number, Product
 from logitlab.features.statistics import Moments, TrainingStatistics, count_levels
-from logitlab.features.usual_range import Sample, sample_rows, usual_ranges
+from logitlab.features.usual_range import Sample, sample_rows, smallest_sizes, usual_ranges
 from logitlab.parallel.blocks import Blocks
 
 _FLAGGED_MISSING = 10  # fewer missing values than this say too little to deserve a term
@@ -45,7 +45,8 @@ def learn_encoder(
     # Without a penalty, a term that nobody asked for could make the classes separable.
     flagged_missing = _FLAGGED_MISSING if settings.penalised else math.inf
     fewest_rows = settings.min_level_rows if settings.penalised else 0
-    ranges = zip(*usual_ranges(summary.sample.values), strict=True)
+    sample = summary.sample.values
+    ranges = zip(*usual_ranges(sample), smallest_sizes(sample), strict=True)
     varying = [
         (with_contract(column, usual, moments.is_flag), moments)
         for column, moments, usual in zip(numeric, summary.moments, ranges, strict=True)
@@ -91,14 +92,16 @@ def learn_encoder(
     return Encoder(numbers=numbers, products=products, categories=categories)
 
 
-def with_contract(column: Column, usual: tuple[float, float], is_flag: bool) -> Column:
+def with_contract(column: Column, usual: tuple[float, float, float], is_flag: bool) -> Column:
     """A numeric column, with what the training rows held."""
     if is_flag:
         return column.model_copy(update={"matching": "boolean", "usual": (0.0, 1.0)})
-    if not all(map(math.isfinite, usual)):
+    if not all(map(math.isfinite, usual[:2])):
         return column
     # Without the noise in the last digits of a round number.
-    return column.model_copy(update={"usual": tuple(float(f"{end:.15g}") for end in usual)})
+    low, high, smallest = (float(f"{end:.15g}") for end in usual)
+    known = column.kind == "number" and math.isfinite(smallest)
+    return column.model_copy(update={"usual": (low, high), "smallest": smallest if known else None})
 
 
 def _rests_on_few(moments: Moments, fewest: int) -> bool:
