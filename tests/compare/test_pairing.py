@@ -205,6 +205,25 @@ def test_trials_pair_and_each_model_derives_its_own_columns(run):
     assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
 
 
+@pytest.mark.parametrize("split", [BY_ID | FOLDS, {"data.drop": ["id"]}])
+def test_a_curved_model_that_left_a_column_out_pairs_with_a_straight_one(run, split):
+    frame = customers().eval("label = 2 * abs(a) + b + label > 2").assign(noise=np.arange(500) % 7)
+    before = run(frame, split | {"model.splines": "auto", "model.l2": "auto"})
+    assert "noise" in json.loads(before.files["models/gd.json"])["fit"]["left_out"]
+    found = compare(before, run(frame, split | {"data.features": ["a", "b"]}))
+    assert (found.verdict, found.paired, found.data) == ("worse", True, None)
+    assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
+
+
+def test_classes_that_differ_only_in_case_stay_apart(run):
+    frame = (
+        table_b().eval("label = label + (b > 0)").replace({"label": {0: "aa", 1: "Aa", 2: "AA"}})
+    )
+    before = run(frame)
+    found = compare(before, run(frame, {"model.l2": 2}))
+    assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
+
+
 def test_format_1_split_groups_in_the_order_that_they_came_in():
     ids = [f"g{row * 7 % 12}" for row in range(24)] + ["g0", "g1", "new"]
     rows = LocalBlocks.of([Rows.unlabelled(pa.table({"id": pa.array(ids).dictionary_encode()}))])

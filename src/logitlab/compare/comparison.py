@@ -117,8 +117,11 @@ def moved_coefficients(before: Classifier, after: Classifier) -> list[Move]:
         for model in (before, after)
         for number in model.encoder.numbers
     }
+    curved = {each.column.name for model in (before, after) for each in model.encoder.splines}
     sizes = {
-        key: abs(new.get(key, 0) - old.get(key, 0)) * deviations.get(key[1], 1) for key in old | new
+        key: abs(new.get(key, 0) - old.get(key, 0)) * deviations.get(key[1], 1)
+        for key in old | new
+        if key[1] not in curved
     }
     largest = sorted(sizes, key=lambda key: -sizes[key])[:_SHOWN_COEFFICIENTS]
     return [
@@ -129,9 +132,9 @@ def moved_coefficients(before: Classifier, after: Classifier) -> list[Move]:
 
 
 def _estimates(model: Classifier) -> dict[tuple[str, str], float]:
-    """Without the intercepts, which move with every slope."""
+    """Without the intercepts, which move with every slope, and the knots, which move too."""
     classes, terms = model.contrasts()[0], model.encoder.terms[1:]
-    slopes = np.ndenumerate(model.estimates()[:, 1:])
+    slopes = np.ndenumerate(model.estimates()[:, 1 : model.encoder.plain_terms])
     return {(classes[row], terms[at]): float(value) for (row, at), value in slopes}
 
 

@@ -113,16 +113,16 @@ def _edited_columns(old: Fingerprint, new: Fingerprint) -> dict[str, str]:
 
 def _moved_columns(before: Classifier, after: Classifier) -> Iterator[tuple[str, str]]:
     """Changes that show in the encoders, and so whichever rows came or went."""
-    numbers = {each.column.name: each for each in before.encoder.numbers}
-    for new in after.encoder.numbers:
-        if old := numbers.get(new.column.name):
-            smaller, larger = sorted([old.std, new.std])
-            if abs(new.fill - old.fill) > _MOVED_MEAN * larger or larger > _MOVED_SCALE * smaller:
-                yield (
-                    new.column.name,
-                    f"the mean went from {old.fill:.4g} to {new.fill:.4g} and the standard "
-                    f"deviation from {old.std:.4g} to {new.std:.4g}",
-                )
+    old_moments = _moments(before)
+    for name, (mean, std) in _moments(after).items():
+        old_mean, old_std = old_moments.get(name, (mean, std))
+        smaller, larger = sorted([old_std, std])
+        if abs(mean - old_mean) > _MOVED_MEAN * larger or larger > _MOVED_SCALE * smaller:
+            yield (
+                name,
+                f"the mean went from {old_mean:.4g} to {mean:.4g} and the standard deviation from "
+                f"{old_std:.4g} to {std:.4g}",
+            )
     levels = {each.column.name: set(each.codes) for each in before.encoder.categories}
     for category in after.encoder.categories:
         now = set(category.codes) - {""}
@@ -136,6 +136,11 @@ def _moved_columns(before: Classifier, after: Classifier) -> Iterator[tuple[str,
     for column in after.encoder.columns:
         if (kind := kinds.get(column.name, column.kind)) != column.kind:
             yield column.name, f"a {kind} became a {column.kind}"
+
+
+def _moments(model: Classifier) -> dict[str, tuple[float, float]]:
+    straight = {each.column.name: (each.fill, each.std) for each in model.encoder.numbers}
+    return straight | {each.column.name: (each.mean, each.std) for each in model.encoder.splines}
 
 
 def _class_shares(model: Classifier) -> dict[str, float]:

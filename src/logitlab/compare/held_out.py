@@ -16,9 +16,10 @@ from logitlab.compare.comparison import Pairing, pair_predictions
 from logitlab.compare.unseen_rows import SEEN, among, row_scorers, unit_scorers
 from logitlab.data.clusters import Cases
 from logitlab.data.fingerprint import Fingerprint, digest_columns
+from logitlab.data.levels import class_key
 from logitlab.data.loaders import table_loaders
 from logitlab.data.rows import Rows
-from logitlab.data.schema import Schema, match_key
+from logitlab.data.schema import Schema
 from logitlab.evaluation.design_effects import refitting_variance
 from logitlab.evaluation.paired import Refitting
 from logitlab.evaluation.scoring import Predictions
@@ -98,13 +99,14 @@ class _Shared(NamedTuple):
 
 def predictions_of(model: Classifier, rows: Rows, target: str, classes: list[str]) -> Predictions:
     """With the classes numbered as in `classes`, whichever order the model has them in."""
-    own = [match_key(name) for name in model.classes]
-    order = np.array([own.index(match_key(name)) for name in classes])
-    wanted = {match_key(name): at for at, name in enumerate(classes)}
+    key = class_key(classes)
+    own = list(map(key, model.classes))
+    order = np.array([own.index(key(name)) for name in classes])
+    wanted = {key(name): at for at, name in enumerate(classes)}
     scored = Predictions.of(model, rows)
     return replace(
         scored,
-        labels=rows.levels[target].recoded(wanted, -1).astype(np.intp),
+        labels=rows.levels[target].recoded(wanted, -1, key).astype(np.intp),
         log_probabilities=scored.log_probabilities[order],
         decisions=np.argsort(order)[scored.decisions],
     )

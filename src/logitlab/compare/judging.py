@@ -42,7 +42,7 @@ def _require_comparable(before: Results, after: Results) -> None:
     old, new = before.model, after.model
     if match_key(old.target) != match_key(new.target):
         raise LogitlabError(f"the runs predict {listed([old.target, new.target])}")
-    if set(map(match_key, old.classes)) != set(map(match_key, new.classes)):
+    if not before.has_classes(new.classes):
         raise LogitlabError(
             f"{before.run.name} has the classes {listed(old.classes)}, and {after.run.name} has "
             f"{listed(new.classes)}"

@@ -63,15 +63,20 @@ class Pairer:
         from logitlab.ingest.building import build_table
 
         params, raw = _params(own.run), raw_columns(own.columns)
+        # No model holds the kind of a column that showed no effect.
+        categorical, numeric = (
+            [name for name in declared if match_key(name) in map(match_key, own.features)]
+            for declared in (params.data.categorical, params.data.numeric)
+        )
         of_rows = ("path", "weight", "weight_kind", "trials")
         data = params.data.model_copy(
             update={
                 **{key: getattr(source.data, key) for key in of_rows},
                 "read": read,
                 "derive": source.data.derive | params.data.derive,
-                "features": [column.name for column in own.columns],
-                "categorical": [column.name for column in raw if column.kind == "category"],
-                "numeric": [column.name for column in raw if column.kind == "number"],
+                "features": own.features,
+                "categorical": categorical + [c.name for c in raw if c.kind == "category"],
+                "numeric": numeric + [c.name for c in raw if c.kind == "number"],
                 "drop": [],
                 "reference": {},
             }
@@ -118,7 +123,8 @@ def _suits(schema: Schema, results: Results) -> bool:
     keys = [(split.group, schema.group), (split.time, schema.time)]
     return (
         schema.target == model.target
-        and set(map(match_key, schema.classes)) == set(map(match_key, model.classes))
+        and results.has_classes(schema.classes)
+        and set(results.features) <= {column.name for column in schema.features}
         and set(map(_definition, results.columns)) <= set(map(_definition, schema.features))
         and all(not wanted or match_key(wanted) == match_key(has or "") for wanted, has in keys)
     )

@@ -8,6 +8,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import quoted
 from logitlab.compare.runs import Run
 from logitlab.data.fingerprint import Fingerprint
+from logitlab.data.levels import class_key
 from logitlab.data.schema import Column
 from logitlab.data.splitting import TEST
 from logitlab.evaluation.check_results import Check
@@ -98,5 +99,14 @@ class Results:
         detail = self.fired[LEAK].detail if LEAK in self.fired else ""
         return [name for name in self.summary.get("columns", {}) if quoted(name) in detail]
 
+    @property
+    def features(self) -> list[str]:
+        """Those of `columns`, and those that showed no effect, on which its proof rests too."""
+        return list(dict.fromkeys([*(c.name for c in self.columns), *self.model.fit.left_out]))
+
     def uses(self, column: str) -> bool:
-        return any(each.name == column for each in self.model.encoder.columns)
+        return column in [*self.model.encoder.treatments, *self.model.fit.left_out]
+
+    def has_classes(self, classes: list[str]) -> bool:
+        key = class_key(classes)
+        return sorted(map(key, self.model.classes)) == sorted(map(key, classes))
