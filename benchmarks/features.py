@@ -26,6 +26,12 @@ CASES = {
         {"model.l2": "auto", "evaluate.threshold": "f1"},
     ),
     "`degree: 2`": ("parquet", 2, 12, {"model.degree": 2}),
+    "splines, interactions and `l2` on `auto`": (
+        "parquet",
+        2,
+        12,
+        dict.fromkeys(("model.splines", "model.interactions", "model.l2"), "auto"),
+    ),
     "`gd`": ("parquet", 2, 12, {"train_gd.solver": "gd"}),
     "`adam`, 20 passes": ("parquet", 2, 12, {"train_gd.solver": "adam", "train_gd.max_iter": 20}),
     "20 classes": ("parquet", 20, 12, {}),

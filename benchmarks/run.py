@@ -32,6 +32,7 @@ BENCHMARKS = {
     "small": lambda _, seed: import_module("solver").race("Small fits", simulated.SMALL, seed),
     "other": lambda _, seed: import_module("solver").race("Other fits", simulated.OTHER, seed),
     "cv": lambda _, seed: import_module("solver").cross_validation(seed),
+    "accuracy": lambda _, seed: import_module("accuracy").race(seed),
     "polynomial": lambda *_: polynomial(),
     "example": lambda scratch, _: import_module("pipeline").example(scratch),
     "million": lambda scratch, seed: import_module("pipeline").million_rows(scratch, seed),

@@ -8,15 +8,17 @@ from logitlab.base.package import VERSION
 if TYPE_CHECKING:
     from logitlab.estimators.logit_classifier import LogitClassifier
     from logitlab.estimators.polynomial_regressor import PolynomialRegressor
+    from logitlab.notebook.fitting import fit
     from logitlab.prediction.loading import load_model
 
 __version__ = VERSION
-__all__ = ["LogitClassifier", "PolynomialRegressor", "load_model"]
+__all__ = ["LogitClassifier", "PolynomialRegressor", "fit", "load_model"]
 
 # Loaded on first use, because importing scikit-learn takes longer than most stages do.
 _HOMES = {
     "LogitClassifier": "logitlab.estimators.logit_classifier",
     "PolynomialRegressor": "logitlab.estimators.polynomial_regressor",
+    "fit": "logitlab.notebook.fitting",
     "load_model": "logitlab.prediction.loading",
 }
 

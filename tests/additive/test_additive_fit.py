@@ -71,7 +71,7 @@ def test_scikit_learn_finds_the_same_optimum(
     design = design.reweighted(options.get("class_factors", np.ones(classes))[labels])
     priors = [Prior.model_validate_json(prior.model_dump_json()) for prior in fit.priors]
     transform = ridge_transform(priors, design.terms)
-    matrix = ridge_design(design, transform).matrix()
+    matrix = ridge_design(design, transform)[0].matrix()
     theirs = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-10)
     expected = theirs.fit(matrix, labels, design.weights).predict_proba(matrix)
     loss = log_loss(labels, expected, sample_weight=design.weights, normalize=False)

@@ -250,6 +250,15 @@ def test_body(lesson):
     assert np.linalg.matrix_rank(lesson.boundary("gd"), rtol=1e-4) == 3  # not a straight line
 
 
+@recipe("Curves that the data choose")
+def test_body_with_splines(lesson):
+    lesson.run()
+    lesson.shows(lesson.metrics("gd", "log_loss", "accuracy"), "0.46", "0.75")
+    shapes = lesson.project.csv("reports/effects.csv").set_index("effect")["shape"]
+    assert shapes[["jump", "height", "weight"]].tolist() == ["linear", "curve", "curve"]
+    assert (shapes == "pair").sum() == 2
+
+
 @recipe("A growth curve")
 def test_growth(lesson):
     for people, degree in ((10, 2), (30, 2), (2000, 5)):

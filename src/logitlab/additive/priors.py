@@ -49,7 +49,16 @@ def ridge_transform(priors: Sequence[Prior], terms: int) -> Any:
     return csc_array(parts, shape=(terms, len(lengths)))
 
 
-def ridge_design(design: Design, transform: Any) -> Design:
-    """X·T. The coefficients γ of a fit to it with l2 = 1 give ours, as `γ @ transform.T`."""
-    matrix = design.matrix(sparse=True) @ transform[1:, 1:]
-    return replace(design, dense=np.zeros((len(design), 0)), sparse=matrix.tocsr())
+def ridge_design(design: Design, transform: Any) -> tuple[Design, Any]:
+    """X·T, and T with its columns in the same order, which puts those of levels last.
+
+    The coefficients γ of a fit to it with l2 = 1 give ours, as `γ @ T.T`.
+    """
+    first_terms = transform.indices[transform.indptr[:-1]]
+    is_level = (np.diff(transform.indptr) == 1) & (first_terms >= design.dense_terms)
+    transform = transform[:, np.argsort(is_level, kind="stable")]
+    edge = np.count_nonzero(~is_level)
+    dense = design.logits(transform[:, 1:edge].T.toarray()).T
+    levels = transform[design.dense_terms :, edge:]
+    sparse = (design.sparse @ levels).tocsr() if is_level.any() else None
+    return replace(design, dense=dense, sparse=sparse), transform

@@ -32,6 +32,7 @@ from logitlab.training.preparation import fitted_rows
 
 _MOST_DENSE_CELLS = 40_000_000
 _MOST_NEWTON_COEFFICIENTS = 1000
+_MOST_CURVE_CELLS = 10_000_000  # the columns of curves and pairs are dense for scikit-learn
 _LARGEST_STD = 1e4  # of a column whose Hessian scikit-learn still factorises
 
 
@@ -56,7 +57,7 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
 
 def _twin(training: TrainingSet, ours: Classifier, settings: SklearnSettings) -> Classifier:
     """It takes from our model the encoder and the penalty, never a coefficient to start from."""
-    share = min(1.0, (settings.max_rows or training.size) / training.size)
+    share = min(1.0, _most_rows(ours, settings) / training.size)
     rows = class_sample(fitted_rows(training.rows, ours), share, np.array(ours.fit.class_weights))
     design = concatenate(list(rows.map(ours.encoder.encode)))
     pa.default_memory_pool().release_unused()  # scikit-learn is about to need the room
@@ -105,10 +106,17 @@ def _twin(training: TrainingSet, ours: Classifier, settings: SklearnSettings) ->
     return model.model_copy(update={"fit": fit.model_copy(update={"deviance": float(deviance)})})
 
 
+def _most_rows(ours: Classifier, settings: SklearnSettings) -> float:
+    if settings.max_rows is None or not ours.fit.priors:
+        return settings.max_rows or np.inf
+    width = sum(prior.width for prior in ours.fit.priors if prior.matrices)
+    return min(settings.max_rows, _MOST_CURVE_CELLS / max(width * len(ours.coefficients), 1))
+
+
 def _fit_additive(design: Design, priors: list[Prior], ours: Classifier, solver: str) -> _Outcome:
     """In the priors' own basis, the penalty is a plain ridge."""
-    transform = ridge_transform(priors, design.terms)
-    outcome = _fit_logistic(ridge_design(design, transform), ours, ModelSettings(l2=1), solver)
+    design, transform = ridge_design(design, ridge_transform(priors, design.terms))
+    outcome = _fit_logistic(design, ours, ModelSettings(l2=1), solver)
     return replace(outcome, coefficients=(transform @ outcome.coefficients.T).T)
 
 

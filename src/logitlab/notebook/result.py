@@ -1,0 +1,85 @@
+"""What `logitlab.fit` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from logitlab.base.settings import Params
+from logitlab.data.dataset import Dataset
+from logitlab.evaluation.assessment import Assessment
+from logitlab.evaluation.plot_tables import ReportTable
+from logitlab.evaluation.summary import Summary
+from logitlab.evaluation.terminal import describe_run
+from logitlab.models.classifier import Classifier
+from logitlab.prediction.loading import TableClassifier
+from logitlab.storage.model_files import save_model
+
+_SHOWN_EFFECTS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult:
+    params: Params  # all settings, as params.yaml would hold them
+    _found: Assessment
+    _theirs: Classifier
+    _losses: list[float]
+    _dataset: Dataset
+    _folder: TemporaryDirectory[str]  # holds the dataset for as long as the result lives
+
+    @property
+    def summary(self) -> Summary:
+        """As in reports/summary.json."""
+        return self._found.summary
+
+    @property
+    def model(self) -> TableClassifier:
+        """As `load_model` gives it."""
+        return TableClassifier(**dict(self._found.classifier))
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Held out, with 95% intervals and what guessing gets."""
+        guessing = self.summary.baseline.metrics
+        rows = {
+            name: (each.value, each.low, each.high, guessing.get(name) and guessing[name].value)
+            for name, each in self.summary.gd.metrics.items()
+        }
+        columns = ["value", "low", "high", "guessing"]
+        return pd.DataFrame.from_dict(rows, "index", float, columns).rename_axis("metric")
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Our rows of reports/coefficients.csv."""
+        table = _frame(self._found.coefficients)
+        return table[table.pop("model") == "gd"]
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """As in reports/effects.csv."""
+        return _frame(self._found.effects)
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        return pd.DataFrame(check.model_dump() for check in self.summary.checks)
+
+    def save(self, path: str | Path) -> None:
+        """A model file, for `load_model` and for the commands' `--model`."""
+        save_model(self._found.classifier, Path(path))
+
+    def __repr__(self) -> str:
+        return "\n".join(describe_run(self.summary))
+
+    def _repr_html_(self) -> str:
+        effects = self.effects.dropna(axis=1, how="all").head(_SHOWN_EFFECTS)
+        tables = (self.metrics.dropna(subset="value"), effects.set_index("effect"))
+        return "".join(
+            [
+                *(table.to_html(float_format="{:.3f}".format, na_rep="") for table in tables),
+            ]
+        )
+
+
+def _frame(table: ReportTable) -> pd.DataFrame:
+    return pd.DataFrame(list(table.rows), columns=list(table.header))
