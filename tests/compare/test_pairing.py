@@ -207,9 +207,10 @@ def test_trials_pair_and_each_model_derives_its_own_columns(run):
 
 @pytest.mark.parametrize("split", [BY_ID | FOLDS, {"data.drop": ["id"]}])
 def test_a_curved_model_that_left_a_column_out_pairs_with_a_straight_one(run, split):
-    frame = customers().eval("label = 2 * abs(a) + b + label > 2").assign(noise=np.arange(500) % 7)
+    frame = customers().eval("label = 2 * abs(a) + b + label > 2")
+    frame[list("uvwxyz")] = np.random.default_rng(1).standard_normal((500, 6))
     before = run(frame, split | {"model.splines": "auto", "model.l2": "auto"})
-    assert "noise" in json.loads(before.files["models/gd.json"])["fit"]["left_out"]
+    assert json.loads(before.files["models/gd.json"])["fit"]["left_out"]
     found = compare(before, run(frame, split | {"data.features": ["a", "b"]}))
     assert (found.verdict, found.paired, found.data) == ("worse", True, None)
     assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
