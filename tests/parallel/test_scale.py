@@ -193,3 +193,16 @@ def test_an_unreachable_scheduler_is_named(project, monkeypatch):
     monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", address)
     with pytest.raises(LogitlabError, match=f"no Dask scheduler answers at {address}"):
         project.run()
+
+
+def test_curves_are_the_same_on_a_cluster_and_under_a_tiny_budget(in_parts, whole, tmp_path):
+    frame = whole[0].assign(bent=np.where(whole[0].label, 2, 1) * np.sin(np.arange(15_000)))
+    in_parts.use(frame).set({"model.splines": "auto", "model.interactions": "auto"})
+    expected = results(in_parts.set({"evaluate.threshold": 0.5}).run())
+    assert "curve" in set(in_parts.csv("reports/effects.csv")["shape"])
+    with local_cluster(tmp_path, in_parts.root / "src") as (_, environment):
+        for stage in ("train_gd", "train_sklearn", "evaluate"):
+            in_parts.shell("python", f"src/{stage}.py", env=environment)
+    assert_same(results(in_parts), expected)
+    in_parts.shell("python", "src/train_gd.py", env={"LOGITLAB_MEMORY": "400KB"})
+    assert_same(results(in_parts.run("evaluate")), expected)

@@ -80,7 +80,7 @@ def fit_additive(
     with single_threaded_blas():
         most_rows = min(_MOST_STEERING_ROWS, _MOST_STEERING_CELLS // size)
         sample = draw_sample(blocks, classes, most_rows, class_factors, seed)
-        if len(encoder.numbers) > len(sample.rows) and not is_named:
+        if len(encoder.numbers) > sample.rows.cases.sum() and not is_named:
             return None
         _check_size(size)
         if clusters:

@@ -152,7 +152,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = not (self.splines or self.interactions)
         return tags
 
     def _validated(self, X: Any, reset: bool) -> Any:
