@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from harness import table_b
 from logitlab import load_model
 from logitlab.base.errors import LogitlabError
-from logitlab.evaluation import held_out_scores
+from logitlab.evaluation import scorecards
 from logitlab.evaluation.calibration import calibration_metrics
 from logitlab.evaluation.metrics import score
 from logitlab.evaluation.paired import paired_changes, verdict
@@ -206,7 +206,7 @@ def test_a_threshold_for_three_classes_is_refused(project):
 
 def test_ranking_a_sample_is_declared_and_widens_the_interval(project, monkeypatch):
     whole = project.use(table_b(5000)).run().json("reports/summary.json")["gd"]["metrics"]
-    monkeypatch.setattr(held_out_scores, "_MOST_RANKED_CELLS", 600)
+    monkeypatch.setattr(scorecards, "_MOST_RANKED_CELLS", 600)
     summary = project.run("evaluate").json("reports/summary.json")
     auc = summary["gd"]["metrics"]["auc"]
     assert auc["low"] < whole["auc"]["low"] < whole["auc"]["value"] < auc["high"]

@@ -1,6 +1,7 @@
 """Judging a run: both models and the baseline on held-out rows, and every check."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from logitlab.base.errors import LogitlabError
@@ -9,22 +10,23 @@ from logitlab.base.wording import counted, quoted
 from logitlab.data.dataset import Dataset
 from logitlab.data.descriptions import column_fates
 from logitlab.data.fingerprinting import fingerprint_of
+from logitlab.data.schema import Column
 from logitlab.evaluation import coefficients, plot_tables
-from logitlab.evaluation.calibration import calibration_metrics
 from logitlab.evaluation.checks import Evidence, agreeing_digits, run_checks
-from logitlab.evaluation.design_effects import design_effects
+from logitlab.evaluation.curve_gain import curve_gain
 from logitlab.evaluation.effect_table import EffectRow, effect_rows
 from logitlab.evaluation.held_out_scores import (
-    FoldEffects,
     Scored,
+    Scorers,
     fold_effects,
     ranked_share,
     score_held_out,
     scorers_of,
 )
-from logitlab.evaluation.metrics import REPORTED, Scores, score
+from logitlab.evaluation.metrics import REPORTED, Scores
 from logitlab.evaluation.plot_tables import ReportTable
-from logitlab.evaluation.ranking import Ranking
+from logitlab.evaluation.scorecards import FRESH_ROWS
+from logitlab.evaluation.segments import score_segments, segmenting
 from logitlab.evaluation.summary import ModelSummary, RowCounts, Summary
 from logitlab.evaluation.thresholds import choose_threshold
 from logitlab.models.classifier import Classifier
@@ -54,32 +56,45 @@ def assess(
     theirs: Classifier,
     curve: Polynomial | None,
     settings: EvaluateSettings,
+    by: Sequence[Column] = (),
 ) -> Assessment:
+    """`by` holds the columns of `evaluate.by`, which the dataset's rows must have."""
     dataset, classes = dataset.kept(), dataset.schema.classes
     with single_threaded_blas():
+        fewest_rows = ours.fit.settings.min_level_rows
+        segmentings = [segmenting(dataset.rows, column, fewest_rows) for column in by]
         ours = _with_thresholds(ours, dataset, settings)
         theirs = _with_thresholds_of(ours, theirs)
         scorers = [scorers_of(model, dataset.split.held_out) for model in (ours, theirs)]
         scored = score_held_out(dataset, *scorers)
-        if not scored.totals["gd"].confusion.any():
+        cards = scored.cards
+        if not cards["gd"].cases:
             raise LogitlabError("every test row has weight 0.", "Check {data.weight}.")
         folds = fold_effects(dataset, scorers[0])
-        scores, rankings = {}, {}
-        for name in scored.totals:
-            scores[name], rankings[name] = _score(
-                name, scored, dataset, FoldEffects() if name == "baseline" else folds
-            )
+        scores = {
+            name: card.scores(classes, FRESH_ROWS if card.guesses else folds)
+            for name, card in cards.items()
+        }
+        straight: Scorers = dict(ours.straight_models.items())
+        details = {
+            "curve_gain": curve_gain(dataset, straight, scorers[0], cards["gd"])
+            if straight
+            else None,
+            "segments": score_segments(
+                dataset.rows, segmentings, scorers[0], dataset.clusters, cards["gd"].share, folds
+            ),
+        }
         summary = _summarise(dataset, ours, theirs, curve, settings, scored, scores)
         training = dataset.without(dataset.shipped_fold(ours.fit.settings.refit))
         effects = effect_rows(ours, training)
 
     models = {"gd": ours, "sklearn": theirs}
-    totals = {name: scored.totals[name] for name in models}
-    curves = {name: rankings[name] for name in models}
+    totals = {name: cards[name].totals for name in models}
+    curves = {name: cards[name].rankings for name in models}
     terms = [row for pair in models.items() for row in coefficients.coefficient_rows(*pair)]
     return Assessment(
         _to_ship(ours, dataset),
-        summary,
+        summary.model_copy(update=details),
         ReportTable(coefficients.HEADER, list(terms)),
         ReportTable(EffectRow._fields, list(effects)),
         plot_tables.confusion_table(totals, classes),
@@ -94,8 +109,8 @@ def _with_thresholds(model: Classifier, dataset: Dataset, settings: EvaluateSett
     """Each fold's model chooses its own, without its fold."""
 
     def tuned(model: Classifier, fold: int | None) -> Classifier:
-        chosen = choose_threshold(settings.threshold, dataset.without(fold), dataset.schema, model)
-        return model.model_copy(update={"threshold": chosen})
+        chosen = choose_threshold(settings, dataset.without(fold), dataset.schema, model)
+        return model.model_copy(update={"threshold": chosen, "costs": settings.costs})
 
     folds = {fold: tuned(each, fold) for fold, each in model.fold_models.items()}
     shipped = tuned(model, dataset.shipped_fold(model.fit.settings.refit))
@@ -107,29 +122,9 @@ def _with_thresholds_of(ours: Classifier, theirs: Classifier) -> Classifier:
         at: _with_thresholds_of(ours.fold_models[at], each)
         for at, each in theirs.fold_models.items()
     }
-    return theirs.model_copy(update={"threshold": ours.threshold, "fold_models": folds})
-
-
-def _score(
-    name: str, scored: Scored, dataset: Dataset, folds: FoldEffects
-) -> tuple[Scores, dict[int, Ranking]]:
-    predictions, share, classes = (
-        scored.predictions(name),
-        ranked_share(dataset),
-        dataset.schema.classes,
+    return theirs.model_copy(
+        update={"threshold": ours.threshold, "costs": ours.costs, "fold_models": folds}
     )
-    rankings = {label: predictions.ranking(label) for label in range(len(classes))}
-    effects = {
-        metric: each * folds.inflation
-        for metric, each in design_effects(predictions, share).items()
-    }
-    scores = score(scored.totals[name], rankings, classes, share, effects)
-    metrics, auc = dict(scores.metrics), scores.metrics["auc"]
-    if auc.high is not None:
-        metrics["auc"] = auc.model_copy(update={"high": min(auc.high + folds.pooling_bias, 1)})
-    if name != "baseline":
-        metrics |= calibration_metrics(predictions, folds.inflation)
-    return scores.model_copy(update={"metrics": metrics}), rankings
 
 
 def _summarise(
@@ -176,6 +171,7 @@ def _summarise(
         | dict.fromkeys(ours.fit.left_out, _NO_EFFECT),
         threshold=ours.threshold if is_binary else None,
         threshold_rule=settings.threshold if isinstance(settings.threshold, str) else None,
+        costs=settings.costs,
         l2=objective.l2 if objective.penalised else 0.0,
         l1=float(objective.l1),
         penalty_scores=ours.fit.penalty_scores,

@@ -19,9 +19,10 @@ _VARIES_LIKE = {"brier": "log_loss", "average_precision": "auc"}
 
 def design_effects(scored: Predictions, share: float = 1.0) -> dict[str, float]:
     """For clusters and sampling weights. `scored` is this share of the scored rows."""
+    names = (*_METRICS, "cost") if scored.costs else _METRICS
     if scored.groups is None and (scored.counted or not len(scored.labels)):
-        return dict.fromkeys([*_METRICS, *_VARIES_LIKE], 1.0)
-    cases, influence = scored.cases, np.array([metric_influence(m, scored)[1] for m in _METRICS])
+        return dict.fromkeys([*names, *_VARIES_LIKE], 1.0)
+    cases, influence = scored.cases, np.array([metric_influence(m, scored)[1] for m in names])
     moments = cases.moments(influence, np.ones_like(influence))
     found = (moments.variance().margin() / Z) ** 2
     # What the intervals take by themselves: Kish's number of rows in each class.
@@ -38,7 +39,7 @@ def design_effects(scored: Predictions, share: float = 1.0) -> dict[str, float]:
     effects = np.divide(found, assumed, out=np.full(len(found), unknown), where=assumed > 0)
     effects = np.full(len(found), most) if moments.clusters < 2 else effects
     by_name = dict(
-        zip(_METRICS, (1 + (np.clip(effects, 1, max(most, 1)) - 1) / share).tolist(), strict=True)
+        zip(names, (1 + (np.clip(effects, 1, max(most, 1)) - 1) / share).tolist(), strict=True)
     )
     return by_name | {name: by_name[like] for name, like in _VARIES_LIKE.items()}
 

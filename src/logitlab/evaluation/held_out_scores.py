@@ -1,33 +1,33 @@
 """Scoring each row by the models that never saw it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
+from logitlab.base.arrays import Floats, Integers
 from logitlab.base.seeded import uniform
 from logitlab.data.dataset import Dataset
 from logitlab.data.rows import Rows
 from logitlab.evaluation.design_effects import logit_variance, refitting_variance
 from logitlab.evaluation.influence_values import metric_influence
-from logitlab.evaluation.scoring import Predictions, Totals
+from logitlab.evaluation.refitting import JACKKNIFE_ROWS
+from logitlab.evaluation.scorecards import FRESH_ROWS, FoldEffects, Scorecard, share_to_rank
+from logitlab.evaluation.scoring import Predictions
 from logitlab.logistic.loss import class_log_probabilities
 from logitlab.models.classifier import Classifier
 
 # The fold that each model is scored on. None stands for all rows, when none is held out.
 Scorers = Mapping[int | None, Classifier]
 
-_MOST_RANKED_CELLS = 4_000_000  # rows times classes; ranking needs them all in one place
-_JACKKNIFE_ROWS = 2000
-
 
 @dataclass(frozen=True)
 class Scored:
-    totals: dict[str, Totals]  # for gd, sklearn and the baseline
-    ranked: list[dict[str, Predictions]]  # one entry a block
+    cards: dict[str, Scorecard]  # for gd, sklearn and the baseline
     largest_difference: float  # between the two models' probabilities
     summed_difference: float
     rows: int
@@ -35,16 +35,19 @@ class Scored:
 
     def __add__(self, other: "Scored") -> "Scored":
         return Scored(
-            {name: totals + other.totals[name] for name, totals in self.totals.items()},
-            self.ranked + other.ranked,
+            {name: card + other.cards[name] for name, card in self.cards.items()},
             max(self.largest_difference, other.largest_difference),
             self.summed_difference + other.summed_difference,
             self.rows + other.rows,
             self.unseen + other.unseen,
         )
 
-    def predictions(self, name: str) -> Predictions:
-        return Predictions.join([block[name] for block in self.ranked])
+
+class JackknifeSample(NamedTuple):
+    by_fold: Floats  # every fold's model's log-probabilities for the same rows
+    folds: Integers
+    labels: Integers
+    weights: Floats
 
 
 def scorers_of(model: Classifier, held_out: list[int]) -> dict[int | None, Classifier]:
@@ -55,7 +58,7 @@ def scorers_of(model: Classifier, held_out: list[int]) -> dict[int | None, Class
 def ranked_share(dataset: Dataset) -> float:
     """Of the scored rows."""
     scored = dataset.split.scored_rows or dataset.split.stored_rows
-    return min(1.0, _MOST_RANKED_CELLS / (scored * len(dataset.schema.classes)))
+    return share_to_rank(scored, len(dataset.schema.classes))
 
 
 def score_held_out(dataset: Dataset, ours: Scorers, theirs: Scorers) -> Scored:
@@ -63,33 +66,45 @@ def score_held_out(dataset: Dataset, ours: Scorers, theirs: Scorers) -> Scored:
     return dataset.rows.sum(work)
 
 
-@dataclass(frozen=True)
-class FoldEffects:
-    """How cross-validation's metrics differ from those of one model on fresh rows."""
+def held_out_card(models: Scorers, clusters: str | None, share: float, rows: Rows) -> Scorecard:
+    """Of one block."""
+    cards = (
+        Scorecard.of(Predictions.of(models[fold], held, clusters=clusters), held, share)
+        for fold, held in by_fold(models, rows)
+    )
+    return reduce(add, cards)
 
-    inflation: float = 1.0  # of their variance, since the folds train on each other's rows
-    # A fold with many positives leaves its model few, and so a low intercept. Pooled, the folds'
-    # scores then rank the rows worse than each model does, by this much of the AUC.
-    pooling_bias: float = 0.0
+
+def by_fold(folds: Iterable[int | None], rows: Rows) -> Iterator[tuple[int | None, Rows]]:
+    for fold in folds:
+        yield fold, rows if fold is None else rows.where(rows.folds == fold)
+
+
+def trains_across_folds(dataset: Dataset) -> bool:
+    """Whether held-out rows train other folds' models. By time, no later row has a say."""
+    return len(dataset.split.held_out) > 1 and dataset.split.settings.method != "time"
+
+
+def jackknife_sample(dataset: Dataset, models: Scorers) -> JackknifeSample:
+    share = JACKKNIFE_ROWS / dataset.split.stored_rows
+    parts = zip(*dataset.rows.map(partial(_by_every_model, models, share)), strict=True)
+    return JackknifeSample(*(np.concatenate(each, axis=-1) for each in parts))
 
 
 def fold_effects(dataset: Dataset, ours: Scorers) -> FoldEffects:
-    split = dataset.split
-    if len(ours) < 2 or split.settings.method == "time":  # where no later row has a say
-        return FoldEffects()
-    share = _JACKKNIFE_ROWS / split.stored_rows
-    parts = zip(*dataset.rows.map(partial(_by_every_model, ours, share)), strict=True)
-    by_fold, folds, labels, weights = (np.concatenate(each, axis=-1) for each in parts)
+    if not trains_across_folds(dataset):
+        return FRESH_ROWS
+    answers, folds, labels, weights = jackknife_sample(dataset, ours)
     if not weights.any():
-        return FoldEffects()
+        return FRESH_ROWS
     mean = partial(np.average, axis=-1, weights=weights, keepdims=True)
     own = np.searchsorted(np.array(list(ours)), folds)
-    held_out = by_fold[own, :, np.arange(len(own))].T
-    probabilities = np.exp(by_fold).mean(axis=0)
-    added = refitting_variance(list(by_fold), probabilities, weights)
+    held_out = answers[own, :, np.arange(len(own))].T
+    probabilities = np.exp(answers).mean(axis=0)
+    added = refitting_variance(list(answers), probabilities, weights)
     # As a share of all that varies in the scores: no metric rests on less.
     whole = logit_variance(held_out - mean(held_out), probabilities, weights)
-    shifts = mean(by_fold - by_fold.mean(axis=0))[own, :, 0].T
+    shifts = mean(answers - answers.mean(axis=0))[own, :, 0].T
     pooled, level = (
         metric_influence("auc", Predictions(labels, weights, each, labels))[0] or 0
         for each in (held_out, class_log_probabilities(held_out - shifts))
@@ -99,24 +114,15 @@ def fold_effects(dataset: Dataset, ours: Scorers) -> FoldEffects:
 
 def _by_every_model(models: Scorers, share: float, rows: Rows) -> list[np.ndarray]:
     rows = rows.where(uniform(rows.positions) < share)
-    by_fold = np.array([model.log_probabilities(rows) for model in models.values()])
-    return [by_fold, rows.folds, rows.labels.astype(np.intp), rows.as_cases(None).weights]
+    answers = np.array([model.log_probabilities(rows) for model in models.values()])
+    return [answers, rows.folds, rows.labels.astype(np.intp), rows.as_cases(None).weights]
 
 
 def _score_block(
     ours: Scorers, theirs: Scorers, clusters: str | None, share: float, rows: Rows
 ) -> Scored:
-    by_fold = (
-        _score_fold(
-            ours[fold],
-            theirs[fold],
-            clusters,
-            share,
-            rows if fold is None else rows.where(rows.folds == fold),
-        )
-        for fold in ours
-    )
-    return reduce(add, by_fold)
+    folds = by_fold(ours, rows)
+    return reduce(add, (_score_fold(ours[f], theirs[f], clusters, share, r) for f, r in folds))
 
 
 def _score_fold(
@@ -124,23 +130,14 @@ def _score_fold(
 ) -> Scored:
     design = ours.encoder.encode(rows)  # which both models share
     gd, sklearn = (class_log_probabilities(model.logits(design)) for model in (ours, theirs))
-    shares = np.array(ours.fit.class_weights) / sum(ours.fit.class_weights)
-    guesses = np.repeat(np.log(shares)[:, None], len(rows), axis=1)
-    scored = {
-        "gd": Predictions.of(ours, rows, gd, clusters),
-        "sklearn": Predictions.of(theirs, rows, sklearn, clusters),
-        "baseline": Predictions.of(
-            ours.model_copy(update={"threshold": 0.5}), rows, guesses, clusters
-        ),
+    cards = {
+        "gd": Scorecard.of(Predictions.of(ours, rows, gd, clusters), rows, share),
+        "sklearn": Scorecard.of(Predictions.of(theirs, rows, sklearn, clusters), rows, share),
+        "baseline": Scorecard.of_guessing(ours, rows, clusters, share),
     }
     differences = np.abs(np.exp(gd) - np.exp(sklearn)).max(axis=0)
-    ranked = uniform(rows.positions) < share
-    rankable = {name: each.where(ranked) for name, each in scored.items()}
-    # Guessing ranks no row above another, though each fold guesses its own shares.
-    rankable["baseline"] = rankable["baseline"].without_ranking()
     return Scored(
-        {name: Totals.of(each) for name, each in scored.items()},
-        [rankable],
+        cards,
         float(differences.max(initial=0)),
         float(differences.sum()),
         len(rows),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from logitlab.base.arrays import Floats
+from logitlab.evaluation.decisions import cost_matrix
 from logitlab.evaluation.ranking import class_scores
 from logitlab.evaluation.scoring import Predictions
 
@@ -33,6 +34,8 @@ def _by_class(name: str, scored: Predictions) -> Iterator[tuple[float, Floats] |
         yield _ratio(ones * (scored.labels == scored.decisions), ones, weights)
     elif name == "log_loss":
         yield _ratio(scored.log_losses, ones, weights)
+    elif name == "cost" and scored.costs:
+        yield _ratio(cost_matrix(scored.costs)[scored.labels, scored.decisions], ones, weights)
     elif name == "auc":
         yield from (_auc(scored, label) for label in scored.judged)
     else:

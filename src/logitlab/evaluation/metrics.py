@@ -10,6 +10,7 @@ from logitlab.base.records import Record
 from logitlab.base.wording import quoted
 from logitlab.evaluation import intervals
 from logitlab.evaluation.calibration import CALIBRATION
+from logitlab.evaluation.decisions import TOP_METRICS, top_metrics
 from logitlab.evaluation.influence_values import RATIOS
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.ranking import Ranking
@@ -43,8 +44,7 @@ def score(
 ) -> Scores:
     """`ranked_share` is the share of the rows that the rankings saw."""
     effects = defaultdict(lambda: 1.0, design_effects or {})
-    weight = totals.confusion.sum()
-    rows = weight**2 / totals.squared_weights.sum()
+    weight, rows = totals.confusion.sum(), totals.effective_rows
     per_class = [
         _class_metrics(totals, rankings[label], label, quoted(name), ranked_share, effects)
         for label, name in enumerate(classes)
@@ -63,6 +63,10 @@ def score(
             totals.brier / weight, rows / effects["brier"], 1 if len(classes) == 2 else 2
         ),
     }
+    if len(classes) == 2 and rankings[1].has_both:
+        metrics |= top_metrics(rankings[1], ranked_share * rows / effects["auc"])
+    elif len(classes) == 2:
+        metrics |= dict.fromkeys(TOP_METRICS, metrics["auc"])  # undefined, for the same reason
     return Scores(
         metrics=metrics,
         per_class=dict(zip(classes, per_class, strict=True)),

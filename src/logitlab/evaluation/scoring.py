@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from logitlab.base.arrays import Floats, Hashes, Integers, Mask
+from logitlab.base.settings import Costs
 from logitlab.data.clusters import Cases
 from logitlab.data.rows import Rows
 from logitlab.evaluation.ranking import Ranking, class_scores
@@ -26,6 +27,7 @@ class Predictions:
     decisions: Integers
     counted: bool = True  # as in `Cases`
     groups: Hashes | None = None
+    costs: Costs | None = None
 
     @classmethod
     def of(
@@ -39,7 +41,15 @@ class Predictions:
             log_probabilities = model.log_probabilities(rows)
         labels, cases = rows.labels.astype(np.intp), rows.as_cases(clusters)
         decisions = model.decide(log_probabilities)
-        return cls(labels, cases.weights, log_probabilities, decisions, cases.counted, cases.groups)
+        return cls(
+            labels,
+            cases.weights,
+            log_probabilities,
+            decisions,
+            cases.counted,
+            cases.groups,
+            model.costs,
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -116,6 +126,11 @@ class Totals:
             np.array([np.bincount(bins, part, CALIBRATION_BINS) for part in parts]),
             _crosstab(steps, weights, classes, SLIDER_STEPS),
         )
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's number: that of the rows themselves, when they weigh the same."""
+        return float(self.confusion.sum() ** 2 / self.squared_weights.sum())
 
     def __add__(self, other: Self) -> Self:
         names = [field.name for field in fields(self)]

@@ -2,10 +2,15 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from logitlab.base.records import Record
+from logitlab.base.settings import Costs
 from logitlab.evaluation.check_results import SEVERITIES, Check
 from logitlab.evaluation.coefficients import Goodness
+from logitlab.evaluation.curve_gain import CurveGain
 from logitlab.evaluation.metrics import REPORTED, Scores
+from logitlab.evaluation.segments import Segment
 from logitlab.models.classifier import PenaltyScore
 from logitlab.polynomial.model import Polynomial
 
@@ -35,13 +40,16 @@ class Summary(Record):
     folds: int | None
     columns: dict[str, str]  # what became of each
     threshold: float | None  # of two classes
-    threshold_rule: str | None  # f1 or youden, if it was chosen
+    threshold_rule: str | None  # f1, youden or cost, if it was chosen
+    costs: Costs | None = None
     l2: float | Literal["auto"]  # auto: each column has its own
     l1: float
     penalty_scores: list[PenaltyScore]
     gd: ModelSummary
     sklearn: ModelSummary
     baseline: Scores  # always giving the training rows' class shares
+    curve_gain: CurveGain | None = None  # if there are splines or interactions, and held-out rows
+    segments: list[Segment] = Field(default_factory=list)  # of our model
     agreeing_digits: int  # decimals to which the two models' probabilities agree, up to 4
     fit: Goodness
     checks: list[Check]
@@ -63,6 +71,8 @@ def headline_metrics(summary: Summary, curve: Polynomial | None) -> dict[str, An
         name: {metric: model.metrics[metric].value for metric in REPORTED}
         for name, model in (("gd", summary.gd), ("sklearn", summary.sklearn))
     }
+    if summary.costs:
+        metrics["gd"]["cost"] = summary.gd.metrics["cost"].value
     metrics["gd"] |= {"iterations": summary.gd.iterations, "converged": summary.gd.converged}
     return metrics | ({"polyfit": {"rmse": curve.rmse, "r2": curve.r2}} if curve else {})
 

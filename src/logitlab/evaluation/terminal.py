@@ -1,13 +1,39 @@
-"""The few lines that `evaluate` prints."""
+"""The few lines that `evaluate` prints, as a stage and as a command."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, zip_longest
 
 from logitlab.base.wording import quoted
 from logitlab.evaluation.calibration import CALIBRATION
+from logitlab.evaluation.curve_gain import CurveGain
 from logitlab.evaluation.intervals import Estimate
+from logitlab.evaluation.paired import Change
+from logitlab.evaluation.segments import Segment
 from logitlab.evaluation.summary import Summary
 
-_SHOWN = {"accuracy": "accuracy", "log_loss": "log-loss", "auc": "AUC", "f1": "F1"}
+TITLES = {
+    "accuracy": "accuracy",
+    "log_loss": "log-loss",
+    "auc": "AUC",
+    "precision": "precision",
+    "recall": "recall",
+    "specificity": "specificity",
+    "f1": "F1",
+    "top_precision": "top-tenth precision",
+    "top_lift": "top-tenth lift",
+    "cost": "cost per row",
+    "calibration_slope": "calibration slope",
+    "calibration_intercept": "calibration intercept",
+}
+
+_SHOWN = ("accuracy", "log_loss", "auc", "f1", "cost")
+_SHOWN_BY_SEGMENT = ("log_loss", "auc", "precision", "recall", "cost")
+_NAME_WIDTH = 8
+_GAINS = {
+    "better": "beat straight lines",
+    "worse": "did worse than straight lines",
+    "no detectable change": "made no detectable change from straight lines",
+}
 
 
 def describe_run(summary: Summary) -> Iterator[str]:
@@ -21,12 +47,16 @@ def describe_run(summary: Summary) -> Iterator[str]:
     if summary.simulated:
         scored += " (simulated)"
     yield f"{scored}, {setting}; 95% intervals in brackets"
-    yield " " * 10 + "".join(f"{title:<22}" for title in _SHOWN.values()).rstrip()
+    shown = [metric for metric in _SHOWN if metric in summary.gd.metrics]
+    table = [[" " * _NAME_WIDTH, *(TITLES[metric] for metric in shown)]]
     for name, scores in (("gd", summary.gd), ("sklearn", summary.sklearn)):
-        cells = "".join(f"{_cell(scores.metrics[metric]):<22}" for metric in _SHOWN)
-        yield f"{name:<10}{cells}{'' if scores.converged else 'NOT CONVERGED'}".rstrip()
-    guessing = (summary.baseline.metrics[metric].value for metric in ("accuracy", "log_loss"))
-    yield f"{'majority':<10}" + "".join(f"{value:<22.3f}" for value in guessing).rstrip()
+        cells = [estimate_cell(scores.metrics[metric]) for metric in shown]
+        table.append([name, *cells, "" if scores.converged else "NOT CONVERGED"])
+    table.append(["majority", *(guessing_cell(summary.baseline.metrics, each) for each in shown)])
+    yield from aligned(table)
+    if summary.curve_gain:
+        yield from _describe_gain(summary.curve_gain)
+    yield from describe_segments(summary.segments)
     for metric, reason in summary.undefined.items():
         if not metric.endswith(CALIBRATION):  # which aren't shown
             yield f"{metric} is undefined: {reason}"
@@ -37,7 +67,44 @@ def describe_run(summary: Summary) -> Iterator[str]:
             yield check.detail
 
 
-def _cell(estimate: Estimate) -> str:
+def describe_segments(segments: Sequence[Segment]) -> Iterator[str]:
+    for column, levels in groupby(segments, lambda segment: segment.column):
+        shown = [metric for metric in _SHOWN_BY_SEGMENT if metric in segments[0].metrics]
+        table = [[f"by {quoted(column)}", "rows", *(TITLES[metric] for metric in shown)]]
+        for each in levels:
+            cells = (estimate_cell(each.metrics[metric]) for metric in shown)
+            level = each.level if each.level.isprintable() else quoted(each.level)
+            table.append([level, f"{each.rows:,}", *cells])
+        yield from aligned(table)
+
+
+def aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
+    for row in table:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def estimate_cell(estimate: Estimate) -> str:
     if estimate.value is None:
         return "undefined"
     return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]"
+
+
+def change_cell(change: Change) -> str:
+    if change.low is None:
+        return "undefined"
+    return f"{change.change:+.3f} [{change.low:+.3f}, {change.high:+.3f}]"
+
+
+def guessing_cell(metrics: Mapping[str, Estimate], metric: str) -> str:
+    """Only where guessing sets a bar that depends on the rows."""
+    is_bar = metric in ("accuracy", "log_loss", "cost", "top_precision")
+    return f"{metrics[metric].value:.3f}" if is_bar and metrics[metric].value is not None else ""
+
+
+def _describe_gain(gain: CurveGain) -> Iterator[str]:
+    if gain.verdict in _GAINS:
+        yield (
+            f"curves and pairs {_GAINS[gain.verdict]}: log-loss {change_cell(gain.log_loss)}, "
+            f"AUC {change_cell(gain.auc)}"
+        )

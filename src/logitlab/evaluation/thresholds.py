@@ -8,6 +8,7 @@ import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
+from logitlab.base.settings import Costs, EvaluateSettings
 from logitlab.data.dataset import TrainingSet
 from logitlab.data.rows import Rows
 from logitlab.data.sampling import class_sample
@@ -21,16 +22,19 @@ _MOST_ROWS = 2_000_000
 
 
 def choose_threshold(
-    setting: float | str, training: TrainingSet, schema: Schema, model: Classifier
+    settings: EvaluateSettings, training: TrainingSet, schema: Schema, model: Classifier
 ) -> float:
-    if len(model.classes) > 2 and setting != 0.5:
+    setting, costs = settings.threshold, settings.costs
+    if len(model.classes) > 2 and (costs or setting != 0.5):
         raise LogitlabError(
-            f"evaluate.threshold is for two classes, and there are {len(model.classes)}: the "
-            "likeliest is predicted.",
-            "Set it to 0.5.",
+            f"evaluate.{'costs' if costs else 'threshold'} is for two classes, and there are "
+            f"{len(model.classes)}: the likeliest is predicted.",
+            "Leave {evaluate.costs} empty, and set {evaluate.threshold} to 0.5.",
         )
     if not isinstance(setting, str):
         return setting
+    if setting == "cost" and costs and model.fit.converged:
+        return _break_even(costs, model)
     # Fits to other rows stand in for a model at its optimum, but not for one that stopped early.
     scorers = (
         _tuning_models(training, schema, model) if model.fit.converged else [(model, training.rows)]
@@ -51,10 +55,22 @@ def choose_threshold(
     if setting == "f1":
         found = ranking.true_positives
         merit = 2 * found / (found + ranking.false_positives + found[-1])
+    elif setting == "cost" and costs:
+        saved = costs.false_negative * ranking.true_positives
+        merit = saved - costs.false_positive * ranking.false_positives
     at = int(merit.round(12).argmax())
     # Halfway to the next lower score, so that rounding moves no row across it.
     probabilities = np.append(class_probabilities(ranking.cuts[None])[1], 0)
     return float(f"{probabilities[at : at + 2].mean():.6g}")
+
+
+def _break_even(costs: Costs, model: Classifier) -> float:
+    """The probability at which both decisions cost the same (Elkan, 2001)."""
+    odds = costs.false_positive / costs.false_negative
+    if model.fit.settings.class_weight:  # which multiplies the model's odds by this
+        negatives, positives = model.fit.class_weights
+        odds *= negatives / positives
+    return odds / (1 + odds)
 
 
 def _tuning_models(

@@ -1,0 +1,168 @@
+"""The metrics again for each level of a column, or for each band of its values."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from logitlab.base.arrays import Floats, Integers
+from logitlab.base.errors import LogitlabError
+from logitlab.base.records import Record
+from logitlab.base.seeded import uniform
+from logitlab.base.wording import quoted
+from logitlab.data.levels import LEVEL_KEYS, Matching, choose_matching, match_key
+from logitlab.data.rows import Rows
+from logitlab.data.schema import FEW_LEVELS, Column
+from logitlab.evaluation.cell_values import spelled
+from logitlab.evaluation.held_out_scores import Scorers, held_out_card
+from logitlab.evaluation.intervals import Estimate
+from logitlab.evaluation.scorecards import FRESH_ROWS, FoldEffects, Scorecard
+from logitlab.features.plain_terms import MISSING, OTHER
+from logitlab.parallel.blocks import Blocks
+
+MOST_LEVELS = 100  # of a text column; each is a line to read
+
+_BANDS = 5
+_SAMPLED_VALUES = 20_000  # which place a band's edge to within 1% of the rows
+_SEED = 2**42
+
+
+class Segment(Record):
+    column: str
+    level: str
+    rows: int  # that were scored; a count is that many
+    metrics: dict[str, Estimate]
+
+
+@dataclass(frozen=True)
+class Segmenting:
+    """How a column divides the rows. The last two segments are the rare and the missing values."""
+
+    column: str
+    names: list[str]
+    matching: Matching = "loose"  # of a text column
+    values: Floats | None = None  # of a column with few numbers
+    edges: Floats | None = None  # of one with many: where each band but the last ends
+
+    @property
+    def levels(self) -> list[str]:
+        return [*self.names, OTHER, MISSING]
+
+    def codes(self, rows: Rows) -> Integers:
+        other = len(self.names)
+        codes: Integers
+        if self.edges is not None:
+            codes = np.searchsorted(self.edges, rows.numbers[self.column])
+        elif self.values is not None:
+            numbers = rows.numbers[self.column]
+            codes = np.where(
+                np.isin(numbers, self.values), self.values.searchsorted(numbers), other
+            )
+        else:
+            key = LEVEL_KEYS[self.matching]
+            known = {key(name): at for at, name in enumerate(self.names)}
+            codes = rows.levels[self.column].recoded(known, other, key)
+        return np.where(rows.is_missing(self.column), other + 1, codes)
+
+
+def segmenting(blocks: Blocks[Rows], column: Column, fewest_rows: int = 1) -> Segmenting:
+    """Values with under `fewest_rows` rows are pooled, so that none is named."""
+    name, counts = column.name, Counter[str | float]()
+    for found in blocks.map(partial(_count_values, name)):
+        counts += found
+        if column.kind != "category" and len(counts) > FEW_LEVELS:
+            return _bands(blocks, column)
+        if len({match_key(str(level)) for level in counts}) > MOST_LEVELS:
+            raise LogitlabError(
+                f"{quoted(name)} has over {MOST_LEVELS} levels, which is the limit for segments.",
+                "Take it out of {evaluate.by}.",
+            )
+    if column.kind != "category":
+        values = sorted(float(value) for value, rows in counts.items() if rows >= fewest_rows)
+        return Segmenting(name, [spelled(v, column) for v in values], values=np.array(values))
+    matching = choose_matching(list(map(str, counts)), column.declared)
+    key, spellings, merged = LEVEL_KEYS[matching], dict[str, str](), Counter[str]()
+    for level, rows in counts.most_common():
+        merged[spellings.setdefault(key(str(level)), str(level))] += rows
+    names = [level for level, rows in merged.most_common() if rows >= fewest_rows]
+    return Segmenting(name, names, matching)
+
+
+def score_segments(
+    blocks: Blocks[Rows],
+    segmentings: Sequence[Segmenting],
+    models: Scorers,
+    clusters: str | None,
+    share: float,
+    folds: FoldEffects = FRESH_ROWS,
+) -> list[Segment]:
+    """One column at a time, so that one copy of the ranked rows is held."""
+    classes, segments = next(iter(models.values())).classes, []
+    for each in segmentings:
+        cards: dict[int, Scorecard] = {}
+        for found in blocks.map(partial(_score_block, each, models, clusters, share)):
+            cards |= {at: cards[at] + card if at in cards else card for at, card in found.items()}
+        segments += [
+            Segment(
+                column=each.column,
+                level=each.levels[at],
+                rows=round(cards[at].cases),
+                metrics=cards[at].scores(classes, folds).metrics,
+            )
+            for at in sorted(cards)
+            if cards[at].cases
+        ]
+    return segments
+
+
+def _score_block(
+    each: Segmenting, models: Scorers, clusters: str | None, share: float, rows: Rows
+) -> dict[int, Scorecard]:
+    codes = each.codes(rows)
+    return {
+        at: held_out_card(models, clusters, share, rows.where(codes == at))
+        for at in np.unique(codes).tolist()
+    }
+
+
+def _count_values(name: str, rows: Rows) -> Counter[str | float]:
+    """Of numbers, only enough to show that there are many."""
+    present = ~rows.is_missing(name)
+    values: Sequence[str | float]
+    if name in rows.levels:
+        values, codes = rows.levels[name].names, rows.levels[name].codes[present]
+    else:
+        distinct, codes = np.unique(rows.numbers[name][present], return_inverse=True)
+        values = distinct[: FEW_LEVELS + 1].tolist()
+    cases = np.bincount(codes, np.maximum(rows.cases[present], 1)).astype(np.int64)
+    return +Counter(dict(zip(values, cases.tolist(), strict=False)))
+
+
+def _bands(blocks: Blocks[Rows], column: Column) -> Segmenting:
+    """About equally many rows in each, between round numbers."""
+    present = blocks.sum(partial(_count_present, column.name))
+    parts = blocks.map(partial(_sample_values, column.name, _SAMPLED_VALUES / present))
+    values, cases = np.hstack(list(parts))
+    shares = np.linspace(0, 1, _BANDS + 1)
+    quantiles = np.quantile(values, shares, weights=cases, method="inverted_cdf")
+    # A band holds its upper edge, so the highest value would end none.
+    below_highest = values[values < quantiles[-1]].max(initial=quantiles[0])
+    edges = np.unique(np.minimum(quantiles[1:-1], below_highest))
+    steps = 10 ** np.floor(np.log10(np.diff(edges, append=quantiles[-1]).clip(1e-300)) - 1)
+    step = max(steps.min(), 1) if (values == values.round()).all() else steps.min()
+    edges = np.array([float(f"{edge:.12g}") for edge in np.ceil((edges / step).round(6)) * step])
+    ends = [spelled(edge, column) for edge in edges.tolist()]
+    between = [f"over {low} to {high}" for low, high in pairwise(ends)]
+    return Segmenting(column.name, [f"up to {ends[0]}", *between, f"over {ends[-1]}"], edges=edges)
+
+
+def _count_present(name: str, rows: Rows) -> int:
+    return int(np.count_nonzero(~rows.is_missing(name)))
+
+
+def _sample_values(name: str, share: float, rows: Rows) -> Floats:
+    kept = ~rows.is_missing(name) & (uniform(rows.positions, _SEED) < share)
+    return np.array([rows.numbers[name][kept], np.maximum(rows.cases[kept], 1)])
