@@ -17,6 +17,7 @@ from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_s
 
 from harness import Project, table_b
 from logitlab import load_model
+from logitlab.parallel import resources
 from logitlab.reporting import rendering
 from logitlab.reporting.canvas import RC, Canvas
 from logitlab.reporting.lettering import Lettering
@@ -43,7 +44,7 @@ def draw(project):
         return picture
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rendering, "thread_count", lambda: 1)
+        patch.setattr(resources, "thread_count", lambda: 1)
         patch.setattr(rendering, "_picture", recording)
         project.run(until="plot")
     return {file.stem: canvases[file.read_bytes()] for file in files(project)}

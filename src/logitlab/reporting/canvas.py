@@ -16,6 +16,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
 from logitlab.reporting.lettering import FONT, Lettering
+from logitlab.reporting.numerals import plain
 
 Style = dict[str, Any]
 Chart = Callable[["Canvas"], None]
@@ -197,13 +198,7 @@ def _most_columns(widths: list[float]) -> int:
 
 
 def _tick(value: float, _: float) -> str:
-    """The whole value: a shared factor or offset in the axis's corner is easily overlooked."""
-    value = float(f"{value:.12g}")
-    commas = "," if abs(value) >= 1e4 else ""  # but none in a year
-    text = f"{value + 0.0:{commas}.12g}"
-    if value and not 1e-4 <= abs(value) < 1e8:
-        text = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
-    return text.replace("-", "−")
+    return plain(value)
 
 
 @cache

@@ -2,10 +2,12 @@
 
 import csv
 import heapq
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from logitlab.base.files import spreadsheet_text
 from logitlab.evaluation.coefficients import REFERENCE, Coefficient, coefficient_rows
 from logitlab.evaluation.summary import ModelSummary, Summary
 from logitlab.models.classifier import Classifier
-from logitlab.polynomial.model import Polynomial
+from logitlab.polynomial.model import Polynomial, load_curve
+from logitlab.storage.model_files import read_model
 
 _MOST_COEFFICIENTS = 600  # keeps the page small; reports/coefficients.csv has them all
 _FAMILIES = {"logistic": "", "gda": " GDA", "naive_bayes": " naive Bayes"}
@@ -49,6 +52,24 @@ class Findings:
     precision_recall: PlotTable
     calibration: PlotTable
     thresholds: PlotTable
+    is_lesson: bool  # so the report also teaches how the models were fitted
+
+    @classmethod
+    def read(cls, root: Path, paths: ModuleType, is_lesson: bool = False) -> "Findings":
+        """`paths` is `logitlab.project.paths`, which says where a run's files lie under `root`."""
+        return cls(
+            summary=Summary.model_validate_json((root / paths.SUMMARY).read_bytes()),
+            ours=read_model(root / paths.CLASSIFIER, Classifier),
+            theirs=read_model(root / paths.SKLEARN_MODEL, Classifier),
+            curve=load_curve(root / paths.POLYNOMIAL_MODEL),
+            curve_points=json.loads((root / paths.CURVE_POINTS).read_bytes()),
+            loss=PlotTable(root / paths.LOSS),
+            roc=PlotTable(root / paths.ROC),
+            precision_recall=PlotTable(root / paths.PRECISION_RECALL),
+            calibration=PlotTable(root / paths.CALIBRATION),
+            thresholds=PlotTable(root / paths.THRESHOLDS),
+            is_lesson=is_lesson,
+        )
 
     @property
     def scores(self) -> dict[str, ModelSummary]:

@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from logitlab.reporting.findings import Findings
+from logitlab.reporting.numerals import count, number, percent
 from logitlab.reporting.rendering import Picture
 
 
@@ -20,7 +21,7 @@ def build_page(found: Findings, pictures: Mapping[str, Picture]) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = {"number": _number, "percent": _percent, "count": _count, "address": _address}
+    filters = {"number": number, "percent": percent, "count": count, "address": _address}
     environment.filters.update(filters)
     stops = _slider_stops(found)
     return environment.get_template("report.html.j2").render(
@@ -49,23 +50,6 @@ def _slider_stops(found: Findings) -> list[list[float]]:
         return []
     stops = [stop for stop in found.thresholds.columns().T.tolist() if stop[0] != own]
     return sorted([*stops, [own, *np.ravel(found.summary.gd.confusion).tolist()]])
-
-
-def _number(value: float | None, digits: int = 3) -> str:
-    if value is None:
-        return "–"
-    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:#.{digits}g}"
-    return text.rstrip(".").replace("-", "−") if value else "0"
-
-
-def _percent(share: float) -> str:
-    """Near 100%, with enough decimals to tell a model from guessing when a class is very rare."""
-    decimals = 1 - int(np.floor(np.log10(100 - 100 * share))) if 0.999 < share < 1 else 1
-    return f"{100 * share:.{decimals}f}%"
-
-
-def _count(weight: float) -> str:
-    return f"{weight:,.0f}" if float(weight).is_integer() else _number(weight)
 
 
 def _address(picture: Picture) -> str:

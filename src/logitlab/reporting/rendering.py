@@ -16,7 +16,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from logitlab.base.files import scratch_folder
-from logitlab.parallel.resources import thread_count
 from logitlab.reporting.canvas import RC, Canvas, Chart
 from logitlab.reporting.lettering import FONT, Lettering
 
@@ -32,7 +31,9 @@ class Picture:
     stand_ins: dict[str, str]
 
 
-def render(charts: Mapping[str, Chart], names: Iterable[str]) -> dict[str, Picture]:
+def render(
+    charts: Mapping[str, Chart], names: Iterable[str], workers: int = 1
+) -> dict[str, Picture]:
     """`names` holds all of the users' text that the charts may show."""
     lettering = Lettering.covering(names)
     jobs = [(chart, lettering) for chart in charts.values()]
@@ -43,7 +44,7 @@ def render(charts: Mapping[str, Chart], names: Iterable[str]) -> dict[str, Pictu
     with matplotlib.rc_context(style):
         # Only a forked worker starts with matplotlib imported, and forking is safe only on Linux
         # while no other thread can hold a lock.
-        workers = min(thread_count(), _MOST_WORKERS)
+        workers = min(workers, _MOST_WORKERS)
         if workers == 1 or sys.platform != "linux" or threading.active_count() > 1:
             return {name: _picture(*job) for name, job in zip(charts, jobs, strict=True)}
         fork = multiprocessing.get_context("fork")

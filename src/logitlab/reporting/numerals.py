@@ -1,0 +1,67 @@
+"""Numbers as the page, its sentences and its figures all spell them."""
+
+import math
+
+import numpy as np
+
+from logitlab.data.schema import Column
+
+_MOST_DIGITS = 9
+_OVERFLOW = 700  # log-odds whose odds no float holds
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:#.{digits}g}"
+    return text.rstrip(".").replace("-", "−") if value else "0"
+
+
+def percent(share: float) -> str:
+    """Near 100%, with enough decimals to tell a model from guessing when a class is very rare."""
+    decimals = 1 - math.floor(math.log10(100 - 100 * share)) if 0.999 < share < 1 else 1
+    return f"{100 * share:.{decimals}f}%"
+
+
+def count(weight: float) -> str:
+    return f"{weight:,.0f}" if float(weight).is_integer() else number(weight)
+
+
+def odds_ratio(log_odds: float, digits: int = 2) -> str:
+    """Near 1, with as many more digits as it takes to show the effect."""
+    if abs(log_odds) > _OVERFLOW:
+        return f"1e{log_odds / math.log(10):+.0f}".replace("-", "−")
+    if log_odds:
+        zeros = max(-math.floor(math.log10(abs(log_odds))) - 1, 0)
+        digits = min(digits + zeros, _MOST_DIGITS)
+    return number(math.exp(log_odds), digits)
+
+
+def plain(value: float) -> str:
+    """The whole value: a shared factor or offset in an axis's corner is easily overlooked."""
+    value = float(f"{value:.12g}")
+    commas = "," if abs(value) >= 1e4 else ""  # but none in a year
+    text = f"{value + 0.0:{commas}.12g}"
+    if value and not 1e-4 <= abs(value) < 1e8:
+        text = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
+    return text.replace("-", "−")
+
+
+def day(days: float) -> str:
+    return str(np.datetime64(round(days), "D"))
+
+
+def point_names(points: list[float | str], column: Column) -> list[str]:
+    """Levels, dates, or knots to as few digits as tell them apart."""
+    if column.kind == "date":
+        return [point if isinstance(point, str) else day(point) for point in points]
+    for digits in range(3, _MOST_DIGITS):
+        names = [point if isinstance(point, str) else _rounded(point, digits) for point in points]
+        if len(set(names)) == len(names):
+            break
+    return names
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Whole numbers stay whole, as years and marks such as -9999 must."""
+    return plain(round(value) if abs(value) >= 10**digits else float(f"{value:.{digits}g}"))
