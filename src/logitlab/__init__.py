@@ -8,7 +8,7 @@ from logitlab.base.package import VERSION
 if TYPE_CHECKING:
     from logitlab.estimators.logit_classifier import LogitClassifier
     from logitlab.estimators.polynomial_regressor import PolynomialRegressor
-    from logitlab.notebook.fitting import fit
+    from logitlab.notebook.pipeline import fit
     from logitlab.prediction.loading import load_model
 
 __version__ = VERSION
@@ -18,7 +18,7 @@ __all__ = ["LogitClassifier", "PolynomialRegressor", "fit", "load_model"]
 _HOMES = {
     "LogitClassifier": "logitlab.estimators.logit_classifier",
     "PolynomialRegressor": "logitlab.estimators.polynomial_regressor",
-    "fit": "logitlab.notebook.fitting",
+    "fit": "logitlab.notebook.pipeline",
     "load_model": "logitlab.prediction.loading",
 }
 
