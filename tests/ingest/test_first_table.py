@@ -58,6 +58,23 @@ def test_what_the_owner_has_set_stays(suit):
     assert suit(table, split={"folds": 10}).split.folds == 10
 
 
+@pytest.mark.parametrize(
+    ("sections", "expected"),
+    [
+        ({}, ("auto", "auto", "auto")),
+        ({"model": {"splines": ["a"]}}, ("auto", ["a"], "auto")),
+        ({"model": {"l2": 0}}, (0, [], [])),
+        ({"model": {"firth": True}}, (1, [], [])),
+        ({"model": {"degree": 2}}, (1, [], [])),
+        ({"train_gd": {"learning_rate": 0.01}}, (1, [], [])),
+        ({"train_sklearn": {"model": "gda"}}, (1, [], [])),
+    ],
+)
+def test_the_model_is_automatic_unless_the_owner_has_chosen_one(suit, sections, expected):
+    model = suit(table_b(), **sections).model
+    assert (model.l2, model.splines, model.interactions) == expected
+
+
 def test_an_id_that_holds_a_whole_class_is_not_split_by(suit):
     table = table_b().assign(patient_id=np.arange(400) // 4, label=np.arange(400) < 4)
     assert suit(table).split.method == "stratified"

@@ -5,7 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.settings import Params, SplitSettings
+from logitlab.base.settings import (
+    ModelSettings,
+    Params,
+    SklearnSettings,
+    SolverSettings,
+    SplitSettings,
+)
 from logitlab.data.loaders import table_loaders
 from logitlab.data.schema import Schema
 from logitlab.data.split_file import write_split
@@ -14,6 +20,8 @@ Build = Callable[[Params], Schema]  # writes the table, as `generate` does
 
 _FOLDS = 5
 _MOST_FOLDED_ROWS = 50_000  # with more, one split gives narrow intervals in a fifth of the time
+_AUTOMATIC = ("l2", "splines", "interactions")
+_CHOICE_OF_MODEL = ("l1", "firth", "degree", "standardize")
 
 
 def suit_first_table(
@@ -23,7 +31,7 @@ def suit_first_table(
 
     Only settings at their defaults change, and only where the table can be split that way.
     """
-    params = params.model_copy(update={"model": params.model.model_copy(update={"refit": True})})
+    params = params.model_copy(update={"model": _suited_model(params)})
     params, schema = group_by_id(params, schema, table, build)
     split = params.split
     is_default = split.folds is None and split.test_size == SplitSettings().test_size
@@ -51,6 +59,19 @@ def group_by_id(params: Params, schema: Schema, table: Path, build: Build) -> tu
             if not lacks_ids and all(_can_split(table, found, each) for each in splits):
                 return grouped, found
     return params, build(params)
+
+
+def _suited_model(params: Params) -> ModelSettings:
+    """An owner who has chosen a penalty, a degree, a solver or a twin has chosen the model."""
+    model, default = params.model, ModelSettings()
+    is_open = (
+        all(getattr(model, key) == getattr(default, key) for key in _CHOICE_OF_MODEL)
+        and model.l2 in (default.l2, "auto")
+        and params.train_gd.method == SolverSettings().method
+        and params.train_sklearn == SklearnSettings(max_rows=params.train_sklearn.max_rows)
+    )
+    automatic = {key: "auto" for key in _AUTOMATIC if getattr(model, key) == getattr(default, key)}
+    return model.model_copy(update={"refit": True, **(automatic if is_open else {})})
 
 
 def _can_split(table: Path, schema: Schema, settings: SplitSettings) -> bool:
