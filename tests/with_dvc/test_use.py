@@ -123,6 +123,8 @@ def test_settings_for_the_old_table_are_reset_and_reported(started, tmp_path):
     started.set({"data.reference": {"site": "x"}, "data.read.separator": ";"})
     started.set({"split.method": "group", "split.group": "site", "train_gd.solver": "gd"})
     started.set({"polyfit.path": "data/old.csv", "polyfit.x": "a", "train_gd.init": [0, 1]})
+    started.set({"model.splines": ["w"], "model.interactions": [["a", "site"]], "model.l2": 1})
+    started.set({"evaluate.by": ["site"]})
 
     account, params = use(started, saved(old[["a", "b", "leak", "label"]], tmp_path / "new.csv"))
 
@@ -130,6 +132,7 @@ def test_settings_for_the_old_table_are_reset_and_reported(started, tmp_path):
     for line in (
         *('data.features: ["a"]', "data.weight: null", "data.reference: {}", "polyfit.x: null"),
         *("data.read.separator: null", 'split.method: "stratified"', 'train_gd.init: "zeros"'),
+        *("model.splines: []", "model.interactions: []", "evaluate.by: []"),
     ):
         assert line in account
     assert started.run().json("reports/metrics.json")["gd"]["auc"] > 0.7

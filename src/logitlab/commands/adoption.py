@@ -132,6 +132,12 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     if not all(map(remains, data["features"] or [])):
         # In a new export of the same table, the columns that the list kept out must stay out.
         data["features"] = list(filter(remains, data["features"] if same_target else [])) or None
+    model = new["model"]
+    if model["splines"] != "auto":
+        model["splines"] = list(filter(remains, model["splines"]))
+    if model["interactions"] != "auto":
+        model["interactions"] = [pair for pair in model["interactions"] if all(map(remains, pair))]
+    new["evaluate"]["by"] = list(filter(remains, new["evaluate"]["by"]))
     column = data["weight"] or data["trials"]
     typed = request.weighting.get("weight", request.weighting.get("trials", column))
     if column and not (remains(column) and match_key(typed) == match_key(column)):
