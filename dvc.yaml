@@ -69,7 +69,11 @@ stages:
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
       - src/logitlab/parallel
-      - src/logitlab/project
+      - src/logitlab/project/__init__.py
+      - src/logitlab/project/params.py
+      - src/logitlab/project/paths.py
+      - src/logitlab/project/pin.py
+      - src/logitlab/project/stage_inputs.py
     outs:
       - data/split.parquet
 
@@ -201,6 +205,7 @@ stages:
       - src/logitlab/project/params.py
       - src/logitlab/project/paths.py
       - src/logitlab/project/pin.py
+      - src/logitlab/project/stage_outputs.py
       - src/logitlab/storage
     outs:
       - data/curve_points.json
@@ -289,7 +294,19 @@ stages:
       - src/logitlab/parallel
       - src/logitlab/polynomial
       - src/logitlab/project
-      - src/logitlab/reporting
+      - src/logitlab/reporting/__init__.py
+      - src/logitlab/reporting/canvas.py
+      - src/logitlab/reporting/concept_charts.py
+      - src/logitlab/reporting/curve_charts.py
+      - src/logitlab/reporting/findings.py
+      - src/logitlab/reporting/lettering.py
+      - src/logitlab/reporting/model_charts.py
+      - src/logitlab/reporting/numerals.py
+      - src/logitlab/reporting/page.py
+      - src/logitlab/reporting/plane.py
+      - src/logitlab/reporting/plane_charts.py
+      - src/logitlab/reporting/rendering.py
+      - src/logitlab/reporting/report.py
       - src/logitlab/storage
     outs:
       - reports/figures

@@ -2,16 +2,15 @@
 
 import check_environment  # noqa: F401
 from logitlab.base.errors import run
-from logitlab.base.files import write_csv, write_json
 from logitlab.evaluation.assessment import assess
-from logitlab.evaluation.summary import headline_metrics, rounded
+from logitlab.evaluation.outputs import write_assessment
 from logitlab.evaluation.terminal import describe_run
 from logitlab.models.classifier import Classifier
 from logitlab.polynomial.model import load_curve
 from logitlab.project import paths
 from logitlab.project.params import load_params
 from logitlab.project.stage_inputs import load_dataset
-from logitlab.storage.model_files import read_model, save_model
+from logitlab.storage.model_files import read_model
 
 
 def main() -> None:
@@ -23,19 +22,7 @@ def main() -> None:
     curve = load_curve(paths.POLYNOMIAL_MODEL)
     found = assess(load_dataset(), ours, theirs, curve, settings)
 
-    save_model(found.classifier, paths.CLASSIFIER)
-    write_json(rounded(headline_metrics(found.summary, curve)), paths.METRICS)
-    write_json(rounded(found.summary.model_dump()), paths.SUMMARY)
-    write_csv(found.coefficients.header, rounded(found.coefficients.rows, 10), paths.COEFFICIENTS)
-    for table, path in (
-        (found.effects, paths.EFFECTS),
-        (found.confusion, paths.CONFUSION),
-        (found.roc, paths.ROC),
-        (found.precision_recall, paths.PRECISION_RECALL),
-        (found.calibration, paths.CALIBRATION),
-        (found.thresholds, paths.THRESHOLDS),
-    ):
-        write_csv(table.header, rounded(table.rows), path)
+    write_assessment(found, curve)
     print(*describe_run(found.summary), sep="\n")
 
 

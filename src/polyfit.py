@@ -7,17 +7,14 @@ from logitlab.base.errors import run
 from logitlab.base.files import write_csv, write_json
 from logitlab.project import paths
 from logitlab.project.params import load_params
-from logitlab.storage.model_files import NoCurve, save_model
-
-HEADER = ("power", "estimate", "std_error")
+from logitlab.project.stage_outputs import POLYNOMIAL_HEADER, write_no_curve
+from logitlab.storage.model_files import save_model
 
 
 def main() -> None:
     settings = load_params().polyfit
     if settings.x is None:
-        save_model(NoCurve(), paths.POLYNOMIAL_MODEL)
-        write_csv(HEADER, [], paths.POLYNOMIAL)
-        write_json({"x": [], "y": [], "rows": [], "total": 0}, paths.CURVE_POINTS)
+        write_no_curve()
         print("no curve, because polyfit.x is empty")
         return
 
@@ -28,7 +25,7 @@ def main() -> None:
     model, points = fit_polynomial(settings, simulated)
     terms = zip(range(model.degree + 1), model.estimates, model.std_errors, strict=True)
     save_model(model, paths.POLYNOMIAL_MODEL)
-    write_csv(HEADER, terms, paths.POLYNOMIAL)
+    write_csv(POLYNOMIAL_HEADER, terms, paths.POLYNOMIAL)
     write_json(points, paths.CURVE_POINTS)
     print(*model.describe(), sep="\n")
 

@@ -5,11 +5,11 @@ from functools import partial
 import check_environment  # noqa: F401
 import gradient_descent
 from logitlab.base.errors import run
-from logitlab.base.files import write_csv
 from logitlab.base.settings import SolverSettings
 from logitlab.project import paths
 from logitlab.project.params import load_params
 from logitlab.project.stage_inputs import load_dataset
+from logitlab.project.stage_outputs import write_losses
 from logitlab.solvers.batch import batch_descent
 from logitlab.solvers.newton.solver import newton_descent
 from logitlab.solvers.solution import Solver
@@ -34,8 +34,7 @@ def main() -> None:
     params = load_params()
     model, losses = train_classifier(load_dataset(), params.model, choose_solver(params.train_gd))
     save_model(model, paths.GD_MODEL)
-    rounded = (float(f"{loss:.10g}") for loss in losses)
-    write_csv(("iteration", "loss"), enumerate(rounded, start=1), paths.LOSS)
+    write_losses(losses, paths.LOSS)
     print(model.fit.describe())
 
 

@@ -77,18 +77,24 @@ def test_too_many_products_are_refused():
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"model.l2": "auto", "model.degree": 2, "evaluate.threshold": "f1"}]
+    "settings",
+    [
+        {},
+        {"model.l2": "auto", "model.degree": 2, "evaluate.threshold": "f1"},
+        {"model.l2": "auto", "model.splines": ["a"], "model.interactions": "auto"},
+    ],
 )
 def test_test_rows_have_no_say_in_any_model_file(project, settings):
     frame = table_b().assign(town=np.random.default_rng(0).choice(list("pqr"), 400))
     frame.loc[::9, "a"] = np.nan
     project.use(frame).set(settings).run()
     names = [f"models/{name}.json" for name in ("gd", "sklearn", "classifier")]
-    before = [project.json(name) for name in names]
+    unlearnt = {"trained_on": None}  # it sums up the whole table, for `compare`
+    before = [project.json(name) | unlearnt for name in names]
     is_test = pd.read_parquet(project.root / "data/split.parquet").fold == -1
     frame.loc[is_test, ["a", "b", "town"]] = [np.nan, 77.5, "elsewhere"]
     project.use(frame).run()
-    assert [project.json(name) for name in names] == before
+    assert [project.json(name) | unlearnt for name in names] == before
 
 
 def test_a_row_scores_the_same_alone_reordered_or_with_a_new_level(project):

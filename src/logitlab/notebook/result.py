@@ -1,6 +1,7 @@
 """What `logitlab.fit` returns."""
 
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,8 +13,9 @@ from logitlab.evaluation.assessment import Assessment
 from logitlab.evaluation.plot_tables import ReportTable
 from logitlab.evaluation.summary import Summary
 from logitlab.evaluation.terminal import describe_run
-from logitlab.models.classifier import Classifier
 from logitlab.prediction.loading import TableClassifier
+from logitlab.reporting.conclusion import conclusion
+from logitlab.reporting.findings import Findings
 from logitlab.storage.model_files import save_model
 
 _SHOWN_EFFECTS = 10
@@ -23,8 +25,7 @@ _SHOWN_EFFECTS = 10
 class FitResult:
     params: Params  # all settings, as params.yaml would hold them
     _found: Assessment
-    _theirs: Classifier
-    _losses: list[float]
+    _findings: Findings
     _dataset: Dataset
     _folder: TemporaryDirectory[str]  # holds the dataset for as long as the result lives
 
@@ -68,6 +69,12 @@ class FitResult:
         """A model file, for `load_model` and for the commands' `--model`."""
         save_model(self._found.classifier, Path(path))
 
+    def report(self, path: str | Path) -> None:
+        """The pipeline's report, as one HTML file."""
+        from logitlab.reporting.report import write_report  # matplotlib is slow to import
+
+        write_report(self._findings, self._dataset, Path(path))
+
     def __repr__(self) -> str:
         return "\n".join(describe_run(self.summary))
 
@@ -76,6 +83,7 @@ class FitResult:
         tables = (self.metrics.dropna(subset="value"), effects.set_index("effect"))
         return "".join(
             [
+                *(f"<p>{escape(sentence)}</p>" for sentence in conclusion(self._findings)),
                 *(table.to_html(float_format="{:.3f}".format, na_rep="") for table in tables),
             ]
         )
