@@ -212,4 +212,4 @@ def _spelled(knot: float, column: Column) -> str:
     if column.kind == "date":
         moment = np.datetime64(round(knot * 86_400_000), "ms")
         return str(np.datetime_as_string(moment, unit="auto"))
-    return repr(knot).removesuffix(".0")
+    return repr(knot + 0.0).removesuffix(".0")
