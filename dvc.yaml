@@ -215,8 +215,9 @@ stages:
   evaluate:
     desc: Set the threshold, score both models and run the checks
     cmd: python src/evaluate.py
-    params: [evaluate]
+    params: [evaluate, data, generate]
     deps:
+      - ${data.path}
       - data/table.parquet
       - data/schema.json
       - data/split.parquet
@@ -231,6 +232,7 @@ stages:
       - src/logitlab/base
       - src/logitlab/data
       - src/logitlab/evaluation
+      - src/logitlab/examples
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
@@ -238,8 +240,15 @@ stages:
       - src/logitlab/features/splines.py
       - src/logitlab/features/statistics.py
       - src/logitlab/features/usual_range.py
+      - src/logitlab/ingest/__init__.py
+      - src/logitlab/ingest/columns
+      - src/logitlab/ingest/formats
+      - src/logitlab/ingest/passes.py
+      - src/logitlab/ingest/values
       - src/logitlab/logistic
       - src/logitlab/models
+      - src/logitlab/monitoring/__init__.py
+      - src/logitlab/monitoring/segment_columns.py
       - src/logitlab/parallel
       - src/logitlab/polynomial
       - src/logitlab/project
@@ -274,6 +283,7 @@ stages:
       - reports/loss.csv
       - reports/summary.json
       - reports/calibration.csv
+      - reports/effects.csv
       - reports/precision_recall.csv
       - reports/roc.csv
       - reports/thresholds.csv

@@ -6,6 +6,7 @@ from logitlab.evaluation.assessment import assess
 from logitlab.evaluation.outputs import write_assessment
 from logitlab.evaluation.terminal import describe_run
 from logitlab.models.classifier import Classifier
+from logitlab.monitoring.segment_columns import segment_columns
 from logitlab.polynomial.model import load_curve
 from logitlab.project import paths
 from logitlab.project.params import load_params
@@ -14,13 +15,14 @@ from logitlab.storage.model_files import read_model
 
 
 def main() -> None:
-    settings = load_params().evaluate
+    params = load_params()
     ours, theirs = (
         read_model(paths.GD_MODEL, Classifier),
         read_model(paths.SKLEARN_MODEL, Classifier),
     )
     curve = load_curve(paths.POLYNOMIAL_MODEL)
-    found = assess(load_dataset(), ours, theirs, curve, settings)
+    with segment_columns(load_dataset(), params, paths.TABLE) as (dataset, by):
+        found = assess(dataset, ours, theirs, curve, params.evaluate, by)
 
     write_assessment(found, curve)
     print(*describe_run(found.summary), sep="\n")

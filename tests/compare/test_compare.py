@@ -15,9 +15,9 @@ from harness import Project, table_b
 from logitlab import load_model
 from logitlab.commands.compare import compare as run_compare
 from logitlab.compare.comparison import Comparison
-from logitlab.compare.text_tables import figure, markdown_table
 from logitlab.compare.verdict_text import as_markdown
 from logitlab.evaluation.paired import Change
+from logitlab.evaluation.text_tables import figure, markdown_table
 from repositories import append, reproduce
 
 

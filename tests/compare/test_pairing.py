@@ -25,6 +25,7 @@ from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
 from logitlab.data.splitting import TEST
 from logitlab.parallel.blocks import LocalBlocks
+from logitlab.project import paths
 from logitlab.sweep.leaderboard import print_ranked
 
 BY_ID = {"split.method": "group", "split.group": "id"}
@@ -273,6 +274,37 @@ def test_a_leak_is_never_better_and_dropping_it_passes(run):
         assert (found.verdict, found.failures) == ("leak removed", [])
     # While the leak stays, a change for the worse is one.
     assert compare(leaking, run(frame, {"data.drop": ["other"], "model.l2": 1e4})).failures
+
+
+def test_curves_that_came_or_went_are_named_and_their_knots_are_not(run):
+    frame = customers().eval("label = 2 * abs(a) + b + label > 2")
+    straight = run(frame, {"data.drop": ["id"]})
+    curved = run(frame, {"data.drop": ["id"], "model.splines": ["a"]})
+    found = compare(straight, curved)
+    assert [move.term for move in found.coefficients] == ["b"]
+    assert 'The model gained the curve of "a".' in as_text(found)
+    assert compare(curved, straight).shapes_gone == ['the curve of "a"']
+
+
+@pytest.mark.parametrize("split", [{}, FOLDS])
+def test_costs_are_paired_and_rank_a_sweep(run, capsys, split):
+    frame, costs = customers(), {"false_negative": 20, "false_positive": 1}
+    priced = split | {"evaluate.costs": costs}
+    even = run(frame, priced, name="even")
+    wary = run(frame, priced | {"evaluate.threshold": "cost", "model.l2": 20}, name="wary")
+    found = compare(run(frame, split), wary)  # the earlier run is priced by the later one's costs
+    cost = found.metrics["cost"]
+    own = [each.json(paths.METRICS)["gd"]["cost"] for each in (even, wary)]
+    assert [cost.before, cost.after] == pytest.approx(own, 1e-5)
+    assert "evaluate.costs, fell." in as_text(found)
+
+    def ranked(*runs):
+        capsys.readouterr()
+        print_ranked(dict.fromkeys(runs, ""))
+        return [line[:7].split() for line in capsys.readouterr().out.splitlines()[1:3]]
+
+    assert ranked(even, wary) == [["*", "wary"], ["even"]]
+    assert ranked(run(frame, split, name="free"), wary)[0] == ["*", "free"]
 
 
 def test_the_leaderboard_says_where_it_differs_from_compare(run, capsys):

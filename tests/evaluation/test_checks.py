@@ -135,3 +135,13 @@ def test_harmless_dependence_is_a_note_that_opens_nothing(project, capsys):
         "dependent_columns": "note"
     }
     assert "dependent_columns" not in capsys.readouterr().out
+
+
+def test_under_learnt_curves_knots_are_no_free_terms_and_outliers_do_no_harm(project):
+    frame = table_b(600).eval("label = abs(a) + b / 4 > 2")
+    frame.loc[7, "a"] = -9999
+    curves = {"model.splines": "auto", "model.l2": "auto", "model.refit": True}
+    assert 'as that of "a"' in fired(project.use(frame))["outliers"]["advice"]
+    found = checks(project.set(curves))
+    assert "is not harmed" in found["outliers"]["advice"]
+    assert found["too_few_events"]["detail"].endswith("each of 2 terms")

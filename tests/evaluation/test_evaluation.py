@@ -62,9 +62,8 @@ def test_metrics_match_scikit_learn_with_ties_and_weights(classes):
         ),
         "brier": reference.brier_score_loss(labels, probabilities, **w),
     }
-    assert {name: found.value for name, found in metrics_of(scored).items()} == pytest.approx(
-        expected
-    )
+    found = metrics_of(scored)
+    assert {name: found[name].value for name in expected} == pytest.approx(expected)
     paired = {name: change.after for name, change in paired_changes(scored, scored).items()}
     assert paired == pytest.approx({name: expected[name] for name in paired})
 

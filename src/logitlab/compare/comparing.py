@@ -6,7 +6,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from logitlab.base.errors import LogitlabError
-from logitlab.compare.comparison import Comparison, changed_params, moved_coefficients
+from logitlab.compare.comparison import (
+    Comparison,
+    changed_params,
+    moved_coefficients,
+    shapes_only_in,
+)
 from logitlab.compare.judging import changed_data, judge, new_checks
 from logitlab.compare.pairing import Pairer
 from logitlab.compare.polynomial_comparison import compare_polynomials
@@ -36,6 +41,8 @@ def compare_runs(before: Run, after: Run, stale_parts: Callable[[], list[str]]) 
     }
     if old.has_model and new.has_model:
         results["coefficients"] = moved_coefficients(old.model, new.model)
+        results["shapes_added"] = shapes_only_in(new.model, old.model)
+        results["shapes_gone"] = shapes_only_in(old.model, new.model)
         results["data"] = changed_data(old, new)
     if any(curves := (curve_of(before), curve_of(after))):
         results["polynomial"] = compare_polynomials(*curves)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.records import Record
+from logitlab.base.wording import quoted
 from logitlab.compare.data_changes import DataChange
 from logitlab.compare.polynomial_comparison import PolynomialChange
 from logitlab.evaluation.check_results import Check
@@ -65,6 +66,9 @@ class Comparison(Judgement):
     params: dict[str, dict[str, Any]] = Field(default_factory=dict)  # key -> before and after
     data: DataChange | None = None
     coefficients: list[Move] = Field(default_factory=list)
+    # Such as `the curve of "age"`, in the model to ship.
+    shapes_added: list[str] = Field(default_factory=list)
+    shapes_gone: list[str] = Field(default_factory=list)
     new_checks: list[Check] = Field(default_factory=list)
     polynomial: PolynomialChange | None = None
 
@@ -129,6 +133,18 @@ def moved_coefficients(before: Classifier, after: Classifier) -> list[Move]:
         for key in largest
         if sizes[key] >= _LEAST_MOVE
     ]
+
+
+def shapes_only_in(model: Classifier, other: Classifier) -> list[str]:
+    """Its curves and pairs that the other lacks, in words."""
+
+    def shapes(of: Classifier) -> list[str]:
+        curves = [f"the curve of {quoted(each.name)}" for each in of.encoder.splines]
+        pairs = (sorted(each.columns) for each in of.encoder.interactions)
+        return curves + [f"the pair of {quoted(one)} and {quoted(two)}" for one, two in pairs]
+
+    known = set(shapes(other))
+    return [shape for shape in shapes(model) if shape not in known]
 
 
 def _estimates(model: Classifier) -> dict[tuple[str, str], float]:

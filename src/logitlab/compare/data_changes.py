@@ -139,8 +139,7 @@ def _moved_columns(before: Classifier, after: Classifier) -> Iterator[tuple[str,
 
 
 def _moments(model: Classifier) -> dict[str, tuple[float, float]]:
-    straight = {each.column.name: (each.fill, each.std) for each in model.encoder.numbers}
-    return straight | {each.column.name: (each.mean, each.std) for each in model.encoder.splines}
+    return {each.column.name: (each.mean, each.std) for each in model.encoder.numeric}
 
 
 def _class_shares(model: Classifier) -> dict[str, float]:

@@ -20,13 +20,12 @@ from logitlab.data.levels import class_key
 from logitlab.data.loaders import table_loaders
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
-from logitlab.evaluation.design_effects import refitting_variance
 from logitlab.evaluation.paired import Refitting
+from logitlab.evaluation.refitting import JACKKNIFE_ROWS, across_folds, training_luck
 from logitlab.evaluation.scoring import Predictions
 from logitlab.models.classifier import Classifier
 from logitlab.parallel.blocks import Blocks, LocalBlocks
 
-_JACKKNIFE_ROWS = 2000  # a mean over this many is good to a few percent
 _MOST_MATCHED_UNITS = 10**9 - 1  # of one row, for NumPy's hypergeometric draws
 
 
@@ -177,8 +176,7 @@ def _match_units(old: Integers, new: Integers, dealt_alike: bool) -> _Shared:
 
 
 def _refitting(before: HeldOut, after: HeldOut, shared: _Shared, classes: list[str]) -> Refitting:
-    """Cross-validation's folds train on each other's rows, which the jackknife allows for."""
-    sample = slice(None, None, 1 + len(shared.positions) // _JACKKNIFE_ROWS)
+    sample = slice(None, None, 1 + len(shared.positions) // JACKKNIFE_ROWS)
     positions = shared.positions[sample]
     by_fold = [
         np.array(
@@ -192,25 +190,6 @@ def _refitting(before: HeldOut, after: HeldOut, shared: _Shared, classes: list[s
     ]
     if not by_fold:
         cases = shared.weights.sum() if after.schema.weight_kind == "count" else len(shared.weights)
-        return _training_luck(before, after, cases)
-    probabilities = np.exp(by_fold[-1]).mean(axis=0)
-    same_shape = len(by_fold) == 2 and by_fold[0].shape == by_fold[1].shape
-    if same_shape and np.array_equal(shared.old_scorers, shared.new_scorers):
-        by_fold = [by_fold[1] - by_fold[0]]  # with the same folds, what the fits share cancels
-    weights = shared.weights[sample]
-    return Refitting(
-        sum(refitting_variance(list(each), probabilities, weights) for each in by_fold)
-    )
-
-
-def _training_luck(before: HeldOut, after: HeldOut, scored: float) -> Refitting:
-    """For models that are scored on other rows than any of them was trained on.
-
-    A coefficient fitted to n rows costs χ²/2n of log-loss. That adds 1/n to the variance of a row's
-    difference, and 1/2n² to that of the mean difference, which no number of scored rows shows.
-    """
-    models = before.models + after.models
-    training = float(np.mean([model.fit.rows for model in models]))
-    coefficients = sum(np.size(side.models[-1].coefficients) for side in (before, after))
-    share = scored / training / 2
-    return Refitting(share * coefficients / training, most=share)
+        return training_luck(before.models, after.models, cases)
+    same_folds = np.array_equal(shared.old_scorers, shared.new_scorers)
+    return across_folds(by_fold, shared.weights[sample], same_folds)

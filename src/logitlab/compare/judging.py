@@ -20,6 +20,8 @@ def judge(before: Results, after: Results, pairer: Pairer, tests: int = 1) -> Ju
         found = Judgement.of(pairing, caveat=_shift(before, after, pairing) if data else None)
     except LogitlabError as error:
         metrics = unpaired_changes(before.estimates(), after.estimates(), tests)
+        if (before.costs, before.model.classes) != (after.costs, after.model.classes):
+            metrics.pop("cost", None)  # each run's own prices its errors differently
         reason = str(error).rstrip(".")
         found = Judgement(verdict=verdict(metrics["log_loss"]), reason=reason, metrics=metrics)
     return _allowing_for_leaks(found, before, after, data)

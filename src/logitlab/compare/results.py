@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from logitlab.base.errors import LogitlabError
+from logitlab.base.settings import Costs
 from logitlab.base.wording import quoted
 from logitlab.compare.runs import Run
 from logitlab.data.fingerprint import Fingerprint
@@ -66,7 +67,10 @@ class Results:
         if models.keys() != thresholds.keys():
             raise LogitlabError(f"{place} lacks the models of the folds")
         return {
-            at: each.model_copy(update={"threshold": thresholds[at]}) for at, each in models.items()
+            at: each.model_copy(
+                update={"threshold": thresholds[at], "criteria": self.model.criteria}
+            )
+            for at, each in models.items()
         }
 
     @property
@@ -74,6 +78,10 @@ class Results:
         """That any of its models reads. A fold's model may keep one that the others leave out."""
         models = [*self.scoring_models.values(), self.model]
         return list({c.name: c for model in models for c in model.encoder.columns}.values())
+
+    @property
+    def costs(self) -> Costs | None:
+        return self.model.criteria.costs if self.model.criteria else None
 
     @property
     def holds_out(self) -> bool:

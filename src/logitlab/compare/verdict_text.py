@@ -4,8 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 
 from logitlab.compare.comparison import Comparison
-from logitlab.compare.text_tables import TextRows, figure, markdown_table, markdown_text, text_table
-from logitlab.evaluation.paired import Change
+from logitlab.evaluation.paired import Change, verdict
+from logitlab.evaluation.text_tables import (
+    TextRows,
+    figure,
+    markdown_table,
+    markdown_text,
+    text_table,
+)
 
 Passage = str | tuple[Sequence[str], TextRows]  # a paragraph, or a table's header and rows
 
@@ -13,6 +19,8 @@ Passage = str | tuple[Sequence[str], TextRows]  # a paragraph, or a table's head
 _MOST_MARKDOWN = 60_000
 _MOST_CELL = 300  # characters; a list of a thousand features would crowd out the metrics
 _MOST_ROWS = 40  # of a table, for the same reason
+_MOST_SHAPES = 8
+_COSTS = {"better": "fell", "worse": "rose", "no detectable change": "shows no detectable change"}
 _HELD_OUT = "that both runs held out"
 
 
@@ -81,9 +89,15 @@ def _parts(found: Comparison, which_rows: str) -> Iterator[Passage]:
         ]
         rows = [[name, *_cells(change)][: len(header)] for name, change in found.metrics.items()]
         yield header, rows
+    if "cost" in found.metrics and (moved := _COSTS.get(verdict(found.metrics["cost"]))):
+        yield f"The expected cost of a row, at the later run's evaluate.costs, {moved}."
     if found.coefficients:
         rows = [[m.term, m.of_class, figure(m.before), figure(m.after)] for m in found.coefficients]
         yield ["moved most", "class", "before", "after"], rows
+    for event, shapes in (("gained", found.shapes_added), ("lost", found.shapes_gone)):
+        if shapes:
+            rest = f" and {len(shapes) - _MOST_SHAPES:,} more" if shapes[_MOST_SHAPES:] else ""
+            yield f"The model {event} {', '.join(shapes[:_MOST_SHAPES])}{rest}."
     for check in found.new_checks:
         kind = "Severe check" if check.severity == "severe" else "Check"
         yield f"{kind} {check.name} now fires: {check.detail}. {check.advice}"

@@ -30,6 +30,7 @@ from logitlab.evaluation.segments import score_segments, segmenting
 from logitlab.evaluation.summary import ModelSummary, RowCounts, Summary
 from logitlab.evaluation.thresholds import choose_threshold
 from logitlab.models.classifier import Classifier
+from logitlab.models.criteria import Criteria
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.polynomial.model import Polynomial
 
@@ -107,10 +108,12 @@ def assess(
 
 def _with_thresholds(model: Classifier, dataset: Dataset, settings: EvaluateSettings) -> Classifier:
     """Each fold's model chooses its own, without its fold."""
+    roles = dataset.schema.model_dump(include={"weight", "weight_kind", "has_trials"})
+    criteria = Criteria(costs=settings.costs, **roles)
 
     def tuned(model: Classifier, fold: int | None) -> Classifier:
         chosen = choose_threshold(settings, dataset.without(fold), dataset.schema, model)
-        return model.model_copy(update={"threshold": chosen, "costs": settings.costs})
+        return model.model_copy(update={"threshold": chosen, "criteria": criteria})
 
     folds = {fold: tuned(each, fold) for fold, each in model.fold_models.items()}
     shipped = tuned(model, dataset.shipped_fold(model.fit.settings.refit))
@@ -123,7 +126,7 @@ def _with_thresholds_of(ours: Classifier, theirs: Classifier) -> Classifier:
         for at, each in theirs.fold_models.items()
     }
     return theirs.model_copy(
-        update={"threshold": ours.threshold, "costs": ours.costs, "fold_models": folds}
+        update={"threshold": ours.threshold, "criteria": ours.criteria, "fold_models": folds}
     )
 
 

@@ -9,10 +9,13 @@ import numpy as np
 
 from logitlab.base.wording import counted, listed, quoted
 from logitlab.data.dataset import Dataset
+from logitlab.data.schema import Column
+from logitlab.evaluation.cell_values import spelled
 from logitlab.evaluation.check_results import Check, Severity
 from logitlab.evaluation.leakage import ColumnStrength, column_strengths, copied_rows
 from logitlab.evaluation.metrics import Scores
 from logitlab.evaluation.outliers import Outliers, find_outliers, outlying_rows
+from logitlab.features.plain_terms import Number
 from logitlab.models.classifier import Classifier
 
 _MOST_NAMED = 3
@@ -114,7 +117,10 @@ def non_convergence(found: Evidence) -> Finding:
     fit = found.ours.fit
     if fit.converged:
         return Finding("passed", f"our {fit.solver} converged")
-    advice = "Use the `auto` solver, or standardise the columns, or allow more iterations."
+    ways = [] if fit.solver in ("preconditioned", "firth") else ["use the `auto` solver"]
+    ways += [] if fit.settings.standardize else ["standardise the columns"]
+    advice = ", or ".join([*ways, "allow more iterations."])
+    advice = advice[0].upper() + advice[1:]
     return Finding("fired", f"our {fit.solver} did not converge: {fit.termination_reason}", advice)
 
 
@@ -133,17 +139,20 @@ def outliers(found: Evidence) -> Finding:
     if not numbers:
         return Finding("skipped", "no column holds numbers")
     odd = find_outliers(found.dataset.rows, [column.name for column in numbers])
-    dates = {column.name for column in numbers if column.kind == "date"}
+    by_name = {column.name: column for column in numbers}
+    straight = _straight_columns(found.ours)
+    odd.sort(key=lambda each: each.column not in straight)
     named = [
-        _describe_outliers(found.dataset, each, each.column in dates) for each in odd[:_MOST_NAMED]
+        _describe_outliers(found.dataset, each, by_name[each.column]) for each in odd[:_MOST_NAMED]
     ]
     detail = (
         _some(named + [""] * len(odd[_MOST_NAMED:]))
         or "no column has a few values far from all its others"
     )
-    advice = (
-        "Such values decide a straight line's slope. Fix them, or list them in data.read.missing."
-    )
+    harm = "The model is not harmed: it has no straight line in such a column."
+    if harmed := [each.column for each in odd if each.column in straight]:
+        harm = f"Such values decide a straight line's slope, as that of {listed(harmed, 3)}."
+    advice = f"{harm} If they are mistakes or marks, fix them or list them in data.read.missing."
     return _judge(bool(odd), detail, advice)
 
 
@@ -152,19 +161,23 @@ def overfitting(found: Evidence) -> Finding:
         return Finding("skipped", "no rows were held out")
     train, test = found.ours.fit.log_loss, found.scores.metrics["log_loss"]
     detail = f"log-loss is {train:.3f} on the training rows and {test.value:.3f} on the test rows"
-    advice = "The model overfits, or the test rows differ. Try model.l2: auto, or fewer terms."
+    advice = f"The model overfits, or the test rows differ. {_simpler(found.ours)}"
     return _judge((test.low or 0) > _OVERFIT_RATIO * train + _OVERFIT_NATS, detail, advice)
 
 
 def too_few_events(found: Evidence) -> Finding:
     fit = found.ours.fit
-    terms = max(int(found.ours.encoder.reported.sum()) - 1 - len(fit.dropped), 1)
+    encoder = found.ours.encoder
+    free = int(encoder.reported.sum())
+    if fit.priors is not None:  # which tie a curve's knots, or a pair's cells, together
+        free = int(encoder.reported[: encoder.plain_terms].sum()) + len(encoder.appended_terms)
+    terms = max(free - 1 - len(fit.dropped), 1)
     events = min(fit.class_weights) * fit.rows / sum(fit.class_weights)
     wanted = _WITH_FIRTH if fit.settings.firth else _EVENTS_PER_TERM
     wanted = _WITH_PENALTY if fit.settings.penalised else wanted
     each = f"each of {counted(terms, 'term')}"
     detail = f"the rarest class has {events / terms:.1f} training rows for {each}"
-    advice = f"Below {wanted}, estimates are unstable. Use fewer columns, or set model.l2 to auto."
+    advice = f"Below {wanted}, estimates are unstable. {_simpler(found.ours)}"
     return _judge(events < wanted * terms, detail, advice)
 
 
@@ -174,7 +187,8 @@ def disagreement(found: Evidence) -> Finding:
         detail = (
             f"scikit-learn's {theirs.fit.solver} did not converge: {theirs.fit.termination_reason}"
         )
-        return Finding("fired", detail, "Use its `auto` solver, or standardise the columns.")
+        advice = "Our fit is unaffected. If train_sklearn.solver names a solver, set it to auto."
+        return Finding("fired", detail, advice)
     if theirs.family != "logistic" or theirs.fit.settings != ours.fit.settings:
         return Finding("skipped", "the two trainers were given different objectives")
     advice = "If our fit converged, please report this table."
@@ -240,18 +254,28 @@ def _is_suspect(column: ColumnStrength) -> bool:
     return column.low >= _LEAK_AUC or column.by_states >= _LEAK_AUC_BY_STATES
 
 
-def _describe_outliers(dataset: Dataset, odd: Outliers, is_date: bool) -> str:
-    def spelled(value: float, digits: int = 12) -> str:
-        return (
-            str(np.datetime64(round(value), "D"))
-            if is_date
-            else f"{float(f'{value:.{digits}g}'):,.12g}"
-        )
+def _straight_columns(model: Classifier) -> set[str]:
+    """Those with a slope in some fit. A spline is flat beyond its knots."""
+    encoders = [each.encoder for each in (model, *model.fold_models.values())]
+    pairs = [pair for encoder in encoders for pair in encoder.interactions]
+    terms = [number for encoder in encoders for number in encoder.numbers]
+    sides = [side for pair in pairs for side in (pair.first, pair.second)]
+    return {each.column.name for each in (*terms, *sides) if isinstance(each, Number)}
 
+
+def _simpler(model: Classifier) -> str:
+    """Advice that names no setting that is already so."""
+    if model.fit.penalty_scores or model.fit.settings.l2 == "auto":
+        return "Use fewer columns, or more rows."
+    return "Use fewer columns, or set model.l2 to auto."
+
+
+def _describe_outliers(dataset: Dataset, odd: Outliers, column: Column) -> str:
     count, first = outlying_rows(dataset.rows, odd)
     rows = ", ".join(map(str, first)) + (", …" if count > len(first) else "")
-    low, high = (spelled(end, digits=2) for end in odd.others)
+    values = " or ".join(spelled(value, column) for value in odd.values)
+    low, high = (spelled(end, column, digits=2) for end in odd.others)
     return (
-        f"{quoted(odd.column)} is {' or '.join(map(spelled, odd.values))} in "
+        f"{quoted(odd.column)} is {values} in "
         f"{counted(count, 'row')} ({rows}), and otherwise about {low} to {high}"
     )

@@ -5,6 +5,7 @@ The standard error of a difference comes from the differences in the rows' influ
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
@@ -56,8 +57,10 @@ FIXED_MODELS = Refitting()  # when the question is about these very fits, and no
 def paired_changes(
     before: Predictions, after: Predictions, tests: int = 1, refitting: Refitting = FIXED_MODELS
 ) -> dict[str, Change]:
-    """By the later run's weights and clusters. All `tests` intervals hold together at 95%."""
-    old, new = ([metric_influence(name, side) for name in HEADLINE] for side in (before, after))
+    """By the later run's weights, clusters and costs. `tests` intervals hold together at 95%."""
+    names = (*HEADLINE, "cost") if after.costs else HEADLINE
+    before = replace(before, costs=after.costs)
+    old, new = ([metric_influence(name, side) for name in names] for side in (before, after))
     influence = np.array([ours - theirs for (_, theirs), (_, ours) in zip(old, new, strict=True)])
     moments = after.cases.moments(influence, np.ones_like(influence))
     margins = moments.variance().margin(1 - 0.05 / tests)
@@ -67,7 +70,7 @@ def paired_changes(
     if own := np.average(differences**2, weights=after.weights):
         margins *= np.sqrt(1 + min(refitting.variance / own, refitting.most))
     changes = {}
-    for name, (was, _), (now, _), margin in zip(HEADLINE, old, new, margins.tolist(), strict=True):
+    for name, (was, _), (now, _), margin in zip(names, old, new, margins.tolist(), strict=True):
         changes[name] = Change(before=was, after=now)
         if was is not None and now is not None:
             change = now - was
@@ -89,7 +92,7 @@ def unpaired_changes(
     """
     widening = NormalDist().inv_cdf(1 - 0.025 / tests) / Z
     changes = {}
-    for name in HEADLINE:
+    for name in (*HEADLINE, *{"cost"}.intersection(before, after)):
         was, now = before[name], after[name]
         changes[name] = Change(before=was.value, after=now.value)
         if was.value is not None and now.value is not None:
@@ -110,10 +113,11 @@ def _reach(estimate: Estimate) -> tuple[float, float]:
     return value - (estimate.low or 0.0), (estimate.high or 0.0) - value
 
 
-def verdict(log_loss: Change) -> Verdict:
-    if log_loss.low is None or log_loss.high is None:
+def verdict(loss: Change) -> Verdict:
+    """On the log-loss or the cost."""
+    if loss.low is None or loss.high is None:
         return "not comparable"
-    negligible = min(_NEGLIGIBLE_NATS, _NEGLIGIBLE_SHARE * (log_loss.before or 0))
-    if abs(log_loss.change or 0) <= negligible or log_loss.low <= 0 <= log_loss.high:
+    negligible = min(_NEGLIGIBLE_NATS, _NEGLIGIBLE_SHARE * (loss.before or 0))
+    if abs(loss.change or 0) <= negligible or loss.low <= 0 <= loss.high:
         return "no detectable change"
-    return "worse" if log_loss.low > 0 else "better"
+    return "worse" if loss.low > 0 else "better"

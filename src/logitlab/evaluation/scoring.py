@@ -41,6 +41,7 @@ class Predictions:
             log_probabilities = model.log_probabilities(rows)
         labels, cases = rows.labels.astype(np.intp), rows.as_cases(clusters)
         decisions = model.decide(log_probabilities)
+        costs = model.criteria.costs if model.criteria else None
         return cls(
             labels,
             cases.weights,
@@ -48,7 +49,7 @@ class Predictions:
             decisions,
             cases.counted,
             cases.groups,
-            model.costs,
+            costs,
         )
 
     @classmethod

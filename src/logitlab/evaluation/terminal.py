@@ -1,7 +1,7 @@
 """The few lines that `evaluate` prints, as a stage and as a command."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby
 
 from logitlab.base.wording import quoted
 from logitlab.evaluation.calibration import CALIBRATION
@@ -10,6 +10,7 @@ from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.paired import Change
 from logitlab.evaluation.segments import Segment
 from logitlab.evaluation.summary import Summary
+from logitlab.evaluation.text_tables import text_table
 
 TITLES = {
     "accuracy": "accuracy",
@@ -39,20 +40,19 @@ _GAINS = {
 def describe_run(summary: Summary) -> Iterator[str]:
     rows = summary.rows
     scored = f"{rows.test:,} test rows" if rows.test else f"the {rows.train:,} training rows"
-    setting = f"{len(summary.classes)} classes"
-    if summary.positive is not None:
-        setting = f"positive class {quoted(summary.positive)}, threshold {summary.threshold:g}"
+    setting = describe_classes(summary.classes, [summary.threshold])
     if summary.folds:
         scored = f"{rows.test:,} rows held out in {summary.folds} folds"
     if summary.simulated:
         scored += " (simulated)"
     yield f"{scored}, {setting}; 95% intervals in brackets"
     shown = [metric for metric in _SHOWN if metric in summary.gd.metrics]
-    table = [[" " * _NAME_WIDTH, *(TITLES[metric] for metric in shown)]]
+    table = [[" " * _NAME_WIDTH, *(TITLES[metric] for metric in shown), ""]]
     for name, scores in (("gd", summary.gd), ("sklearn", summary.sklearn)):
         cells = [estimate_cell(scores.metrics[metric]) for metric in shown]
         table.append([name, *cells, "" if scores.converged else "NOT CONVERGED"])
-    table.append(["majority", *(guessing_cell(summary.baseline.metrics, each) for each in shown)])
+    guessing = (guessing_cell(summary.baseline.metrics, metric) for metric in shown)
+    table.append(["majority", *guessing, ""])
     yield from aligned(table)
     if summary.curve_gain:
         yield from _describe_gain(summary.curve_gain)
@@ -67,21 +67,25 @@ def describe_run(summary: Summary) -> Iterator[str]:
             yield check.detail
 
 
+def describe_classes(classes: Sequence[str], thresholds: Sequence[float | None]) -> str:
+    if len(classes) > 2:
+        return f"{len(classes)} classes"
+    cuts = " and ".join(dict.fromkeys(f"{threshold:g}" for threshold in thresholds))
+    return f"positive class {quoted(classes[1])}, threshold {cuts}"
+
+
 def describe_segments(segments: Sequence[Segment]) -> Iterator[str]:
     for column, levels in groupby(segments, lambda segment: segment.column):
         shown = [metric for metric in _SHOWN_BY_SEGMENT if metric in segments[0].metrics]
         table = [[f"by {quoted(column)}", "rows", *(TITLES[metric] for metric in shown)]]
         for each in levels:
             cells = (estimate_cell(each.metrics[metric]) for metric in shown)
-            level = each.level if each.level.isprintable() else quoted(each.level)
-            table.append([level, f"{each.rows:,}", *cells])
+            table.append([each.level, f"{each.rows:,}", *cells])
         yield from aligned(table)
 
 
-def aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
-    for row in table:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    return text_table(table[0], table[1:]).splitlines()
 
 
 def estimate_cell(estimate: Estimate) -> str:

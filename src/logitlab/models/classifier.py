@@ -9,13 +9,14 @@ from logitlab.additive.priors import Prior
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.records import Record
-from logitlab.base.settings import Costs, ModelSettings
+from logitlab.base.settings import ModelSettings
 from logitlab.base.wording import counted, listed
 from logitlab.data.fingerprint import Fingerprint
 from logitlab.data.rows import Rows
 from logitlab.features.encoder import Encoder
 from logitlab.logistic.design import Design
 from logitlab.logistic.loss import class_log_probabilities
+from logitlab.models.criteria import Criteria
 from logitlab.storage.model_files import StoredModel
 
 
@@ -118,7 +119,7 @@ class Classifier(StoredModel):
     reference: str | None = None  # the class that the others' estimates are relative to
     family: Literal["logistic", "gda", "naive_bayes"] = "logistic"
     threshold: float = Field(default=0.5, ge=0, le=1)  # for two classes
-    costs: Costs | None = None  # of its errors, for two classes
+    criteria: Criteria | None = None  # of the model to ship; format 1 has none
     read: ReadSettings
     encoder: Encoder
     coefficients: list[list[float]]  # of the encoder's terms: one row, or one for each class

@@ -12,8 +12,8 @@ from logitlab.compare.pairing import Pairer
 from logitlab.compare.polynomial_comparison import compare_polynomials
 from logitlab.compare.results import LEAK, Results
 from logitlab.compare.runs import Run
-from logitlab.compare.text_tables import figure, text_table
-from logitlab.evaluation.paired import Verdict
+from logitlab.evaluation.paired import Change, Verdict, verdict
+from logitlab.evaluation.text_tables import figure, text_table
 from logitlab.project import paths
 
 _KEY = {
@@ -39,18 +39,21 @@ def print_ranked(settings: Mapping[Run, str]) -> None:
         len({run.read(paths.CLASSIFIER) for run in settings}) == 1
         and len({run.read(paths.POLYNOMIAL_MODEL) for run in settings}) > 1
     )
-    section, shown = (
-        ("polyfit", ["rmse", "r2"]) if by_curve else ("gd", ["log_loss", "accuracy", "f1"])
-    )
-
     results = {run: Results(run) for run in settings}
+    section, shown = "gd", ["log_loss", "accuracy", "f1"]
+    costs = [each.costs for each in results.values()]
+    if by_curve:
+        section, shown = "polyfit", ["rmse", "r2"]
+    elif costs[0] and all(each == costs[0] for each in costs):
+        shown.insert(0, "cost")
     leaking = [run for run in settings if not by_curve and LEAK in results[run].fired]
 
     def rank(run: Run) -> tuple[bool, bool, float, float]:
         """Training rows and leaks can't win. Thresholds tie, so the next metric decides."""
         value, second = (metrics[run][section][name] for name in shown[:2])
+        sign = 1 if shown[1] == "log_loss" else -1
         held_out = by_curve or results[run].holds_out
-        return value is None or not held_out, run in leaking, value or 0, -(second or 0)
+        return value is None or not held_out, run in leaking, value or 0, sign * (second or 0)
 
     best, *others = sorted(settings, key=rank)
     marks, unpaired = {best: "*"}, {}
@@ -66,6 +69,8 @@ def print_ranked(settings: Mapping[Run, str]) -> None:
                 return "not comparable"
             if not found.paired:
                 unpaired[run.name] = found.reason
+            if "cost" in shown:
+                return verdict(found.metrics.get("cost", Change(before=None, after=None)))
             return found.verdict
 
         for run in others:
@@ -77,6 +82,10 @@ def print_ranked(settings: Mapping[Run, str]) -> None:
     ]
     print(text_table(["", "experiment", *shown, "params"], rows))
     print(*(line.format(len(others)) for m, line in _KEY.items() if m in marks.values()), sep="\n")
+    if "cost" in shown:
+        print("The runs are ranked and marked by the expected cost of a row.")
+    elif any(costs) and not by_curve:
+        print("The runs differ in evaluate.costs, so they are ranked by log-loss.")
     for name, reason in unpaired.items():
         print(f"The test of {name} is unpaired, because {reason}.")
     by_detail: dict[str, list[str]] = {}

@@ -1,0 +1,46 @@
+"""`logitlab evaluate`: how stored models do on a file whose classes are known."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from logitlab.base.errors import LogitlabError, naming_settings
+from logitlab.base.read_settings import READ_OPTION
+from logitlab.evaluation.summary import rounded
+from logitlab.models.classifier import Classifier
+from logitlab.monitoring.review import review
+from logitlab.monitoring.review_text import describe_review, remarks
+from logitlab.parallel.resources import single_threaded_blas
+from logitlab.prediction.loading import load_model
+from logitlab.project import paths
+
+_OPTIONS = {**READ_OPTION, "evaluate.by": "--by"}
+
+
+def evaluate(
+    file: Path,
+    models: Sequence[Path] | None = None,
+    by: Sequence[str] | None = None,
+    read: Mapping[str, object] | None = None,
+    as_json: bool = False,
+) -> None:
+    named = [(str(path), _classifier(path)) for path in models or [paths.CLASSIFIER]]
+    with single_threaded_blas(), naming_settings(_OPTIONS):
+        found = review(named, file, by or [], read)
+    if as_json:
+        print(json.dumps(rounded(found.model_dump()), indent=2))
+    else:
+        print(*describe_review(found), sep="\n")
+    for line in remarks(found):
+        print(line, file=sys.stderr)
+
+
+def _classifier(path: Path) -> Classifier:
+    if not path.exists():
+        raise LogitlabError(
+            f"{path} does not exist. Run `dvc repro`, or name a model file with --model."
+        )
+    if not isinstance(model := load_model(path), Classifier):
+        raise LogitlabError(f"{path} holds a polynomial, and `evaluate` is for classifiers.")
+    return model

@@ -1,0 +1,1 @@
+"""Judging models on rows and columns that their training never read."""

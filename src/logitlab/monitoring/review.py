@@ -1,0 +1,153 @@
+"""Stored models on newly labelled rows: their metrics, what has drifted, and the verdict on two."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from pydantic import Field
+
+from logitlab.base.errors import LogitlabError
+from logitlab.base.records import Record
+from logitlab.base.settings import Costs
+from logitlab.base.wording import listed, quoted
+from logitlab.data.levels import match_key
+from logitlab.evaluation.held_out_scores import held_out_card
+from logitlab.evaluation.intervals import Estimate
+from logitlab.evaluation.metrics import Scores
+from logitlab.evaluation.paired import Change, Verdict, paired_changes, verdict
+from logitlab.evaluation.scorecards import Scorecard, share_to_rank
+from logitlab.evaluation.segments import Segment, score_segments, segmenting
+from logitlab.models.classifier import Classifier
+from logitlab.models.criteria import Criteria
+from logitlab.monitoring.labelled_file import FileRequest, LabelledFile, read_labelled
+from logitlab.monitoring.shifts import drifted_columns, holds_training_rows, shifted_classes
+
+
+class ModelReview(Scores):
+    path: str
+    threshold: float | None  # of two classes
+    baseline: dict[str, Estimate]  # always giving its training rows' class shares
+    segments: list[Segment]
+    drift: dict[str, str]  # column -> how it differs from the training rows
+    saw_rows: bool  # the file holds its training rows, as far as its fingerprint can tell
+    notes: list[str]
+
+
+class Review(Record):
+    source: str
+    target: str
+    classes: list[str]  # of two, the second is the positive one
+    rows: int  # a count is that many
+    unlabelled: int
+    costs: Costs | None
+    models: list[ModelReview]
+    verdict: Verdict | None = None  # on the second of two models
+    changes: dict[str, Change] = Field(default_factory=dict)
+
+
+def review(
+    models: Sequence[tuple[str, Classifier]],
+    path: Path,
+    by: Sequence[str] = (),
+    read: Mapping[str, object] | None = None,
+) -> Review:
+    """`models` come with their paths. All are judged by the last's weights, groups and costs."""
+    _require_comparable(models)
+    last = models[-1][1]
+    criteria = last.criteria or Criteria()
+    group = last.trained_on.split.group if last.trained_on else None
+    request = FileRequest(path, criteria, group, by, read or {})
+    reviews, cards = [], []
+    for name, model in models:
+        with TemporaryDirectory(prefix="logitlab-") as scratch:
+            file = read_labelled(model, request, Path(scratch, "table.parquet"))
+            found, card = _review_model(name, model.model_copy(update={"criteria": criteria}), file)
+        reviews.append(found)
+        cards.append(card)
+    changes = _changes(*cards) if len(cards) == 2 else {}
+    return Review(
+        source=file.schema.source,
+        target=last.target,
+        classes=last.classes,
+        rows=round(card.cases),
+        unlabelled=file.schema.unlabelled,
+        costs=criteria.costs,
+        models=reviews,
+        verdict=verdict(changes["log_loss"]) if changes else None,
+        changes=changes,
+    )
+
+
+def _require_comparable(models: Sequence[tuple[str, Classifier]]) -> None:
+    def task(model: Classifier) -> list[str]:
+        return [match_key(name) for name in (model.target, *model.classes)]
+
+    def described(name: str, model: Classifier) -> str:
+        return f"{name} predicts {quoted(model.target)} as {listed(model.classes)}"
+
+    for other in models[1:]:
+        if task(other[1]) != task(models[0][1]):
+            raise LogitlabError(
+                f"{described(*models[0])}, and {described(*other)}.",
+                "Only models with one target, the same classes and one positive class, which is "
+                "named last, can be compared. Evaluate each alone.",
+            )
+
+
+def _review_model(
+    name: str, model: Classifier, file: LabelledFile
+) -> tuple[ModelReview, Scorecard]:
+    schema, classes = file.schema, model.classes
+    segmentings = [segmenting(file.rows, column) for column in file.by]
+    clusters, share = _clusters(file), share_to_rank(schema.rows, len(classes))
+    card = file.rows.sum(partial(held_out_card, {None: model}, clusters, share))
+    if not card.cases:
+        raise LogitlabError(f"every labelled row of {schema.source} has weight 0.")
+    guessing = file.rows.sum(partial(Scorecard.of_guessing, model, clusters=clusters, share=share))
+
+    cases = card.totals.effective_rows
+    drift = drifted_columns(model, file, cases)
+    if shares := shifted_classes(model, card.totals.confusion, cases):
+        drift[model.target] = shares
+    notes = [*schema.notes, *file.drift.notes()]
+    is_named = model.criteria is not None and model.criteria.weight is not None
+    if schema.weight:
+        notes.append(f"the rows are weighted by {quoted(schema.weight)}")
+    elif not is_named and not np.isclose(sum(model.fit.class_weights), model.fit.rows):
+        notes.append("the model's file doesn't name its weights, so each row counts once")
+    if clusters:
+        notes.append(f"the intervals allow for rows with the same {quoted(clusters)} being alike")
+    if share < 1:
+        notes.append(f"metrics that rank the rows, and a verdict, are from a seeded {share:.1%}")
+    found = ModelReview(
+        **dict(card.scores(classes)),
+        path=name,
+        threshold=model.threshold if len(classes) == 2 else None,
+        baseline=guessing.scores(classes).metrics,
+        segments=score_segments(file.rows, segmentings, {None: model}, clusters, share),
+        drift=drift,
+        saw_rows=holds_training_rows(model, file),
+        notes=notes,
+    )
+    return found, card
+
+
+def _clusters(file: LabelledFile) -> str | None:
+    """The column of groups, if some group has several cases."""
+    if not (group := file.schema.group):
+        return None
+    ids = np.concatenate(list(file.rows.map(lambda rows: rows.id_hashes(group)[rows.cases > 0])))
+    return group if len(np.unique(ids)) < file.rows.sum(lambda rows: rows.cases.sum()) else None
+
+
+def _changes(before: Scorecard, after: Scorecard) -> dict[str, Change]:
+    """The question is about these very models, so the luck of their training rows is no noise."""
+    old, new = before.predictions, after.predictions
+    if not np.array_equal(old.labels, new.labels):
+        raise LogitlabError(
+            "the two models' marks for a missing value leave different rows without a class.",
+            "Give the marks of both in {data.read.missing}.",
+        )
+    return paired_changes(old, new)

@@ -1,0 +1,111 @@
+"""How labelled rows differ from a model's training rows, and whether they are those very rows."""
+
+import math
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from logitlab.base.arrays import Floats
+from logitlab.base.errors import LogitlabError
+from logitlab.base.wording import quoted
+from logitlab.compare.unseen_rows import SEEN, row_scorers
+from logitlab.data.fingerprint import Fingerprint, digest_columns, sketch_distance, sketch_rows
+from logitlab.data.rows import Rows
+from logitlab.data.splitting import TEST
+from logitlab.evaluation.scoring import judged_classes
+from logitlab.models.classifier import Classifier
+from logitlab.monitoring.labelled_file import LabelledFile
+
+_STANDARD_ERRORS = 4  # which chance gives in 1 of 15,000 columns
+_SHIFTED_MEAN = 0.25  # standard deviations: the usual mark of an imbalance between two samples
+_SHIFTED_SHARE = 1.2  # a ratio of a class's odds
+_SHARED_SKETCH = 0.3  # a correlation of two sketches; five standard errors above chance
+
+
+def drifted_columns(model: Classifier, file: LabelledFile, cases: float) -> dict[str, str]:
+    """Column -> how. `cases` is the file's effective number of rows."""
+    far = file.drift.findings(model.encoder)
+    return _shifted_means(model, file, cases) | far
+
+
+def shifted_classes(model: Classifier, confusion: Floats, cases: float) -> str | None:
+    old = np.array(model.fit.class_weights) / sum(model.fit.class_weights)
+    new = confusion.sum(axis=1) / confusion.sum()
+    pooled = (old * model.fit.rows + new * cases) / (model.fit.rows + cases)
+    noise = np.sqrt(pooled * (1 - pooled) * (1 / cases + 1 / model.fit.rows))
+    odds = np.array([new * (1 - old), old * (1 - new)])
+    is_plain = odds.max(axis=0) > _SHIFTED_SHARE * odds.min(axis=0)
+    is_shifted = is_plain & (np.abs(new - old) > _STANDARD_ERRORS * noise)
+    return (
+        "; ".join(
+            f"{quoted(model.classes[at])} is {new[at]:.1%} of the rows, and was {old[at]:.1%} in "
+            "training"
+            for at in judged_classes(len(old))
+            if is_shifted[at]
+        )
+        or None
+    )
+
+
+def holds_training_rows(model: Classifier, file: LabelledFile) -> bool:
+    """As far as the fingerprint can tell, which is made of sums over the training table."""
+    proof, schema = model.trained_on, file.schema
+    if proof is None:
+        return False
+    names = [column.name for column in schema.features]
+    if not proof.contents:  # format 1
+        with suppress(LogitlabError):
+            if bool(proof.split.group) == bool(schema.group) and not proof.split.time:
+                return SEEN in row_scorers(proof, [TEST], file.rows, schema)
+        return False
+    key = proof.split.group or proof.split.time
+    if key and key not in file.columns:
+        return False
+    first = file.rows.derive(partial(_first_rows, proof.rows))
+    if names and digest_columns(first, names, key).items() <= proof.contents.items():
+        return True
+    return bool(key) and _shares_keyed_rows(proof, str(key), file)
+
+
+def _shares_keyed_rows(proof: Fingerprint, key: str, file: LabelledFile) -> bool:
+    if not proof.sketches or not file.columns >= set(proof.sketches.columns):
+        return False
+    old = proof.sketches.keyed_values
+    new = sketch_rows(file.rows, key, proof.sketches.columns).keyed_values
+    sizes = [sketch_distance(old), sketch_distance(new)]
+    shared = (sum(sizes) - sketch_distance(old, new)) / 2
+    return shared > _SHARED_SKETCH * math.sqrt(math.prod(sizes))
+
+
+def _first_rows(count: int, rows: Rows) -> Rows:
+    return rows.where(rows.positions < count)
+
+
+def _shifted_means(model: Classifier, file: LabelledFile, cases: float) -> dict[str, str]:
+    """Later dates are normal, so only numbers are looked at."""
+    numbers = [each for each in model.encoder.numeric if each.column.kind == "number"]
+    sums = file.rows.sum(partial(_deviation_sums, {n.column.name: n.mean for n in numbers}))
+    found = {}
+    for number, (filled, weight, total, squares) in zip(numbers, sums.tolist(), strict=True):
+        if not weight:
+            continue
+        shift, rows = total / weight, cases * filled / file.schema.rows
+        variance = max(squares / weight - shift**2, number.std**2)
+        noise = math.sqrt(variance / rows + number.std**2 / model.fit.rows)
+        if abs(shift) > max(_SHIFTED_MEAN * number.std, _STANDARD_ERRORS * noise):
+            found[number.column.name] = (
+                f"the mean of {quoted(number.column.name)} is {number.mean + shift:.4g}, and was "
+                f"{number.mean:.4g} in training"
+            )
+    return found
+
+
+def _deviation_sums(means: dict[str, float], rows: Rows) -> Floats:
+    """For each column, over the rows with a value: their count, Σw, Σwd and Σwd²."""
+    sums, weights = np.zeros((len(means), 4)), rows.as_cases(None).weights
+    for (name, mean), own in zip(means.items(), sums, strict=True):
+        present = ~rows.is_missing(name)
+        deviations, weight = rows.numbers[name][present] - mean, weights[present]
+        own[:] = len(weight), weight.sum(), weight @ deviations, weight @ deviations**2
+    return sums
