@@ -3,90 +3,37 @@
 import io
 import shutil
 import sys
-from itertools import combinations
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import font_manager
-from matplotlib.text import Text
 from PIL import Image
 from sklearn.datasets import make_classification
 from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 from harness import Project, table_b
 from logitlab import load_model
-from logitlab.parallel import resources
 from logitlab.reporting import rendering
 from logitlab.reporting.canvas import RC, Canvas
 from logitlab.reporting.lettering import Lettering
+from reporting.drawn import assert_tidy, draw, files, lines, marks, texts
 
 # matplotlib only warns when it draws an empty box for a character.
 pytestmark = pytest.mark.filterwarnings("error:Glyph")
 
-PLAIN = {"polyfit.x": None, "plot.concepts": False}
+PLAIN = {"polyfit.x": None}
 ALWAYS = {"data", "boundary", "loss", "roc", "precision_recall", "calibration"}
 ALWAYS |= {"confusion_gd", "confusion_sklearn"}
 CURVES = {"polynomial", "degree_curve", "learning_curve"}
 CONCEPTS = {f"concept_{name}" for name in ("sigmoid", "log_odds", "losses", "convexity")}
 
 
-def draw(project):
-    """Run the pipeline. Returns the canvas behind each PNG file, once its layout has passed."""
-    canvases, original = {}, rendering._picture
-
-    def recording(chart, lettering):
-        used = []
-        picture = original(lambda canvas: (used.append(canvas), chart(canvas)), lettering)
-        assert_tidy(used[0])
-        canvases[picture.png] = used[0]
-        return picture
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resources, "thread_count", lambda: 1)
-        patch.setattr(rendering, "_picture", recording)
-        project.run(until="plot")
-    return {file.stem: canvases[file.read_bytes()] for file in files(project)}
-
-
-def assert_tidy(canvas):
-    """No text is cut off by the edge or lies on other text."""
-    figure, axes = canvas.figure, canvas.axes
-    shown = [*figure.texts, *(text for legend in figure.legends for text in legend.get_texts())]
-    for axis in (axes.xaxis, axes.yaxis):
-        low, high = sorted(axis.get_view_interval())
-        ticks = zip(axis.get_majorticklocs(), axis.get_majorticklabels(), strict=True)
-        shown += [text for place, text in ticks if low <= place <= high]
-    boxes = [(t.get_text(), t.get_window_extent().padded(-1)) for t in shown if t.get_text()]
-    for text, box in boxes:
-        assert all(figure.bbox.contains(*corner) for corner in box.corners()), (canvas.title, text)
-    for (text, box), (other, its_box) in combinations(boxes, 2):
-        assert not box.overlaps(its_box), (canvas.title, text, other)
-
-
-def files(project):
-    return sorted((project.root / "reports/figures").iterdir())
-
-
-def lines(canvas, gid):
-    points = np.vstack([line.get_xydata() for line in canvas.axes.lines if line.get_gid() == gid])
-    return points[np.isfinite(points).all(axis=1)]
-
-
-def marks(canvas):
-    dots = [line for line in canvas.axes.lines if line.get_linestyle() == "None"]
-    return np.vstack([line.get_xydata() for line in dots])
-
-
-def texts(canvas):
-    return [text.get_text() for text in canvas.figure.findobj(Text)]
-
-
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     project = Project.copy_to(tmp_path_factory.mktemp("example"))
-    return project, draw(project)
+    return project, draw(project, concepts=True)
 
 
 def test_the_example_has_every_figure_and_calls_its_rows_simulated(example):
@@ -157,7 +104,7 @@ def test_two_boundaries_differ_and_lie_at_the_log_odds_of_the_threshold(project)
     assert figures["loss"].axes.lines[0].get_xydata()[-1] == pytest.approx((10_000, 0.00048805126))
 
 
-def test_curves_counts_odds_and_a_curved_boundary_match_the_predictions(project):
+def test_curves_counts_and_a_curved_boundary_match_the_predictions(project):
     table = table_b(150) * [10, 1, 1]
     figures = draw(project.use(table).set(PLAIN | {"split.test_size": 0, "model.degree": 2}))
     model = load_model(project.root / "models/classifier.json")
@@ -172,13 +119,7 @@ def test_curves_counts_odds_and_a_curved_boundary_match_the_predictions(project)
     assert np.diff(x) @ y[1:] == pytest.approx(area, abs=1e-3)
     counts = [int(text.get_text()) for text in figures["confusion_gd"].axes.texts]
     assert counts == confusion_matrix(table.label, probabilities >= 0.5).ravel().tolist()
-
-    odds = figures["odds_ratios"]
-    names = [tick.get_text() for tick in odds.axes.get_yticklabels()]
-    slope = project.csv("reports/coefficients.csv").query("term == 'a'").estimate.iloc[0]
-    assert lines(odds, "odds")[names.index("a"), 0] == pytest.approx(slope * table.a.std(ddof=0))
-    for tick in odds.axes.get_xticklabels():
-        assert float(tick.get_text()) == pytest.approx(np.exp(tick.get_position()[0]), rel=0.01)
+    assert "odds_ratios" not in figures  # no term of a polynomial can be read alone
 
 
 def test_more_columns_get_the_most_telling_plane_and_an_exact_view_of_the_scores(project):
@@ -197,7 +138,7 @@ def test_more_columns_get_the_most_telling_plane_and_an_exact_view_of_the_scores
 
 
 def test_the_chosen_degree_and_penalty_are_marked_on_their_curves(project):
-    project.set({"plot.concepts": False, "model.l2": "auto", "polyfit.degree": "auto"})
+    project.set({"model.l2": "auto", "polyfit.degree": "auto"})
     figures = draw(project.set({"polyfit.x": "age", "polyfit.y": "height"}))
     (ring,) = lines(figures["degree_curve"], "degree").tolist()
     assert ring in figures["degree_curve"].axes.lines[0].get_xydata().tolist()
@@ -208,7 +149,7 @@ def test_the_chosen_degree_and_penalty_are_marked_on_their_curves(project):
 def test_many_rows_give_small_figures_that_say_what_was_sampled(project):
     table = table_b(60_000)
     table = table[(table.label == 0) | (table.index % 100 == 0)]
-    project.use(table).set({"plot.concepts": False, "train_sklearn.max_rows": 5000})
+    project.use(table).set({"train_sklearn.max_rows": 5000})
     figures = draw(
         project.set({"polyfit.path": "data/own.csv", "polyfit.x": "a", "polyfit.y": "b"})
     )
@@ -266,7 +207,7 @@ def test_names_are_drawn_as_text(project):
     table = pd.DataFrame(np.random.default_rng(0).standard_normal((200, 6)), columns=names)
     table["label"] = np.where(table.sum(axis=1) > 0, "=$a_$", "_{0}")
     figures = draw(project.use(table).set(PLAIN))
-    assert set(names) <= set(texts(figures["odds_ratios"]))
+    assert {f"{name}: 1 more" for name in names} <= set(texts(figures["odds_ratios"]))
     assert {"=$a_$", "_{0}"} <= set(texts(figures["confusion_gd"]))
     assert len(figures["roc"].axes.lines[0].get_xdata()) > 2  # found despite the CSV's escaping
 

@@ -48,7 +48,7 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
     widths[width] = {page: spill(page.documentElement), tables: Math.max(...tables)};
   }
   const slider = page.getElementById("threshold"), stops = [];
-  const stop = () => [texts("#chosen")[0], texts("#matrix-gd td"), texts("#rates")[0]];
+  const stop = () => [texts("#chosen")[0], texts("#matrix-gd td"), texts("output")];
   const start = stop();
   for (let at = 0; slider && at <= slider.max; at++) {
     slider.value = at;
@@ -116,7 +116,13 @@ SET_UPS = {
     "hostile": lambda project: project.use(hostile_table(), "<i>y</i>").set(PLAIN),
     "weighted": lambda project: project.use(weighted_table()).set(
         PLAIN
-        | {"data.weight": "w", "split.test_size": 0, "model.l2": 0, "evaluate.threshold": 0.375}
+        | {
+            "data.weight": "w",
+            "data.weight_kind": "count",
+            "split.test_size": 0,
+            "model.l2": 0,
+            "evaluate.threshold": 0.375,
+        }
     ),
 }
 
@@ -163,33 +169,35 @@ def test_the_slider_gives_the_matrix_of_an_independent_fit_at_every_stop(opened)
     thresholds = [float(stop[0]) for stop in seen["stops"]]
     assert thresholds == sorted([0.375, *(n / 100 for n in range(1, 100))])
     assert seen["start"] == seen["stops"][thresholds.index(0.375)]
-    for threshold, (_, cells, rates) in zip(thresholds, seen["stops"], strict=True):
+    for threshold, (_, cells, (caught, rates)) in zip(thresholds, seen["stops"], strict=True):
         counts = confusion_matrix(
             table.label, probabilities >= threshold, sample_weight=table.w
         ).ravel()
         assert cells == [f"{count:,.0f}" for count in counts]
         tn, fp, fn, tp = counts
+        assert caught.startswith(f"It catches {tp:,.0f} of {tp + fn:,.0f}, with {fp:,.0f} false")
         shares = [(tn + tp) / counts.sum(), tp / (tp + fp), tp / (tp + fn), tn / (tn + fp)]
         shown = [float(share) / 100 for share in re.findall(r"([\d.]+)%", rates)]
         assert shown == pytest.approx(shares, abs=0.00051)
-    assert "Nothing was held out" in seen["header"]
+    assert "No rows were held out" in seen["header"]
 
 
 def test_it_opens_with_the_result_the_fired_checks_and_what_was_sampled(opened):
     project, seen = opened("500 terms")
     metrics, summary = project.json("reports/metrics.json"), project.json("reports/summary.json")
     assert f"{metrics['gd']['accuracy']:.1%} of the time" in seen["header"]
-    fired = [check["name"] for check in summary["checks"] if check["outcome"] == "fired"]
+    problems = [each for each in summary["checks"] if each["severity"] != "note"]
+    fired = [check["name"] for check in problems if check["outcome"] == "fired"]
     assert fired
-    assert re.findall(r"Check fired: (.+?)\.", seen["header"]) == [
+    assert re.findall(r"(?:Warning|Serious problem): (.+?)\.", seen["header"]) == [
         name.replace("_", " ") for name in fired
     ]
-    assert "scikit-learn fitted a seeded sample" in seen["header"]
+    assert "scikit-learn fitted a seeded sample" in seen["text"]
     assert len(seen["terms"]) == len(seen["columns"]) == 501
     (row,) = (row for row in seen["metrics"] if row[0].startswith("Log-loss"))
-    for cell, model in zip(row[1:3], ("gd", "sklearn"), strict=True):
-        value, low, high = map(float, re.findall(r"[\d.]+", cell))
-        assert low < value == round(metrics[model]["log_loss"], 3) < high
+    _, ours, _ = row  # and guessing; scikit-learn's twin has no column
+    value, low, high = map(float, re.findall(r"[\d.]+", ours))
+    assert low < value == round(metrics["gd"]["log_loss"], 3) < high
 
 
 def test_several_classes_have_no_slider(opened):
@@ -203,6 +211,8 @@ def test_only_the_example_has_the_curve_and_the_concepts_and_is_called_simulated
     extra = [heading for heading in example["headings"] if heading not in own["headings"]]
     assert extra == ["The polynomial", "How logistic regression works"]
     assert "simulated" in example["header"]
+    assert "polynomial" not in example["header"].partition("What matters")[0]
+    assert own["text"].count("scikit-learn") == 1
     assert "simulated" not in own["text"]
 
 
@@ -214,7 +224,7 @@ def test_a_project_made_for_a_table_has_no_example_figures(tmp_path):
     Project(tmp_path).shell(*command, env=env)
     page = source(Project(tmp_path / "mine").run(until="plot"))
     shown = " ".join(re.findall(r'<img id="(\w+)"', page))
-    assert shown == "roc precision_recall calibration odds_ratios data boundary loss"
+    assert shown == "odds_ratios roc precision_recall calibration data boundary"
 
 
 def test_hostile_names_stay_text(opened):
@@ -233,7 +243,7 @@ def test_the_page_holds_no_cell_of_any_row(opened):
     numbers = {abs(float(text)) for text in re.findall(r"\d+\.\d{5,}", page)}
     cells = set(hostile_table()[NAMES].abs().round(5).to_numpy().ravel())
     assert not cells & {round(number, 5) for number in numbers}
-    assert len(page) < 40_000  # too little for the rows in any other form
+    assert len(page) < 45_000  # too little for the rows in any other form
 
 
 def test_without_a_chinese_font_the_browser_draws_the_names(project, monkeypatch):
@@ -245,7 +255,8 @@ def test_without_a_chinese_font_the_browser_draws_the_names(project, monkeypatch
     assert "[1] 年齢" in seen["text"]
 
 
-def test_a_rare_class_does_not_round_the_accuracy_up_to_perfect(project):
+def test_a_rare_class_leads_with_what_is_caught_and_not_with_accuracy(project):
     table = table_b(20_000).assign(label=lambda t: (t.index < 7).astype(int))
     page = source(project.use(table).set(PLAIN | {"split.test_size": 0}).run(until="plot"))
-    assert "<b>99.965%</b>" in page
+    assert "Accuracy" not in page.partition("</header>")[0]
+    assert "it catches 0 of the 7 that are “1”, with 0 false alarms" in page

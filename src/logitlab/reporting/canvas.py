@@ -42,6 +42,7 @@ _WIDE_TICK = 40  # five labels wider than this would touch
 _WHOLE_PIXELS = 9  # is 20 pixels
 _MOST_CHARACTERS = 76  # of ordinary text in a line
 _MOST_KEYS = 24  # a longer legend would dwarf the panel
+TITLE_ROOM = 205  # for a name, as measured in ordinary type
 MOST_NAMED_TICKS = 25  # more names would collide
 _RULER: Any = RendererAgg(1, 1, DPI)  # type: ignore[no-untyped-call]
 RC: Style = {
@@ -151,7 +152,10 @@ class Canvas:
         lines = self._wrap(self.note)
         total = bottom + self.height + _LINE * (len(lines) + 1) + _LABEL
         total = _WHOLE_PIXELS * math.ceil(total / _WHOLE_PIXELS)  # so neighbours' titles are level
-        self._text(_EDGE, total - _LABEL + _PAD, self.title, size=12, weight="bold", family=FONT)
+        # A fallback font may have no bold face.
+        has_bold = self.title.isascii() or self._lettering.families == (FONT,)
+        bold = {"weight": "bold", "family": FONT} if has_bold else {}
+        self._text(_EDGE, total - _LABEL + _PAD, self.title, size=12, **bold)
         for number, line in enumerate(lines, start=1):
             self._text(_EDGE, total - _LABEL - _LINE * number, line, color=MUTED)
         self.figure.set_size_inches(_WIDTH / _INCH, total / _INCH)

@@ -7,6 +7,11 @@ from logitlab.reporting.findings import Findings
 from logitlab.reporting.numerals import count, number, percent
 
 _RARE_SHARE = 1 / 3  # below this, never predicting a class is already a flattering accuracy
+_GAINS = {
+    "better": "predict better than straight lines",
+    "worse": "predict worse than straight lines",
+    "no detectable change": "make no detectable difference from straight lines",
+}
 _GUESSING_CHECK = "no_better_than_guessing"
 
 
@@ -20,13 +25,29 @@ def conclusion(found: Findings) -> list[str]:
         sentences.append(f"On {found.scored_rows}, {_caught(summary, rare)}")
         if summary.classes[rare] == summary.positive:
             sentences += _top_tenth(summary)
+            if _misses_most(summary, rare):
+                sentences.append("A lower threshold would catch more, with more false alarms.")
     return sentences + _cost(summary)
+
+
+def gain_of_curves(summary: Summary) -> str | None:
+    if (gain := summary.curve_gain) is None or gain.verdict not in _GAINS:
+        return None
+    loss, auc = gain.log_loss, gain.auc
+    text = (
+        f"By a paired test on the held-out rows, these {_GAINS[gain.verdict]}. Log-loss, the error "
+        f"of the probabilities, goes from {loss.before:.3f} to {loss.after:.3f} (95% interval of "
+        f"the change: {number(loss.low, 2)} to {number(loss.high, 2)})"
+    )
+    if auc.before is None or auc.after is None:
+        return f"{text}."
+    return f"{text}, and AUC from {auc.before:.3f} to {auc.after:.3f}."
 
 
 def rare_class(summary: Summary) -> int | None:
     """Of two classes, the one that accuracy would overlook."""
     shares = class_shares(summary)
-    return int(np.argmin(shares)) if summary.positive and min(shares) < _RARE_SHARE else None
+    return int(np.argmin(shares)) if len(shares) == 2 and 0 < min(shares) < _RARE_SHARE else None
 
 
 def class_shares(summary: Summary) -> list[float]:
@@ -43,12 +64,16 @@ def _judgement(summary: Summary, rare: int | None) -> str:
         return "No rows were held out, so expect worse on new ones than these figures say."
     if severe or summary.gd.metrics["auc"].value is None:
         return "These rows don't show that the model is better than guessing."
-    if rare is not None and (row := summary.gd.confusion[rare])[rare] < sum(row) / 2:
+    if rare is not None and _misses_most(summary, rare):
         return (
             "The model ranks rows better than guessing, but at its threshold it misses most of "
             f"those that are “{summary.classes[rare]}”."
         )
     return "The model is clearly better than guessing."
+
+
+def _misses_most(summary: Summary, label: int) -> bool:
+    return summary.gd.confusion[label][label] < sum(summary.gd.confusion[label]) / 2
 
 
 def _accuracy(summary: Summary) -> str:
@@ -79,8 +104,7 @@ def _caught(summary: Summary, rare: int) -> str:
 
 
 def _top_tenth(summary: Summary) -> list[str]:
-    top = summary.gd.metrics.get("top_precision")
-    if top is None or top.value is None:
+    if (top := summary.gd.metrics["top_precision"]).value is None:
         return []
     return [
         f"In the tenth of the rows that it ranks highest, {percent(top.value)} are "
@@ -92,4 +116,4 @@ def _cost(summary: Summary) -> list[str]:
     if "cost" not in summary.gd.metrics:
         return []
     ours, guess = (number(each.metrics["cost"].value) for each in (summary.gd, summary.baseline))
-    return [f"Its mistakes cost {ours} a row, and those of guessing {guess}."]
+    return [f"Its mistakes cost {ours} a row; the best guess costs {guess}."]

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from types import ModuleType
 
@@ -14,11 +15,14 @@ import numpy as np
 from logitlab.base.arrays import Floats
 from logitlab.base.files import spreadsheet_text
 from logitlab.evaluation.coefficients import REFERENCE, Coefficient, coefficient_rows
+from logitlab.evaluation.effect_table import EffectRow
 from logitlab.evaluation.summary import ModelSummary, Summary
 from logitlab.models.classifier import Classifier
 from logitlab.polynomial.model import Polynomial, load_curve
 from logitlab.storage.model_files import read_model
 
+LEFT_OUT = "left out"  # the shape of an effect that is zero
+_MOST_EFFECTS = 30  # each may have a figure; reports/effects.csv has them all
 _MOST_COEFFICIENTS = 600  # keeps the page small; reports/coefficients.csv has them all
 _FAMILIES = {"logistic": "", "gda": " GDA", "naive_bayes": " naive Bayes"}
 
@@ -47,6 +51,7 @@ class Findings:
     theirs: Classifier
     curve: Polynomial | None
     curve_points: dict[str, list[float]]
+    effects: list[EffectRow]
     loss: PlotTable
     roc: PlotTable
     precision_recall: PlotTable
@@ -57,12 +62,14 @@ class Findings:
     @classmethod
     def read(cls, root: Path, paths: ModuleType, is_lesson: bool = False) -> "Findings":
         """`paths` is `logitlab.project.paths`, which says where a run's files lie under `root`."""
+        ours = read_model(root / paths.CLASSIFIER, Classifier)
         return cls(
             summary=Summary.model_validate_json((root / paths.SUMMARY).read_bytes()),
-            ours=read_model(root / paths.CLASSIFIER, Classifier),
+            ours=ours,
             theirs=read_model(root / paths.SKLEARN_MODEL, Classifier),
             curve=load_curve(root / paths.POLYNOMIAL_MODEL),
             curve_points=json.loads((root / paths.CURVE_POINTS).read_bytes()),
+            effects=_read_effects(root / paths.EFFECTS, ours),
             loss=PlotTable(root / paths.LOSS),
             roc=PlotTable(root / paths.ROC),
             precision_recall=PlotTable(root / paths.PRECISION_RECALL),
@@ -73,6 +80,11 @@ class Findings:
 
     @property
     def scores(self) -> dict[str, ModelSummary]:
+        """The models that are shown. Outside a lesson, a twin of ours would only repeat it."""
+        ours, theirs = self.ours, self.theirs
+        is_twin = theirs.family == "logistic" and theirs.fit.settings == ours.fit.settings
+        if is_twin and not self.is_lesson:
+            return {"gd": self.summary.gd}
         return {"gd": self.summary.gd, "sklearn": self.summary.sklearn}
 
     @property
@@ -81,8 +93,8 @@ class Findings:
         if self.theirs.fit.sampled:
             titles["sklearn"] += " on a sample"
         return {
-            model: title if self.scores[model].converged else f"{title} (not converged)"
-            for model, title in titles.items()
+            model: titles[model] if scores.converged else f"{titles[model]} (not converged)"
+            for model, scores in self.scores.items()
         }
 
     @property
@@ -100,32 +112,64 @@ class Findings:
         return f"{rows.train:,} {self.simulated}training rows (none held out)"
 
     @property
-    def coefficient_count(self) -> int:
-        return len(self.ours.contrasts()[0]) * int(self.ours.encoder.reported.sum())
+    def leading_effects(self) -> list[EffectRow]:
+        return [row for row in self.effects if row.shape != LEFT_OUT][:_MOST_EFFECTS]
+
+    @property
+    def paired(self) -> set[str]:
+        """The columns that are in a pair."""
+        return {name for pair in self.ours.encoder.interactions for name in pair.columns}
 
     @cached_property
-    def standard_deviations(self) -> dict[str, float]:
-        """The standard deviation of each numeric column, and their product for a product."""
+    def terms(self) -> list[Coefficient]:
+        """Every term of ours, for one class after another."""
+        return list(coefficient_rows("gd", self.ours))
+
+    @cached_property
+    def readable_terms(self) -> list[Coefficient]:
+        """The terms of a learnt curve or pair mean nothing one by one."""
         encoder = self.ours.encoder
-        stds = [number.std or 1.0 for number in encoder.numbers]
-        stds += [np.prod([stds[at] for at in each.factors]).item() for each in encoder.products]
-        return dict(zip(encoder.terms[1:], stds, strict=False))
+        return [
+            row
+            for at, row in zip(cycle(range(len(encoder.terms))), self.terms)
+            if row.note != REFERENCE and (at < encoder.plain_terms or row.std_error)
+        ]
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
-        """Ours, in the table's order. Of very many, the clearest."""
-        rows = enumerate(row for row in coefficient_rows("gd", self.ours) if row.note != REFERENCE)
-        kept = heapq.nlargest(_MOST_COEFFICIENTS, rows, key=lambda pair: self.clarity(pair[1]))
-        return [row for _, row in sorted(kept)]
+        """The readable terms in their order. Of very many, the clearest."""
+        encoder = self.ours.encoder
+        stds = {number.column.name: number.std or 1.0 for number in encoder.numbers}
 
-    def clarity(self, row: Coefficient) -> float:
-        """Standard errors from zero or, without them, the effect of one standard deviation."""
-        unit = row.std_error or 1 / self.standard_deviations.get(row.term, 1)
-        return abs(row.estimate or 0) / unit
+        def clarity(at: int) -> float:
+            """Standard errors from zero or, without them, the effect of one standard deviation."""
+            row = self.readable_terms[at]
+            return abs(row.estimate or 0) / (row.std_error or 1 / stds.get(row.term, 1))
+
+        kept = heapq.nlargest(_MOST_COEFFICIENTS, range(len(self.readable_terms)), key=clarity)
+        return [self.readable_terms[at] for at in sorted(kept)]
 
     def names(self) -> Iterator[str]:
         """All of the users' text that a figure may show."""
+        encoder, leading = self.ours.encoder, {row.effect for row in self.leading_effects}
+        leading |= self.paired
         yield from self.summary.classes
-        yield from (column.name for column in self.ours.encoder.columns)
-        yield from (row.term for row in self.coefficients)
+        yield from (column.name for column in encoder.columns)
+        for category in encoder.categories:
+            if category.column.name in leading:
+                yield from (*category.levels, category.reference or "")
         yield from (self.curve.x, self.curve.y) if self.curve else ()
+
+
+def _read_effects(path: Path, model: Classifier) -> list[EffectRow]:
+    names = {spreadsheet_text(name): name for name in (*model.encoder.shapes, *model.fit.left_out)}
+    with path.open(encoding="utf-8", newline="") as file:
+        return [
+            EffectRow(
+                names[row["effect"]],
+                row["shape"],
+                float(row["importance"]),
+                p_value=float(row["p_value"]) if row["p_value"] else None,
+            )
+            for row in csv.DictReader(file)
+        ]

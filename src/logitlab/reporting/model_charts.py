@@ -3,13 +3,10 @@
 from functools import partial
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
-from logitlab.evaluation.coefficients import Coefficient
 from logitlab.evaluation.scoring import judged_classes
-from logitlab.features.plain_terms import INTERCEPT
 from logitlab.reporting.canvas import (
     ALERT,
     COLOURS,
@@ -24,7 +21,7 @@ from logitlab.reporting.canvas import (
 )
 from logitlab.reporting.findings import Findings
 
-_MOST_ODDS = 20  # rows that can be read at a glance
+MOST_TABLED_CLASSES = 6  # with more, a confusion matrix is too wide for a table
 _MOST_NUMBERED_CLASSES = 20  # with more, a cell is too small for its count
 _WEAKEST = 4  # of more classes than colours, those whose curves are named
 _BACKGROUND: Style = {"color": "#c3c9d3", "linewidth": 1, "zorder": 1.5}
@@ -32,15 +29,14 @@ _BACKGROUND: Style = {"color": "#c3c9d3", "linewidth": 1, "zorder": 1.5}
 
 def model_charts(found: Findings) -> dict[str, Chart]:
     charts: dict[str, Chart] = {
-        **{f"confusion_{model}": partial(_confusion, found, model) for model in MODELS},
         "roc": partial(_roc, found),
         "precision_recall": partial(_precision_recall, found),
         "calibration": partial(_calibration, found),
-        "loss": partial(_loss, found),
     }
-    effects = [row for row in found.coefficients if row.term != INTERCEPT and row.estimate]
-    if effects and not found.ours.fit.separation:
-        charts["odds_ratios"] = partial(_odds_ratios, found, effects)
+    if found.is_lesson or len(found.summary.classes) > MOST_TABLED_CLASSES:
+        charts |= {f"confusion_{name}": partial(_confusion, found, name) for name in found.scores}
+    if found.is_lesson or not found.ours.fit.converged:
+        charts["loss"] = partial(_loss, found)
     if found.summary.penalty_scores:
         charts["penalty"] = partial(_penalty, found)
     return charts
@@ -63,7 +59,7 @@ def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
     if size <= _MOST_NUMBERED_CLASSES:
         type_size = min(13, 330 / size / len(_count(counts.max())))
         for (row, column), count in np.ndenumerate(counts):
-            if count or size <= 6:
+            if count or size <= MOST_TABLED_CLASSES:
                 colour = "white" if shares[row, column] > 0.7 else INK
                 style = {"ha": "center", "va": "center", "color": colour, "size": type_size}
                 axes.text(column, row, _count(count), style)
@@ -86,14 +82,14 @@ def _precision_recall(found: Findings, canvas: Canvas) -> None:
 
 
 def _class_curves(found: Findings, table: str, metric: str, canvas: Canvas) -> str:
-    """Both models' curves for two classes, and ours for each of several. Returns the note."""
+    """Each model's curve for two classes, and ours for each of several. Returns the note."""
     classes, is_binary = found.summary.classes, found.summary.positive is not None
     names = [classes[label] for label in judged_classes(len(classes))]
     is_crowded = len(names) > len(COLOURS)
     if is_crowded:
         ours = found.summary.gd.per_class
         names.sort(key=lambda name: np.inf if (area := ours[name][metric].value) is None else area)
-    for model in MODELS if is_binary else ["gd"]:
+    for model in found.scores if is_binary else ["gd"]:
         for at, name in enumerate(names):
             area = found.scores[model].per_class[name][metric].value
             key = found.titles[model] if is_binary else canvas.name(name, 100)
@@ -115,10 +111,10 @@ def _class_curves(found: Findings, table: str, metric: str, canvas: Canvas) -> s
 
 
 def _calibration(found: Findings, canvas: Canvas) -> None:
-    for model, style in MODELS.items():
+    for model in found.scores:
         claimed, seen, low, high, _ = found.calibration.columns(model)
         marks = {"marker": "o", "markersize": 6 if model == "gd" else 3, "linestyle": ""}
-        canvas.line(claimed, seen, found.titles[model], **(style | marks))
+        canvas.line(claimed, seen, found.titles[model], **(MODELS[model] | marks))
         if model == "gd":
             canvas.axes.vlines(claimed, low, high, color=INK, linewidth=1, alpha=0.45)
     canvas.line([0, 1], [0, 1], "perfect", **GUIDE)
@@ -142,58 +138,6 @@ def _loss(found: Findings, canvas: Canvas) -> None:
     outcome = "converged" if fit.converged else "NOT CONVERGED"
     note = f"The {fit.solver} solver on {fit.rows:,} {found.simulated}rows: {outcome}."
     canvas.describe("Training loss", note, "iteration", "mean loss, with any penalty")
-
-
-def _odds_ratios(found: Findings, effects: list[Coefficient], canvas: Canvas) -> None:
-    """Drawn as log-odds, which cannot overflow, and labelled as ratios."""
-    rows = sorted(effects, key=found.clarity, reverse=True)[:_MOST_ODDS]
-    rows.sort(key=lambda row: (row.estimate or 0) * found.standard_deviations.get(row.term, 1))
-    axes, classes = canvas.axes, found.summary.classes
-    values = np.array([(row.estimate, row.low, row.high) for row in rows], dtype=float).T
-    middle, low, high = values * [found.standard_deviations.get(row.term, 1) for row in rows]
-    labels = np.array([classes.index(row.of_class) for row in rows])
-    is_crowded = len(classes) > len(COLOURS)  # so each row names its class
-    for label in np.unique(labels).tolist():
-        at, style = np.flatnonzero(labels == label), class_style(label if len(classes) > 2 else 0)
-        axes.hlines(at, low[at], high[at], color=style["color"], linewidth=1.6, alpha=0.6)
-        key = None if is_crowded else f"class {canvas.name(classes[label], 100)}"
-        canvas.line(middle[at], at, key, **style, linestyle="", markersize=5, gid="odds")
-    axes.axvline(0, color=INK, linewidth=1, zorder=1)
-    axes.set_ylim(-0.7, len(rows) - 0.3)
-    names = [f"{row.term} → {row.of_class}" if is_crowded else row.term for row in rows]
-    canvas.name_ticks(axes.yaxis, names, 150)
-    canvas.height = max(14 * len(rows), 90)
-    _tick_ratios(axes)
-    note = _odds_note(found, rows, len(effects), has_intervals=bool(np.isfinite(low).any()))
-    if len(classes) > 2 and found.ours.reference is not None:
-        note += f" Against {canvas.name(found.ours.reference)}."
-    canvas.describe("Odds ratios", note, "odds ratio (1: no effect)", "")
-
-
-def _tick_ratios(axes: Axes) -> None:
-    """Ticks at the powers of the smallest round ratio that gives no more than five."""
-    reach = np.ptp(axes.get_xlim())
-    bases = (1.001, 1.01, 1.1, 1.25, 1.5, 2, 5, 10, 100)
-    step = next(
-        (np.log(b) for b in bases if 4.5 * np.log(b) > reach), np.log(10) * (reach // 9 + 1)
-    )
-    places = step * np.arange(np.ceil(axes.get_xlim()[0] / step), axes.get_xlim()[1] / step)
-    powers = places / np.log(10)
-    axes.set_xticks(places, [f"{10**p:.3g}" if abs(p) < 2.9 else f"1e{p:.0f}" for p in powers])
-
-
-def _odds_note(found: Findings, rows: list[Coefficient], total: int, has_intervals: bool) -> str:
-    note = f"The {len(rows)} clearest effects" if len(rows) < total else "Effects"
-    note += " in simulated rows" if found.summary.simulated else ""
-    note += f" ({rows[0].note.partition(';')[0]})" if rows[0].note else ""
-    note += ", with 95% intervals." if has_intervals else ", without intervals."
-    if found.standard_deviations:
-        note += " A numeric column moves by one standard deviation."
-    if found.ours.encoder.products:
-        note += " With powers and products, no term can be read alone."
-    if found.ours.encoder.categories:
-        note += " A level is against its column's reference level."
-    return note
 
 
 def _penalty(found: Findings, canvas: Canvas) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from logitlab.data.schema import Column
 
 _MOST_DIGITS = 9
+_NEAR_ONE = 0.1  # log-odds below which a ratio starts with 1.0 or 0.9
 _OVERFLOW = 700  # log-odds whose odds no float holds
 
 
@@ -31,10 +32,10 @@ def odds_ratio(log_odds: float, digits: int = 2) -> str:
     """Near 1, with as many more digits as it takes to show the effect."""
     if abs(log_odds) > _OVERFLOW:
         return f"1e{log_odds / math.log(10):+.0f}".replace("-", "−")
-    if log_odds:
-        zeros = max(-math.floor(math.log10(abs(log_odds))) - 1, 0)
-        digits = min(digits + zeros, _MOST_DIGITS)
-    return number(math.exp(log_odds), digits)
+    if 0 < abs(log_odds) < _NEAR_ONE:
+        decimals = digits - 2 - math.floor(math.log10(abs(log_odds)))
+        return f"{math.exp(log_odds):.{min(decimals, _MOST_DIGITS)}f}"
+    return number(float(f"{math.exp(log_odds):.{digits}g}"), digits)
 
 
 def plain(value: float) -> str:

@@ -11,6 +11,7 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.data.dataset import Dataset
 from logitlab.reporting.canvas import COLOURS, MODELS, MUTED, Canvas, Chart, class_style
 from logitlab.reporting.findings import Findings
+from logitlab.reporting.numerals import day
 from logitlab.reporting.plane import Plane, column_plane, sample_rows, score_plane
 
 _BREAK = np.full((1, 2), np.nan)
@@ -20,7 +21,14 @@ _NAMED_REGION = 0.02  # share of the plane that has room for a name
 
 
 def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
+    """Outside a lesson, only if the plane can show the whole model."""
+    encoder = found.ours.encoder
+    if not found.is_lesson and (
+        encoder.categories or encoder.appended_terms or encoder.numbers[2:]
+    ):
+        return {}
     models = {"gd": found.ours, "sklearn": found.theirs}
+    models = {name: models[name] for name in found.scores}
     sample = sample_rows(dataset, models)
     plane = column_plane(sample, models) or score_plane(sample)
     rows, total = len(sample.labels), dataset.split.stored_rows
@@ -58,7 +66,7 @@ def _boundary(found: Findings, plane: Plane, shown: str, canvas: Canvas) -> None
     labels, axes, threshold = _lay_out(found, plane, canvas), canvas.axes, found.summary.threshold
     x, y = (np.linspace(*ends, plane.grid_side) for ends in (axes.get_xlim(), axes.get_ylim()))
     nodes = np.reshape(np.meshgrid(x, y), (2, -1))[: len(plane.points)]
-    for model, logits in zip(MODELS, plane.logits(nodes), strict=True):
+    for model, logits in zip(found.scores, plane.logits(nodes), strict=True):
         if threshold is not None:  # the negative class competes with the threshold's log-odds
             cut = np.log(max(threshold, 1e-300) / max(1 - threshold, 1e-300))
             logits = np.vstack([np.full_like(logits, cut), logits])
@@ -120,7 +128,7 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
         axes.set(**{limit: (values.min() - margin, values.max() + margin)})
     for axis, column in zip((axes.xaxis, axes.yaxis), plane.columns, strict=False):
         if column.kind == "date":
-            axis.set_major_formatter(lambda days, _: str(np.datetime64(round(days), "D")))
+            axis.set_major_formatter(lambda days, _: day(days))
     labels = [
         canvas.name(column.name, 150) + (" (jittered)" if _is_coarse(plane, values) else "")
         for column, values in zip(plane.columns, plane.points, strict=False)

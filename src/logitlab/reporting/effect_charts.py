@@ -1,0 +1,168 @@
+"""A curve over a histogram of its rows, and a heat map for a pair."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
+
+from logitlab.base.arrays import Floats, Integers
+from logitlab.data.schema import Column
+from logitlab.features.plain_terms import MISSING
+from logitlab.models.classifier import Effect
+from logitlab.reporting.canvas import (
+    ALERT,
+    COLOURS,
+    FAINT,
+    GUIDE,
+    MOST_NAMED_TICKS,
+    TITLE_ROOM,
+    Canvas,
+    Chart,
+    Style,
+)
+from logitlab.reporting.findings import Findings
+from logitlab.reporting.influences import columns_of, influences, main_classes
+from logitlab.reporting.numerals import odds_ratio, point_names
+from logitlab.reporting.odds_charts import in_simulated_rows, odds_of, tick_ratios
+
+_BARS, _BAR_HEIGHT = 24, 0.2  # of the histogram; the height is a share of the panel's
+_BAR: Style = {"color": "#c3c9d3", "linewidth": 0}
+_SQUASHED = 0.1  # if the middle half of the knots spans less of their range, wide gaps are cut
+_WIDEST_GAP = 2  # to so many median gaps
+_EMPTY_CELL = 0.02  # of an even share of the rows; with less, a cell's value is only the prior's
+_SHADES = LinearSegmentedColormap.from_list("shades", [COLOURS[0], "white", ALERT])
+
+
+def effect_charts(found: Findings) -> dict[str, Chart]:
+    """A curve or a pair is numbered by its rank, since its name may not suit a file."""
+    charts: dict[str, Chart] = {}
+    for rank, each in enumerate(influences(found), start=1):
+        if each.profile:
+            draw = _pair if each.row.shape == "pair" else _curve
+            charts[f"effect_{rank}"] = partial(draw, found, each.profile)
+    return charts
+
+
+def _curve(found: Findings, curve: Effect, canvas: Canvas) -> None:
+    axes, (column,) = canvas.axes, columns_of(found.ours, curve)
+    knots = np.array([point for point in curve.points[0] if point != MISSING], dtype=float)
+    places, has_missing = _places(knots), len(knots) < len(curve.points[0])
+    aside = places[-1] + 0.15 * np.ptp(places)  # where the missing values go
+    classes, values = found.ours.contrasts()[0], np.array(curve.values)
+    margins = np.array(curve.margins or np.zeros_like(values))
+    shown = np.sort(np.argsort(-np.ptp(values, axis=1))[: len(COLOURS)])
+    for at, label in enumerate(shown.tolist()):
+        colour, y = COLOURS[at], values[label]
+        low, high = y - margins[label], y + margins[label]
+        key = canvas.name(classes[label], 100) if len(found.ours.classes) > 2 else None
+        canvas.line(places, y[: len(knots)], key, color=colour, linewidth=2, gid="effect")
+        band = (low[: len(knots)], high[: len(knots)])
+        axes.fill_between(places, *band, color=colour, alpha=0.2, linewidth=0, gid="band")
+        if has_missing:
+            axes.vlines(aside, low[-1], high[-1], color=colour, linewidth=5, alpha=0.2)
+            canvas.line(aside, y[-1], color=colour, marker="o", markersize=5, gid="missing")
+    axes.axhline(0, **GUIDE)
+    bottom, top = tick_ratios(axes.yaxis, *axes.get_ylim())
+    axes.set_ylim(bottom - (top - bottom) * _BAR_HEIGHT / (1 - _BAR_HEIGHT), top)
+    _histogram(places, np.array(curve.shares), aside, canvas)
+    _tick_knots(knots, places, column, aside if has_missing else None, canvas)
+
+    note = f"Against the average {found.simulated}row"
+    note += ", with a 95% band." if curve.margins else "."
+    note += " Grey bars show the rows."
+    if places is not knots:
+        note += " Sparse stretches of the axis are shortened."
+    if len(classes) > 1 and found.ours.reference is None:
+        note += " The gap between two classes is what counts."
+    if len(shown) < len(classes):
+        note += f" These {len(shown)} classes change most."
+    if column.name in found.paired:
+        note += " Only a part of the effect: see also its pairs."
+    name = canvas.name(column.name, TITLE_ROOM)
+    canvas.describe(name, note, name, odds_of(found, None, canvas))
+
+
+def _places(knots: Floats) -> Floats:
+    """Along the axis. They are the knots, unless a long tail or a mark would squash the rest."""
+    if np.ptp(np.quantile(knots, [0.25, 0.75])) >= _SQUASHED * np.ptp(knots):
+        return knots
+    gaps = np.diff(knots)
+    return np.append(0, np.cumsum(np.minimum(gaps, _WIDEST_GAP * np.median(gaps))))
+
+
+def _histogram(places: Floats, shares: Floats, aside: float, canvas: Canvas) -> None:
+    """Each knot's rows are spread from halfway to one neighbour to halfway to the other."""
+    cells = np.concatenate([places[:1], (places[1:] + places[:-1]) / 2, places[-1:]])
+    edges = np.linspace(places[0], places[-1], _BARS + 1)
+    bars = np.diff(np.interp(edges, cells, np.append(0, np.cumsum(shares[: len(places)]))))
+    missing, width = shares[len(places) :], edges[1] - edges[0]
+    scale = 0.9 * _BAR_HEIGHT / max([*bars, *missing])
+    style: Style = _BAR | {"transform": canvas.axes.get_xaxis_transform()}
+    canvas.axes.fill_between(edges, scale * np.append(bars, 0), step="post", gid="rows", **style)
+    if len(missing):
+        canvas.axes.fill_between([aside - width / 2, aside + width / 2], scale * missing, **style)
+
+
+def _tick_knots(
+    knots: Floats, places: Floats, column: Column, aside: float | None, canvas: Canvas
+) -> None:
+    is_date = column.kind == "date"
+    gaps = 2 if is_date or np.abs(knots).max() >= 1e6 else 4  # long labels need more room
+    if places is knots and not is_date:
+        whole = bool((knots == knots.round()).all())
+        ticks = np.array(
+            MaxNLocator(gaps + 1, steps=[1, 2, 5, 10], integer=whole).tick_values(
+                knots[0], knots[-1]
+            )
+        )
+        values = ticks = ticks[(knots[0] <= ticks) & (ticks <= knots[-1])]
+    elif places is knots:
+        values = ticks = np.linspace(knots[0], knots[-1], gaps + 1)
+    else:
+        wanted = np.linspace(places[0], places[-1], gaps + 1)
+        nearest = np.unique(np.abs(places - wanted[:, None]).argmin(axis=1))
+        values, ticks = knots[nearest], places[nearest]
+    labelled = dict(zip(ticks.tolist(), point_names(values.tolist(), column), strict=True))
+    if aside is not None:
+        clear = aside - (0.3 if gaps == 2 else 0.2) * np.ptp(places)
+        labelled = {at: name for at, name in labelled.items() if at < clear} | {aside: "missing"}
+    canvas.axes.set_xticks(list(labelled), list(labelled.values()))
+
+
+def _pair(found: Findings, pair: Effect, canvas: Canvas) -> None:
+    """A cell for each two knots or levels, so that skew squashes nothing."""
+    axes, columns = canvas.axes, columns_of(found.ours, pair)
+    shares = np.reshape(pair.shares, [len(points) for points in pair.points])
+    is_empty = shares < _EMPTY_CELL / shares.size
+    values, classes = main_classes(found.ours, np.where(is_empty.ravel(), 0, pair.values))
+    kept = [_shown(column, shares.sum(axis=1 - side)) for side, column in enumerate(columns)]
+    cells = np.ma.masked_array(values.reshape(shares.shape), is_empty)[np.ix_(*kept)].T
+    reach = np.abs(cells).max() or 1
+    edges = [np.arange(len(side) + 1) - 0.5 for side in kept]
+    axes.pcolormesh(*edges, cells, cmap=_SHADES, vmin=-reach, vmax=reach, ec="white", lw=0.5)
+    axes.set_facecolor(FAINT)
+    names = [
+        [point_names(points, column)[at] for at in side]
+        for points, column, side in zip(pair.points, columns, kept, strict=True)
+    ]
+    slanted = max(map(len, names[0])) * len(names[0]) > 40
+    canvas.name_ticks(axes.xaxis, names[0], 90 if slanted else 230 / len(names[0]))
+    canvas.name_ticks(axes.yaxis, names[1], 100)
+    axes.tick_params("x", labelrotation=90 if slanted else 0)
+    canvas.height = max(185, 11 * min(len(names[1]), MOST_NAMED_TICKS))
+    for share in (-1, -0.5, 0, 0.5, 1):
+        swatch = {"color": _SHADES((share + 1) / 2), "marker": "s", "ms": 9, "mec": _BAR["color"]}
+        canvas.key(f"×{odds_ratio(share * reach)}", **swatch, linestyle="")
+    note = f"The pair multiplies the {odds_of(found, classes, canvas)}{in_simulated_rows(found)}"
+    note += ", on top of each column's own effect."
+    note += " Grey cells have hardly any rows." if np.ma.is_masked(cells) else ""
+    note += " Only the commonest levels are shown." if cells.size < shares.size else ""
+    title = canvas.name(" × ".join(pair.columns), TITLE_ROOM)
+    canvas.describe(title, note, *(canvas.name(each.name, 200) for each in columns))
+
+
+def _shown(column: Column, shares: Floats) -> Integers:
+    """Every knot, or as many of the commonest levels as can be named."""
+    most = MOST_NAMED_TICKS if column.kind == "category" else None
+    return np.sort(np.argsort(-shares, kind="stable")[:most])

@@ -1,0 +1,201 @@
+"""What each column does to the odds, as the page's words and its figure both give it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from logitlab.base.arrays import Floats
+from logitlab.base.wording import counted
+from logitlab.data.schema import Column
+from logitlab.evaluation.coefficients import Coefficient
+from logitlab.evaluation.effect_table import EffectRow
+from logitlab.features.plain_terms import MISSING, Category, Number
+from logitlab.features.splines import Margin
+from logitlab.models.classifier import Classifier, Effect
+from logitlab.reporting.findings import Findings
+from logitlab.reporting.numerals import odds_ratio, plain, point_names
+
+_MOST_LEVELS = 4  # of one column; the coefficient table has the rest
+_TAIL_SHARE = 0.05  # a curve is read where no fewer rows lie on either side
+_SPARSE_KNOT = 0.25  # and not at a knot with less than this part of an even share
+_ROUND_STEPS = np.array([1, 2, 5, 10])
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The odds in one case against those in another."""
+
+    case: str  # such as "Two year", "at 72" or "20 more"
+    against: str | None  # such as "of Two year" or "at 2"; None for a step
+    log_odds: float
+    low: float | None = None
+    high: float | None = None
+    classes: tuple[str, str] | None = None  # of several: the odds are of one against the other
+
+    @property
+    def is_unclear(self) -> bool:
+        return self.low is not None and self.high is not None and self.low <= 0 <= self.high
+
+    @property
+    def ratio(self) -> str:
+        return odds_ratio(self.log_odds)
+
+    @property
+    def interval(self) -> str | None:
+        if self.low is None or self.high is None:
+            return None
+        return f"{odds_ratio(self.low)} to {odds_ratio(self.high)}"
+
+
+@dataclass(frozen=True)
+class Influence:
+    """A row of reports/effects.csv, with what a reader needs to understand it."""
+
+    row: EffectRow
+    contrasts: list[Contrast]  # the clearest first
+    remarks: list[str]
+    profile: Effect | None  # of a curve or a pair
+
+
+def influences(found: Findings) -> list[Influence]:
+    """The most important first. Separated classes have no finite effects."""
+    if found.ours.fit.separation:
+        return []
+    profiles = {":".join(effect.columns): effect for effect in found.ours.fit.effects}
+    return [_influence(found, row, profiles.get(row.effect)) for row in found.leading_effects]
+
+
+def main_classes(model: Classifier, values: Floats) -> tuple[Floats, tuple[str, str] | None]:
+    """From a row of values for each class, those for the two classes that they set most apart."""
+    names = model.contrasts()[0]
+    if len(model.classes) == 2:
+        return values[0], None
+    if model.reference is not None:
+        at = int(np.abs(values).max(axis=1).argmax())
+        return values[at], (names[at], model.reference)
+    order = np.argsort(values[:, np.ptp(values, axis=0).argmax()])
+    return values[order[-1]] - values[order[0]], (names[order[-1]], names[order[0]])
+
+
+def columns_of(model: Classifier, effect: Effect) -> list[Column]:
+    columns = {column.name: column for column in model.encoder.columns}
+    return [columns[name] for name in effect.columns]
+
+
+def _influence(found: Findings, row: EffectRow, profile: Effect | None) -> Influence:
+    model, name = found.ours, row.effect
+    if profile and row.shape == "pair":
+        remark = "The effect of each depends on the other, and most of all there."
+        return Influence(row, [_main_cell(model, profile)], [remark], profile)
+    if row.shape == "polynomial":
+        return Influence(
+            row, [], ["It enters in powers and products, so no step is typical."], None
+        )
+    contrasts, remarks = _along_curve(model, profile) if profile else (_of_terms(found, name), [])
+    if hidden := contrasts[_MOST_LEVELS:]:
+        remarks.append(f"The coefficient table has {counted(len(hidden), 'more level')}.")
+    partners = [
+        other
+        for pair in model.encoder.interactions
+        for own, other in ((pair.first, pair.second), (pair.second, pair.first))
+        if own.column.name == name
+    ]
+    if partners:
+        names = ", ".join(each.column.name for each in partners)
+        remarks.append(f"This is only a part of its effect, which also depends on {names}.")
+        if not profile and (origins := list(filter(None, map(_origin, partners)))):
+            remarks.append(f"These odds hold where {' and '.join(origins)}.")
+    return Influence(row, contrasts[:_MOST_LEVELS], remarks, profile)
+
+
+def _origin(partner: Margin) -> str | None:
+    """The value, if any, at which a pair adds nothing to the other column's coefficients."""
+    if isinstance(partner, Category):
+        value = partner.reference
+    elif isinstance(partner, Number):
+        value = point_names([0], partner.column)[0]
+    else:
+        value = point_names([partner.knots[0]], partner.column)[0] if partner.referenced else None
+    return None if value is None else f"{partner.column.name} is {value}"
+
+
+def _of_terms(found: Findings, name: str) -> list[Contrast]:
+    encoder = found.ours.encoder
+    own, *others = terms = encoder.effect_terms[name]
+    if own < encoder.dense_terms:
+        cases = {own: _step(encoder.numbers[own - 1])}
+        cases |= dict.fromkeys(others, (1.0, MISSING, "at the mean"))
+    else:
+        category = next(each for each in encoder.categories if each.column.name == name)
+        against = None if category.baseline is None else f"of {category.baseline}"
+        levels = zip(terms, category.levels, strict=True)
+        cases = {at: (1.0, level, against) for at, level in levels}
+    width = len(encoder.terms)
+    contrasts = [_contrast(found.ours, found.terms[at::width], *case) for at, case in cases.items()]
+    known = [each for each in contrasts if each]
+    return known if own < encoder.dense_terms else sorted(known, key=_clarity, reverse=True)
+
+
+def _step(number: Number) -> tuple[float, str, str | None]:
+    """The round step nearest to one standard deviation, with its name."""
+    if number.column.matching == "boolean":
+        return 1.0, "at 1", "at 0"
+    size = number.std or 1.0
+    steps = _ROUND_STEPS * 10.0 ** math.floor(math.log10(size))
+    step = float(steps[np.abs(np.log(steps / size)).argmin()])
+    return step, f"{plain(step)} {'days later' if number.column.kind == 'date' else 'more'}", None
+
+
+def _contrast(
+    model: Classifier, rows: list[Coefficient], step: float, case: str, against: str | None
+) -> Contrast | None:
+    """From one term's row for each class."""
+    values, classes = main_classes(model, np.array([[row.estimate or 0.0] for row in rows]))
+    if not (log_odds := float(values[0]) * step):
+        return None
+    row = next(row for row in rows if classes is None or row.of_class == classes[0])
+    # Without a reference class this is a difference of two estimates, whose error isn't stored.
+    if row.low is None or row.high is None or (classes and model.reference is None):
+        return Contrast(case, against, log_odds, classes=classes)
+    return Contrast(case, against, log_odds, row.low * step, row.high * step, classes)
+
+
+def _clarity(contrast: Contrast) -> float:
+    """The effect over the width of its interval, if it has one."""
+    return abs(contrast.log_odds) / ((contrast.high or 0) - (contrast.low or 0) or 1)
+
+
+def _along_curve(model: Classifier, curve: Effect) -> tuple[list[Contrast], list[str]]:
+    """Its highest point against its lowest, where there are rows enough to tell."""
+    names, values = point_names(curve.points[0], *columns_of(model, curve)), np.array(curve.values)
+    knots = len(names) - (names[-1] == MISSING)
+    shares = np.array(curve.shares[:knots]) / sum(curve.shares[:knots])
+    is_inside = np.minimum(shares.cumsum(), shares[::-1].cumsum()[::-1]) >= _TAIL_SHARE
+    usual = np.flatnonzero(is_inside & (shares * knots >= _SPARSE_KNOT))
+    usual = usual if len(usual) > 1 else np.arange(knots)
+    heights, classes = main_classes(model, values[:, usual])
+    top, bottom, rise = usual[heights.argmax()], usual[heights.argmin()], float(np.ptp(heights))
+    contrasts = [Contrast(f"at {names[top]}", f"at {names[bottom]}", rise, classes=classes)]
+    remarks = ["It bends, and these are its highest and lowest points."]
+    margins = curve.margins[0] if curve.margins and classes is None else None
+    if margins and rise < margins[top] + margins[bottom]:
+        remarks.append("Their bands overlap, so the size is uncertain.")
+    if names[knots:]:
+        (missing,), classes = main_classes(model, values[:, knots:])
+        low, high = (missing - margins[-1], missing + margins[-1]) if margins else (None, None)
+        contrasts.append(Contrast(MISSING, "of the average row", missing, low, high, classes))
+    return contrasts, remarks
+
+
+def _main_cell(model: Classifier, pair: Effect) -> Contrast:
+    """The one that adds most to the pair's importance."""
+    weighted, classes = main_classes(model, np.array(pair.values) * np.sqrt(pair.shares))
+    at = int(np.abs(weighted).argmax())
+    cell = divmod(at, len(pair.points[1]))
+    case = " and ".join(
+        f"{column.name} is {point_names(points, column)[place]}"
+        for column, points, place in zip(columns_of(model, pair), pair.points, cell, strict=True)
+    )
+    log_odds = float(weighted[at]) / math.sqrt(pair.shares[at])
+    return Contrast(f"where {case}", "of their separate effects", log_odds, classes=classes)
