@@ -23,6 +23,7 @@ from logitlab.features.usual_range import Sample, sample_rows, smallest_sizes, u
 from logitlab.parallel.blocks import Blocks
 
 _FLAGGED_MISSING = 10  # fewer missing values than this say too little to deserve a term
+_SHARE_DECIMALS = 6  # so that the shares of many small levels still add up
 
 
 def summarise(blocks: Blocks[Rows], columns: Sequence[Column], classes: int) -> TrainingStatistics:
@@ -188,6 +189,7 @@ def _category(
     if reference is None and not settings.penalised:
         reference = levels[0]
     levels = [level for level in levels if level != reference]
+    pooled = counts + Counter({OTHER: sum(counts[name] for name in rare - {OTHER})})
     return Category(
         column=column.model_copy(update={"matching": matching}),
         levels=levels,
@@ -195,6 +197,7 @@ def _category(
         commonest=None if reference else max(levels, key=counts.__getitem__),
         pooled=len(rare),
         rare_share=round(rare_rows / counts.total(), 1),
+        shares=[round(pooled[level] / counts.total(), _SHARE_DECIMALS) for level in levels],
     )
 
 

@@ -50,6 +50,7 @@ class Category(Record):
     commonest: str | None = None  # without a reference, the level that odds ratios are against
     pooled: NonNegativeInt = 0  # how many rare levels share OTHER or, without it, have no term
     rare_share: float | None = None  # of the training rows, roughly; format 1 has none
+    shares: list[float] | None = None  # of the training rows, in each of `levels`; likewise
 
     @cached_property
     def codes(self) -> dict[str, int]:

@@ -4,16 +4,19 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from logitlab.base.errors import naming_settings
+from logitlab.base.arrays import Floats
+from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.read_settings import ARGUMENTS, READ_OPTION, ReadSettings
 from logitlab.base.wording import Message, Naming, counted, quoted
 from logitlab.data.arrow import text_array, to_arrow
+from logitlab.data.names import Lookup
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column, raw_columns
 from logitlab.features.drift import Drift, measure_drift, refuse_drift
@@ -21,6 +24,7 @@ from logitlab.ingest.formats.sources import open_source
 from logitlab.ingest.frames import TITLE, frame_source
 from logitlab.ingest.reading import conform, map_rows
 from logitlab.models.classifier import Classifier
+from logitlab.prediction.reasons import reason_columns, reason_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_DECIMALS = 12  # so that a row's probability reads the same alone and in a block
+_DECIMALS = 12  # so that a row's answers read the same alone and in a block
 _OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift"}
 
 
@@ -47,6 +51,7 @@ def predict_file(
     read: Mapping[str, object] | None = None,
     allow_drift: bool = False,
     naming: Naming = _OPTIONS,
+    reasons: int = 0,
 ) -> Iterator[Result]:
     """`present` of each block's own columns followed by the answers.
 
@@ -54,7 +59,7 @@ def predict_file(
     """
 
     def work(cells: Mapping[str, pa.Array], typed: pa.Table) -> tuple[Result, Drift]:
-        answers = _answer(model, typed)
+        answers = _answer(model, typed, reasons)
         return present({**_renamed(cells, answers.columns), **answers.columns}), answers.drift
 
     def tell_note(note: Message) -> None:
@@ -76,23 +81,20 @@ def predict_frame(
     table: "str | Path | pd.DataFrame",
     read: Mapping[str, object] | None = None,
     allow_drift: bool = False,
+    reasons: int = 0,
 ) -> "pd.DataFrame":
     import pandas as pd
 
     notes: list[str] = []
     if isinstance(table, pd.DataFrame):
-        with naming_settings(ARGUMENTS):
-            columns, settings = _columns(model), reading(model, read or {})
-            typed = conform(frame_source(table), columns, settings, lambda n: notes.append(n.fact))
-            answers = _answer(model, typed)
-            notes += _judge(model, answers.drift, TITLE, allow_drift)
+        answers, notes = _answer_frame(model, table, read, allow_drift, reasons)
         added = pa.table(answers.columns).to_pandas().set_axis(table.index)
         names = _renamed({name: name for name in table.columns}, answers.columns)
         kept = table.rename(columns={old: new for new, old in names.items()})
         frame = pd.concat([kept, added], axis=1)
     else:
         parts = predict_file(
-            model, Path(table), pa.table, notes.append, read, allow_drift, ARGUMENTS
+            model, Path(table), pa.table, notes.append, read, allow_drift, ARGUMENTS, reasons
         )
         frames = [part.to_pandas() for part in parts]
         frame = pd.concat(frames or [pd.DataFrame()], ignore_index=True)
@@ -101,12 +103,61 @@ def predict_frame(
     return frame
 
 
-def answer_names(model: "Classifier | Polynomial") -> list[str]:
+def predict_row(
+    model: Classifier,
+    row: Mapping[str, object],
+    read: Mapping[str, object] | None = None,
+    reasons: int = 0,
+) -> dict[str, Any]:
+    """The answers alone, as an exported module gives them. A warning tells of extrapolation."""
+    import pandas as pd
+
+    if None in row:  # where csv.DictReader puts them
+        raise LogitlabError("the row has more cells than the header has names.")
+    for name, cell in row.items():
+        if pd.api.types.is_list_like(cell) and Lookup(c.name for c in input_columns(model))(name):
+            raise LogitlabError(
+                f"{quoted(name)} holds several values, and a dict is one row.",
+                "Give several rows as a DataFrame.",
+            )
+    frame = pd.DataFrame([{str(name).lstrip("\ufeff"): cell for name, cell in row.items()}])
+    answers, notes = _answer_frame(model, frame, read, False, reasons)
+    for line in notes:
+        warnings.warn(line, stacklevel=3)
+    answers.columns.pop("extrapolated", None)
+    return {name: column[0].as_py() for name, column in answers.columns.items()}
+
+
+def _answer_frame(
+    model: Classifier,
+    frame: "pd.DataFrame",
+    read: Mapping[str, object] | None,
+    allow_drift: bool,
+    reasons: int,
+) -> tuple[Answers, list[str]]:
+    notes: list[str] = []
+    with naming_settings(ARGUMENTS):
+        columns, settings = _columns(model), reading(model, read or {})
+        typed = conform(frame_source(frame), columns, settings, lambda n: notes.append(n.fact))
+        answers = _answer(model, typed, reasons)
+        return answers, notes + _judge(model, answers.drift, TITLE, allow_drift)
+
+
+def answer_names(model: "Classifier | Polynomial", reasons: int = 0) -> list[str]:
+    if not isinstance(reasons, Integral) or reasons < 0:
+        raise LogitlabError(f"the number of reasons is {reasons!r}.", "Give a whole number from 0.")
     if not isinstance(model, Classifier):
+        if reasons:
+            raise LogitlabError("a polynomial has one column, so it has no reasons to rank.")
         return list(model.predict_columns(np.zeros(0)))
     names = ["prediction", *(f"probability_{name}" for name in model.classes)]
-    has_ranges = any(column.usual for column in model.encoder.columns)
-    return [*names, "extrapolated"] if has_ranges else names
+    if _has_ranges(model):
+        names.append("extrapolated")
+    return [*names, *reason_names(model, reasons)]
+
+
+def _has_ranges(model: Classifier) -> bool:
+    return any(column.usual for column in model.encoder.columns)
 
 
 def input_columns(model: "Classifier | Polynomial") -> list[Column]:
@@ -126,8 +177,8 @@ def reading(model: "Classifier | Polynomial", given: Mapping[str, object]) -> Re
     return ReadSettings.model_validate(inherited).overridden(given)
 
 
-def _answer(model: "Classifier | Polynomial", typed: pa.Table) -> Answers:
-    rows = Rows.unlabelled(typed)
+def _answer(model: "Classifier | Polynomial", typed: pa.Table, reasons: int) -> Answers:
+    names, rows = answer_names(model, reasons), Rows.unlabelled(typed)
     if not isinstance(model, Classifier):
         found = model.predict_columns(rows.numbers[model.x])
         drift = Drift(len(rows), +Counter({model.x: int(found["extrapolated"].sum())}))
@@ -135,9 +186,18 @@ def _answer(model: "Classifier | Polynomial", typed: pa.Table) -> Answers:
     log_probabilities = model.log_probabilities(rows)
     decided = text_array(model.classes).take(to_arrow(model.decide(log_probabilities)))
     drift, extrapolated = measure_drift(model.encoder, rows)
-    probabilities = np.exp(log_probabilities).round(_DECIMALS)
-    columns = [decided, *map(to_arrow, probabilities), to_arrow(extrapolated)]
-    return Answers(dict(zip(answer_names(model), columns, strict=False)), drift)
+    columns = [decided, *np.exp(log_probabilities)]
+    if _has_ranges(model):
+        columns.append(to_arrow(extrapolated))
+    if reasons:
+        columns += reason_columns(model, rows, log_probabilities, reasons)
+    return Answers(dict(zip(names, map(_rounded, columns), strict=True)), drift)
+
+
+def _rounded(column: pa.Array | Floats) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return to_arrow(column.round(_DECIMALS) + 0.0)  # which turns -0 into 0
 
 
 def _judge(model: "Classifier | Polynomial", drift: Drift, place: str, allowed: bool) -> list[str]:

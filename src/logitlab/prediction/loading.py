@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from logitlab.base.errors import LogitlabError
 from logitlab.models.classifier import Classifier
 from logitlab.polynomial.model import Polynomial
-from logitlab.prediction.answers import predict_frame
+from logitlab.prediction.answers import predict_frame, predict_row
 from logitlab.storage.model_files import NoCurve, read_model
 
 if TYPE_CHECKING:
@@ -19,13 +19,19 @@ class TableClassifier(Classifier):
 
     def predict(
         self,
-        table: "str | Path | pd.DataFrame",
+        table: "str | Path | pd.DataFrame | Mapping[str, object]",
         *,
         read: Mapping[str, object] | None = None,
         allow_drift: bool = False,
-    ) -> "pd.DataFrame":
-        """A file's or a DataFrame's rows, with the columns that `logitlab predict` adds."""
-        return predict_frame(self, table, read, allow_drift)
+        reasons: int = 0,
+    ) -> Any:
+        """A file's or a DataFrame's rows, with the columns that `logitlab predict` adds.
+
+        A dict is one row, and gives a dict of its answers.
+        """
+        if isinstance(table, Mapping):
+            return predict_row(self, table, read, reasons)
+        return predict_frame(self, table, read, allow_drift, reasons)
 
 
 def load_model(path: str | Path) -> TableClassifier | Polynomial:
