@@ -1,7 +1,7 @@
 """The `logitlab` command. Each subcommand is imported only when it runs, so help comes at once."""
 
 import os
-from argparse import Action, ArgumentError, ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,9 @@ from typing import Any
 from logitlab.base.errors import LogitlabError, run
 from logitlab.base.package import VERSION
 from logitlab.base.wording import quoted
+
+_NEED_NO_PROJECT = ("init", "manual", "predict", "evaluate", "export")
+_DEFAULT_MODEL = "default: the project's models/classifier.json"
 
 
 def main() -> None:
@@ -20,18 +23,22 @@ def _dispatch(command: str, arguments: dict[str, Any]) -> int | None:
     """Call `logitlab.commands.NAME.NAME`, from the project's root if it works on a project."""
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if _is_project(folder)), None)
-    if root is None and command not in ("init", "manual", "predict"):
+    if root is None and command not in _NEED_NO_PROJECT:
         raise LogitlabError(
             f"{here} is not in a logitlab project. Change to one, or make one with "
             "`logitlab init DIR`."
         )
     if root and root != here and command != "init":
-        arguments = {
-            name: here / value if isinstance(value, Path) else value
-            for name, value in arguments.items()
-        }
+        arguments = {name: _from_folder(here, value) for name, value in arguments.items()}
         os.chdir(root)
     return getattr(import_module(f"logitlab.commands.{command}"), command)(**arguments)
+
+
+def _from_folder(folder: Path, value: object) -> object:
+    """An argument, with each of its paths starting from the folder."""
+    if isinstance(value, list):
+        return [_from_folder(folder, each) for each in value]
+    return folder / value if isinstance(value, Path) else value
 
 
 def _is_project(folder: Path) -> bool:
@@ -101,9 +108,44 @@ def _parser() -> ArgumentParser:
         help="a .csv, .tsv, .csv.gz or .parquet file (default: CSV on standard output)",
     )
     add("--allow-drift", action="store_true", help="score a file that is unlike the training rows")
-    add("--model", metavar="PATH", type=Path, help="default: the project's models/classifier.json")
+    add(
+        "--reasons",
+        metavar="N",
+        type=int,
+        default=0,
+        help="add the N columns that move each row furthest from the typical row",
+    )
 
-    for each in (init, use, predict):
+    evaluate = command("evaluate", "score stored models on a table whose classes are known")
+    add = evaluate.add_argument
+    add("file", metavar="FILE", type=Path, help="a table with the model's columns and its target")
+    add(
+        "--model",
+        metavar="PATH",
+        dest="models",
+        type=Path,
+        action="append",
+        help=f"{_DEFAULT_MODEL}; give two for a verdict on the second",
+    )
+    add(
+        "--target",
+        metavar="COLUMN",
+        default=SUPPRESS,
+        help="the column of classes (default: the one that the model was trained on)",
+    )
+    add("--by", metavar="COLUMN", action="append", help="also give the metrics by its values")
+    add("--json", dest="as_json", action="store_true", help="print JSON")
+
+    export = command("export", "write a classifier as a query or a module that stands alone")
+    add = export.add_argument
+    add("--to", choices=("sql", "python"), required=True, help="the language")
+    add("--table", metavar="NAME", help="for SQL, the table or view that holds the rows")
+    add("-o", "--output", metavar="OUT", type=Path, help="default: standard output")
+
+    for each in (predict, export):
+        each.add_argument("--model", metavar="PATH", type=Path, help=_DEFAULT_MODEL)
+
+    for each in (init, use, predict, evaluate):
         each.add_argument(
             "--sheet",
             metavar="NAME",

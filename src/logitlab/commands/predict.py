@@ -1,20 +1,17 @@
 """`logitlab predict`: a file's rows, with a model's answers added."""
 
-import shutil
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO
 
 import pyarrow as pa
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.files import replacing
 from logitlab.base.progress import progress
 from logitlab.base.read_settings import ReadSettings
+from logitlab.commands.outputs import is_stream, model_path, whole_or_nothing
 from logitlab.data.names import Lookup
 from logitlab.ingest.formats.sources import open_source
 from logitlab.parallel.resources import single_threaded_blas
@@ -30,46 +27,25 @@ def predict(
     model: Path | None,
     read: Mapping[str, object] | None = None,
     allow_drift: bool = False,
+    reasons: int = 0,
 ) -> None:
-    model_path = model or paths.CLASSIFIER
-    if not model_path.exists():
-        raise LogitlabError(
-            f"{model_path} does not exist. Run `dvc repro`, or name a model file with --model."
-        )
-    fitted, form = load_model(model_path), CSV
-    if output and not _is_stream(output):
-        _refuse_loss(output, [file, model_path], [column.name for column in input_columns(fitted)])
+    path = model_path(model)
+    fitted, form = load_model(path), CSV
+    if output and not is_stream(output):
+        _refuse_loss(output, [file, path], [column.name for column in input_columns(fitted)])
         form = format_of(output.name)
 
-    with single_threaded_blas(), _whole_or_nothing(output) as stream:
-        blocks = predict_file(fitted, file, form.render, _note, read, allow_drift)
-        no_rows = form.render(dict.fromkeys(answer_names(fitted), pa.nulls(0, pa.string())))
+    with single_threaded_blas(), whole_or_nothing(output) as stream:
+        blocks = predict_file(fitted, file, form.render, _note, read, allow_drift, reasons=reasons)
+        no_rows = form.render(
+            dict.fromkeys(answer_names(fitted, reasons), pa.nulls(0, pa.string()))
+        )
         first = next(blocks, no_rows)
         form.write(progress(chain([first], blocks), "predicting"), stream)
 
 
 def _note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
-
-
-def _is_stream(path: Path) -> bool:
-    """A pipe or a device. /dev/stdout is one even where the shell has pointed it at a file."""
-    return path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo() or path.is_char_device()
-
-
-@contextmanager
-def _whole_or_nothing(output: Path | None) -> Iterator[IO[bytes]]:
-    """The last block may still refuse the file, so no row goes out before then."""
-    if output and not _is_stream(output):
-        with replacing(output.resolve()) as scratch, scratch.open("wb") as file:
-            yield file
-        return
-    with TemporaryFile() as held:
-        yield held
-        held.seek(0)
-        with output.open("wb") if output else nullcontext(sys.stdout.buffer) as stream:
-            shutil.copyfileobj(held, stream)
-            stream.flush()
 
 
 def _refuse_loss(output: Path, inputs: list[Path], columns: list[str]) -> None:

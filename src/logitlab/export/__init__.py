@@ -1,0 +1,1 @@
+"""A stored classifier as SQL, or as a Python module that stands alone."""
