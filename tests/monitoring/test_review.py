@@ -130,7 +130,7 @@ def test_groups_widen_the_intervals(train, review):
 
 @pytest.mark.parametrize("key", [None, "group", "time"])
 def test_it_warns_of_training_rows(train, review, key):
-    frame = table_b(800).assign(id=range(800))
+    frame = table_b(800).assign(id=[f"{at:05}" for at in range(800)])
     settings = {"split.method": key, f"split.{key}": "id"} if key else {}
     model = train(frame[:400], settings | {"data.features": ["a", "b"]})
     files = [frame[:400], frame, frame[400:], frame[:300].sample(frac=1, random_state=0)]

@@ -24,6 +24,7 @@ from logitlab.data.schema import Column, Derivation, Schema, raw_columns
 from logitlab.data.table_file import write_table
 from logitlab.features.drift import Drift, measure_drift
 from logitlab.ingest.columns.cells import Cells
+from logitlab.ingest.columns.conversion import Converter
 from logitlab.ingest.columns.kinds import describe, guess_kind
 from logitlab.ingest.columns.tallies import Tally, add_tallies, tally, tally_block
 from logitlab.ingest.columns.weights import check_trials, check_weights, split_trials
@@ -185,6 +186,9 @@ def _labelled_block(
     kept = typed.filter(to_arrow(is_labelled))
     cells = {name: unchunked(kept[name]) for name in kept.column_names}
     rows = Rows.unlabelled(kept)
+    if schema.group and schema.group not in {each.name for each in raw_columns(schema.features)}:
+        ids = Converter(Column(name=schema.group, kind="category"), (), holds_ids=True)
+        cells[schema.group] = ids(CellBlock(cells, lambda _: schema.source))
     if schema.weight:
         _check_weights(schema, schema.weight, cells)
     if schema.weight and schema.has_trials:

@@ -35,7 +35,7 @@ def describe_review(found: Review) -> Iterator[str]:
         yield from describe_segments(model.segments)
     yield from _of_models("drift", found, [list(model.drift.values()) for model in models])
     if not any(model.drift for model in models):
-        yield "no column that a model uses shows drift, and nor do the class shares"
+        yield "no drift in the columns or the class shares"
 
 
 def remarks(found: Review) -> Iterator[str]:
