@@ -304,19 +304,7 @@ stages:
       - src/logitlab/parallel
       - src/logitlab/polynomial
       - src/logitlab/project
-      - src/logitlab/reporting/__init__.py
-      - src/logitlab/reporting/canvas.py
-      - src/logitlab/reporting/concept_charts.py
-      - src/logitlab/reporting/curve_charts.py
-      - src/logitlab/reporting/findings.py
-      - src/logitlab/reporting/lettering.py
-      - src/logitlab/reporting/model_charts.py
-      - src/logitlab/reporting/numerals.py
-      - src/logitlab/reporting/page.py
-      - src/logitlab/reporting/plane.py
-      - src/logitlab/reporting/plane_charts.py
-      - src/logitlab/reporting/rendering.py
-      - src/logitlab/reporting/report.py
+      - src/logitlab/reporting
       - src/logitlab/storage
     outs:
       - reports/figures

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from harness import ROOT, table_b
+from harness import ROOT, Project, table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.evaluate import evaluate
 from logitlab.data import table_file
@@ -150,6 +150,19 @@ def test_a_model_of_format_1(capsys, name):
     assert ("was trained on" in printed.err) == (name != "naive_bayes")  # which has no fingerprint
 
 
+def test_the_command_needs_no_project_and_takes_another_name_for_the_target(
+    train, tmp_path_factory
+):
+    model, elsewhere = train(table_b()), Project(tmp_path_factory.mktemp("elsewhere"))
+    new = table_b(90, seed=1).rename(columns={"label": "outcome"})
+    new.to_csv(elsewhere.root / "late.csv", index=False, sep=";", decimal=",")
+    options = ["--model", model, "--target", "outcome", "--by", "a", "--json"]
+    found = json.loads(elsewhere.shell("logitlab", "evaluate", "late.csv", *options).stdout)
+    expected = log_loss(new.outcome, load_model(model).predict(new).probability_1)
+    assert value(found, "log_loss") == pytest.approx(expected, 1e-5)
+    assert sum(each["rows"] for each in found["models"][0]["segments"]) == 90
+
+
 def test_a_file_that_cannot_be_judged_gets_a_message(train, review):
     model, new = train(table_b()), table_b(50, seed=1)
     for frame, options, message in [
@@ -157,6 +170,7 @@ def test_a_file_that_cannot_be_judged_gets_a_message(train, review):
         (new.assign(label=None), {}, "no row with a class"),
         (new[:0], {"by": ["label"]}, "no row with a class"),
         (new.assign(label="maybe"), {}, r'has "maybe" in "label".*--read missing'),
+        (new, {"target": "A"}, 'predicts from "a"'),
         (new.assign(shop="p"), {"by": ["shpo"]}, 'Did you mean "shop"'),
     ]:
         with pytest.raises(LogitlabError, match=message):

@@ -7,13 +7,16 @@ from pathlib import Path
 
 from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.read_settings import READ_OPTION
+from logitlab.base.wording import quoted
+from logitlab.commands.outputs import model_path
+from logitlab.data.names import Lookup
 from logitlab.evaluation.summary import rounded
 from logitlab.models.classifier import Classifier
 from logitlab.monitoring.review import review
 from logitlab.monitoring.review_text import describe_review, remarks
 from logitlab.parallel.resources import single_threaded_blas
+from logitlab.prediction.answers import input_columns
 from logitlab.prediction.loading import load_model
-from logitlab.project import paths
 
 _OPTIONS = {**READ_OPTION, "evaluate.by": "--by"}
 
@@ -24,8 +27,9 @@ def evaluate(
     by: Sequence[str] | None = None,
     read: Mapping[str, object] | None = None,
     as_json: bool = False,
+    target: str | None = None,
 ) -> None:
-    named = [(str(path), _classifier(path)) for path in models or [paths.CLASSIFIER]]
+    named = [(str(path), _classifier(path, target)) for path in models or [model_path(None)]]
     with single_threaded_blas(), naming_settings(_OPTIONS):
         found = review(named, file, by or [], read)
     if as_json:
@@ -36,11 +40,11 @@ def evaluate(
         print(line, file=sys.stderr)
 
 
-def _classifier(path: Path) -> Classifier:
-    if not path.exists():
-        raise LogitlabError(
-            f"{path} does not exist. Run `dvc repro`, or name a model file with --model."
-        )
-    if not isinstance(model := load_model(path), Classifier):
+def _classifier(path: Path, target: str | None) -> Classifier:
+    if not isinstance(model := load_model(model_path(path)), Classifier):
         raise LogitlabError(f"{path} holds a polynomial, and `evaluate` is for classifiers.")
-    return model
+    if target is None:
+        return model
+    if found := Lookup(column.name for column in input_columns(model))(target):
+        raise LogitlabError(f"{path} predicts from {quoted(found)}.", "Name another in --target.")
+    return model.model_copy(update={"target": target})

@@ -65,7 +65,7 @@ def read_labelled(model: Classifier, request: FileRequest, table: Path) -> Label
     expected = [model.target, *(column.name for column in raw_columns(features))]
     source = open_source(request.path, expected, read)
     source.check_marks(ReadSettings().overridden(request.read))
-    source.find(model.target, "Without the classes, use `logitlab predict`.")
+    source.find(model.target, "Name the classes' column in --target, or use `logitlab predict`.")
 
     notes: list[Message] = []
     schema, roles = _roles(model, request, source, notes)
