@@ -11,7 +11,7 @@ from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import Penalty, exact_hessian, losses_and_residuals, total_loss
 from logitlab.parallel import blocks
 from logitlab.solvers.first_order import safe_rate
-from logitlab.solvers.newton import hessian_estimation
+from logitlab.solvers.newton import hessian_estimation, working_sets
 from logitlab.solvers.newton.duality_gap import duality_gap
 from logitlab.solvers.newton.hessian_estimation import Plan, estimate_curvature
 from logitlab.solvers.newton.solver import solve
@@ -82,6 +82,33 @@ def test_it_does_so_without_room_for_the_whole_hessian(seed, l1, monkeypatch):
     solution = solve(case.problem, case.penalty)
     assert solution.converged
     assert case.gap(solution.coefficients) <= 1e-8
+
+
+@pytest.mark.parametrize("room", [3000, 8])
+@pytest.mark.parametrize("seed", range(60, 68))
+def test_working_sets_reach_the_optimum_or_hand_over(seed, room, monkeypatch):
+    for name, value in {"FEWEST_TERMS": 2, "FIRST_TERMS": 2, "MOST_COEFFICIENTS": room}.items():
+        monkeypatch.setattr(working_sets, f"_{name}", value)
+    monkeypatch.setattr(working_sets, "_MOST_ROWS_PER_TERM", np.inf)
+    monkeypatch.setattr(working_sets, "_MOST_RIDGE", 1e99)
+    case = hard_case(seed, most_rows=1000, most_columns=25, l1=True)
+    solution = solve(case.problem, case.penalty)
+    assert solution.converged
+    assert case.gap(solution.coefficients) <= 1e-8
+
+
+@pytest.mark.parametrize("l1", [3.0, 0.02])
+def test_a_lasso_on_a_wide_table_meets_the_optimality_conditions(l1):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((80, 2000)) + random.standard_normal((80, 1)) + 3
+    y = random.random(80) < expit(2 * X[:, 0] - 2 * X[:, 1])
+    model = LogitClassifier(l1=l1, l2=0, standardize=False).fit(X, y)
+    slopes, residuals = model.coef_[0], y - model.predict_proba(X)[:, 1]
+    assert 0 < np.count_nonzero(slopes) < 80
+    assert np.abs(residuals @ X).max() < l1 * (1 + 1e-3)
+    np.testing.assert_allclose(
+        (residuals @ X)[slopes != 0], l1 * np.sign(slopes[slopes != 0]), 1e-3
+    )
 
 
 @pytest.mark.parametrize("seed", [312, 363])

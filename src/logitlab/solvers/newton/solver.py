@@ -15,6 +15,7 @@ from logitlab.solvers.newton.curvature import Curvature
 from logitlab.solvers.newton.descent import Descent, Iterate
 from logitlab.solvers.newton.hessian_estimation import estimate_curvature, plan_estimate
 from logitlab.solvers.newton.subsampling import by_leverage, draw, growing_samples
+from logitlab.solvers.newton.working_sets import solve_by_working_sets, suits_working_sets
 from logitlab.solvers.solution import Solution
 
 DEFAULT_GAP = 1e-8
@@ -51,32 +52,57 @@ def solve(
 ) -> Solution:
     """A converged solution is proved to be within `gap` of the minimum, relatively."""
     with single_threaded_blas():
-        centring, descent = _prepare(problem, penalty, start, seed)
-        solution = descent.run(penalty, gap, max_iter, prove=True)
-        if not (solution.converged or penalty.is_zero) and len(solution.objectives) < max_iter:
-            # Rounding stopped it. A column that is all but constant may look like the intercept.
-            reached, steps = centring.undo(solution.coefficients), solution.objectives
-            centring = Centring.of(problem, every_column=True)
-            descent = _start_at(centring.problem(problem), centring.apply(reached), seed)
-            solution = descent.run(penalty, gap, max_iter - len(steps), prove=True)
-            solution = replace(solution, objectives=steps + solution.objectives)
-        coefficients = solution.coefficients
-        if solution.converged and problem.cells < _SMALL_CELLS:
-            coefficients = descent.polish(penalty, afresh=problem.cells < _TINY_CELLS)
-        if len(coefficients) > 1 and penalty.l1 is None:
-            coefficients = coefficients - coefficients.mean(axis=0)  # as at the exact optimum
-        return replace(solution, coefficients=centring.undo(coefficients))
+        if not suits_working_sets(problem, penalty):
+            return _solve_whole(problem, penalty, start, gap, max_iter, seed)
+        first = _by_working_sets(problem, penalty, start, gap, max_iter, prove=True)
+        if first.converged or not (left := max_iter - len(first.objectives)):
+            return first
+        rest = _solve_whole(problem, penalty, first.coefficients, gap, left, seed)
+        return replace(rest, objectives=first.objectives + rest.objectives)
+
+
+def _solve_whole(
+    problem: Problem, penalty: Penalty, start: Floats | None, gap: float, max_iter: int, seed: int
+) -> Solution:
+    centring, descent = _prepare(problem, penalty, start, seed)
+    solution = descent.run(penalty, gap, max_iter, prove=True)
+    if not (solution.converged or penalty.is_zero) and len(solution.objectives) < max_iter:
+        # Rounding stopped it. A column that is all but constant may look like the intercept.
+        reached, steps = centring.undo(solution.coefficients), solution.objectives
+        centring = Centring.of(problem, every_column=True)
+        descent = _start_at(centring.problem(problem), centring.apply(reached), seed)
+        solution = descent.run(penalty, gap, max_iter - len(steps), prove=True)
+        solution = replace(solution, objectives=steps + solution.objectives)
+    coefficients = solution.coefficients
+    if solution.converged and problem.cells < _SMALL_CELLS:
+        coefficients = descent.polish(penalty, afresh=problem.cells < _TINY_CELLS)
+    if len(coefficients) > 1 and penalty.l1 is None:
+        coefficients = coefficients - coefficients.mean(axis=0)  # as at the exact optimum
+    return replace(solution, coefficients=centring.undo(coefficients))
 
 
 def solve_path(problem: Problem, penalties: Iterable[Penalty], seed: int) -> Iterator[Floats]:
     """Coefficients for each penalty, from those of the last. They serve to choose one: unproved."""
-    descent = None
+    descent, reached, gap = None, None, DEFAULT_GAP / 10
     for penalty in penalties:
+        if descent is None and suits_working_sets(problem, penalty):
+            found = _by_working_sets(problem, penalty, reached, gap, _PATH_ITERATIONS, prove=False)
+            reached = found.coefficients
+            if found.converged:
+                yield reached
+                continue
         if descent is None:
-            centring, descent = _prepare(problem, penalty, None, seed)
-        yield centring.undo(
-            descent.run(penalty, DEFAULT_GAP / 10, _PATH_ITERATIONS, prove=False).coefficients
-        )
+            centring, descent = _prepare(problem, penalty, reached, seed)
+        yield centring.undo(descent.run(penalty, gap, _PATH_ITERATIONS, prove=False).coefficients)
+
+
+def _by_working_sets(
+    problem: Problem, penalty: Penalty, start: Floats | None, gap: float, max_iter: int, prove: bool
+) -> Solution:
+    centring = Centring.of(problem)
+    start = problem.zeros() if start is None else centring.apply(start)
+    found = solve_by_working_sets(centring.problem(problem), penalty, start, gap, max_iter, prove)
+    return replace(found, coefficients=centring.undo(found.coefficients))
 
 
 def _prepare(
