@@ -263,8 +263,9 @@ def test_sql_fails_without_a_column(database):
         database(sql_query(model, TABLE), [{k: v for k, v in rows[0].items() if k != "plan"}])
 
 
-def test_python_reads_units_and_decimal_commas(tmp_path):
-    frame, file = simulated(), tmp_path / "saved.csv"
+@pytest.fixture(scope="module")
+def european(tmp_path_factory):
+    frame, file = simulated(), tmp_path_factory.mktemp("european") / "saved.csv"
     comma = str.maketrans(",.", ".,")
     table = {
         "price": [f"{1000 * count + 0.5:,.2f} €".translate(comma) for count in frame["count"]],
@@ -275,7 +276,21 @@ def test_python_reads_units_and_decimal_commas(tmp_path):
     pd.DataFrame(table).to_csv(file, sep=";", index=False)
     model = fitted(file, model=STRAIGHT)
     with file.open(newline="", encoding="utf-8") as lines:
-        rows = list(csv.DictReader(lines, delimiter=";"))
+        return model, list(csv.DictReader(lines, delimiter=";"))
+
+
+def test_sql_never_guesses_whether_a_point_parts_thousands(european, database):
+    model = european[0]
+    query, row = sql_query(model, TABLE), {"share": 0.5, "day": "2020-05-01"}
+    typed = [row | {"price": price} for price in (1.139, -999.125, 2500.5)]
+    assert_same(database(query, typed, {"price": "DOUBLE PRECISION"}), model, typed)
+    written = [row | {"price": price} for price in ("1.139", "-999.125", "1.139,5", "2500.125")]
+    found = database(query, written)
+    assert [row["prediction"] is None for row in found] == [True, True, True, False]
+
+
+def test_python_reads_units_and_decimal_commas(european):
+    model, rows = european
     predict = exported_predict(model)
     assert len(model.encoder.columns) == 3
     assert_same(list(map(predict, rows)), model, rows)

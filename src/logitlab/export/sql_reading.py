@@ -30,6 +30,11 @@ _IS_NUMERAL = (
     "AND LENGTH(REPLACE({0}, '.', '')) + 1 >= LENGTH({0}) "
     "AND LENGTH(LTRIM({0}, '+-')) + 1 >= LENGTH({0}))"
 )
+# Text such as 1.139. Only as text can a number of that shape pass either comparison.
+_MAY_BE_THOUSANDS = (
+    "(SUBSTR(LTRIM({0}, '+-'), 1, 1) > '0' AND LENGTH(LTRIM({0}, '+-')) <= 7 "
+    f"AND LENGTH(LTRIM({{0}}, '+-' || {_DIGITS})) = 4 AND ({{1}} > '01000' OR {{1}} < '-9999'))"
+)
 _DAY_SECONDS = 86_400.0
 _DAYS_TO_1970 = 719_469.0  # from the last day of February in the year 0
 
@@ -55,6 +60,8 @@ class SqlReader:
         else:  # SQLite's text has only 15 digits of a REAL
             own = self.formula.text("cell", cell)
             value = choose(apply(_IS_NUMERAL, text), apply(_REAL, own), None)
+            if spelling.decimal == "," and spelling.grouped:
+                self._refuse(apply(_MAY_BE_THOUSANDS, text, own))
         value = self.formula.number("value", value)
         self._refuse(apply("and", apply("missing", value), apply("present", text)))
         if spelling.marked:
@@ -94,8 +101,9 @@ class SqlReader:
                 if code_spelling(repr(float(level)), spelling._replace(decimal=".")) == level:
                     spelled[float(level)] = level
         is_digits, is_numeral = apply(_IS_DIGITS, text), apply(_IS_NUMERAL, text)
-        is_grouped = apply("(LTRIM({0}, '0123456789+-.,'' ') = '' AND {0} <> '')", text)
-        self._refuse(apply("({0} AND NOT {1})", is_grouped, is_numeral))
+        is_grouped = apply("(LTRIM(LTRIM({0}, '+-'), '0123456789.,'' ') = '')", text)
+        is_known = is_among(text, ["", *levels])
+        self._refuse(apply("({0} AND NOT {1} AND NOT {2})", is_grouped, is_numeral, is_known))
         is_short = apply("and", is_digits, apply("(LENGTH({0}) < {1})", text, width))
         branches = (
             (is_short, apply("SUBSTR({1} || {0}, LENGTH({0}) + 1)", text, "0" * width)),
