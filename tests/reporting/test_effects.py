@@ -127,6 +127,44 @@ def test_a_heat_map_holds_what_the_pair_adds_and_its_columns_say_so(curved):
     assert any(text.startswith("area*: ") for text in texts(figures["odds_ratios"]))
 
 
+def test_a_straight_side_of_a_pair_is_shown_at_usual_values(curved):
+    project, figures = curved
+    canvas = titled(figures, "age × plan")
+    ages, plans = list(map(float, ticks(canvas.axes.xaxis))), ticks(canvas.axes.yaxis)
+    cells = canvas.axes.collections[0].get_array()
+    assert 18 < ages[0] < ages[-1] < 79
+    of_a, of_b = (log_odds(project, curved_table(), age=ages, plan=plan) for plan in "AB")
+    drawn = cells[plans["B"]] - cells[plans["A"]]
+    np.testing.assert_allclose(np.diff(drawn), np.diff(of_b - of_a), atol=1e-3)
+
+
+NAMED = {"model.splines": ["income", "day"], "model.interactions": [["age", "plan"]]}
+ODD_EFFECTS = {
+    "named, without a penalty": (lambda t: t, NAMED | {"model.l2": 0}),
+    "named, with a lasso": (lambda t: t, NAMED | {"model.l2": 0, "model.l1": 3}),
+    "dates and many long levels in pairs": (
+        lambda t: t.assign(plan=[f"{'long ' * 9}{n % 30}" for n in t.index]),
+        {"model.interactions": [["plan", "day"], ["day", "income"], ["age", "plan"]]},
+    ),
+    "huge, tiny and two-valued": (
+        lambda t: t.assign(income=t.income * 1e9, age=5000 + t.age / 1e4, plan=1 + (t.plan == "B")),
+        {},
+    ),
+    "names as text": (
+        lambda t: t.rename(columns={"income": "=$年_$" + "W" * 60, "area": "<b>:x"}),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ODD_EFFECTS)
+def test_odd_curves_and_pairs_are_drawn_tidily(project, case):
+    change, settings = ODD_EFFECTS[case]
+    figures = draw(project.use(change(curved_table(2000))).set(CURVED | settings))
+    shaped = project.csv(paths.EFFECTS)["shape"].isin(["curve", "pair"])
+    assert sum(name.startswith("effect_") for name in figures) == shaped.sum() > 2
+
+
 def test_several_classes_name_the_two_that_an_effect_sets_apart(project):
     table = curved_table(edges=(-1, 1))
     figures = draw(project.use(table).set(CURVED))

@@ -1,4 +1,4 @@
-"""reports/report.html, opened in headless Chromium."""
+"""reports/report.html, opened in headless Chromium and Firefox, as far as they are installed."""
 
 import html
 import json
@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix
 
 from harness import Project, table_b
+from reporting.curved import CURVED, curved_table
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+NAMES_OF_BROWSERS = (("chromium", "chromium-browser"), ("firefox", "firefox-esr"))
+BROWSERS = [name for names in NAMES_OF_BROWSERS for name in list(filter(shutil.which, names))[:1]]
+# Firefox has no --dump-dom, so the page prints its findings and closes its window.
+PREFERENCES = {
+    "browser.dom.window.dump.enabled": True,
+    "dom.allow_scripts_to_close_windows": True,
+    "network.dns.disabled": True,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
 FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
@@ -31,7 +42,7 @@ YES, NO = "</script><script>window.ran=1</script>", "否 & <!--"
 # The page's policy refuses every request, so each one that it tries is recorded here.
 WATCH = """<script>window.faults = [];
 addEventListener("securitypolicyviolation", (event) => faults.push("request"));
-addEventListener("error", (event) => faults.push(event.message));</script>"""
+addEventListener("error", (event) => faults.push(event.message ?? "request"), true);</script>"""
 # The page is framed, because headless Chromium has no window as narrow as a phone.
 FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border: 0" srcdoc="%s">
 </iframe><script>onload = () => setTimeout(() => {
@@ -39,12 +50,17 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
   const all = (query) => [...page.querySelectorAll(query)];
   const texts = (query) => all(query).map((each) => each.textContent.trim());
   const spill = (each) => each.scrollWidth - each.clientWidth;
+  const folded = () => all("details:not([open])").length, folds = [folded()];
+  for (const event of ["beforeprint", "afterprint"]) {
+    view.dispatchEvent(new Event(event));
+    folds.push(folded());
+  }
   all("details").forEach((each) => each.open = true);
   const widths = {};
   for (const width of [320, 375, 1280]) {
     frame.width = width;
     frame.offsetWidth;
-    const tables = all("#metric-table, .matrix, .words").map((each) => spill(each.parentNode));
+    const tables = all("#metric-table, .matrix, .words, .segments").map((t) => spill(t.parentNode));
     widths[width] = {page: spill(page.documentElement), tables: Math.max(...tables)};
   }
   const slider = page.getElementById("threshold"), stops = [];
@@ -56,8 +72,10 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
     stops.push(stop());
   }
   const seen = {
-    widths, start, stops, faults: view.faults, ran: "ran" in view, text: page.body.innerText,
+    widths, start, stops, folds, faults: view.faults, ran: "ran" in view,
+    text: page.body.innerText,
     header: texts("header")[0], headings: texts("h2"), columns: texts("#treatments bdi"),
+    segments: all(".segments tbody tr").map((row) => [...row.cells].map((c) => c.innerText)),
     terms: texts("#coefficients tbody th"), classes: texts("#matrix-gd [scope=row]"),
     metrics: all("#metric-table tbody tr").map((row) => [...row.cells].map((c) => c.innerText)),
     images: Object.fromEntries(all("img").map((each) => [each.id, each.naturalWidth])),
@@ -65,6 +83,10 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
   };
   frame.remove();
   document.querySelector("pre").textContent = JSON.stringify(seen);
+  if (window.dump) {
+    dump(document.querySelector("pre").outerHTML);
+    close();
+  }
 }, 200);</script>"""
 
 
@@ -72,17 +94,21 @@ def source(project):
     return (project.root / "reports/report.html").read_text(encoding="utf-8")
 
 
-def browse(page):
+def browse(page, browser):
     """What the browser makes of the page, with every section open and the slider moved."""
-    if CHROMIUM is None:
-        pytest.skip("there is no chromium on PATH")
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, "frame.html")
         watched = page.replace("<head>", f"<head>{WATCH}", 1)
         file.write_text(FRAME % html.escape(watched), encoding="utf-8")
-        command = [CHROMIUM, *FLAGS, *as_root, f"--user-data-dir={folder}/profile"]
-        command += ["--hide-scrollbars", "--virtual-time-budget=5000", "--dump-dom", file.as_uri()]
+        if browser.startswith("firefox"):
+            lines = (f'user_pref("{key}", {json.dumps(on)});' for key, on in PREFERENCES.items())
+            Path(folder, "user.js").write_text("\n".join(lines))
+            options = ["--headless", "--no-remote", "--profile", folder]
+        else:
+            options = [*FLAGS, *as_root, f"--user-data-dir={folder}/profile"]
+            options += ["--hide-scrollbars", "--virtual-time-budget=5000", "--dump-dom"]
+        command = [browser, *options, file.as_uri()]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
     found = re.search("<pre>(.+?)</pre>", done.stdout)
     assert found, done.stderr
@@ -113,6 +139,10 @@ SET_UPS = {
     "500 terms": lambda project: project.set(
         synthetic(n_samples=800, n_features=500) | {"train_sklearn.max_rows": 300}
     ),
+    "curved": lambda project: project.use(curved_table()).set(
+        CURVED
+        | {"evaluate.by": ["plan"], "evaluate.costs": {"false_negative": 5, "false_positive": 1}}
+    ),
     "hostile": lambda project: project.use(hostile_table(), "<i>y</i>").set(PLAIN),
     "weighted": lambda project: project.use(weighted_table()).set(
         PLAIN
@@ -127,18 +157,24 @@ SET_UPS = {
 }
 
 
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def opened(tmp_path_factory):
-    """Each project is run and opened once."""
-    done = {}
+def finished(tmp_path_factory):
+    @cache
+    def run(case):
+        return SET_UPS[case](Project.copy_to(tmp_path_factory.mktemp("report"))).run(until="plot")
 
-    def open_case(case):
-        if case not in done:
-            project = SET_UPS[case](Project.copy_to(tmp_path_factory.mktemp("report")))
-            done[case] = project, browse(source(project.run(until="plot")))
-        return done[case]
+    return run
 
-    return open_case
+
+@pytest.fixture(scope="module")
+def opened(finished, browser):
+    """Each project is run once, and opened once in each browser."""
+    return cache(lambda case: (finished(case), browse(source(finished(case)), browser)))
 
 
 @pytest.mark.parametrize("case", SET_UPS)
@@ -154,9 +190,9 @@ def test_the_page_is_whole_offline_small_and_fits_a_phone(opened, case):
     assert len(source(project)) < 2_000_000
 
 
-def test_the_browser_would_notice_a_request_and_an_overflow(opened):
+def test_the_browser_would_notice_a_request_and_an_overflow(opened, browser):
     flaws = '<img src="elsewhere.png"><div style="width: 600px">wide</div></main>'
-    seen = browse(source(opened("example")[0]).replace("</main>", flaws))
+    seen = browse(source(opened("example")[0]).replace("</main>", flaws), browser)
     assert "request" in seen["faults"]
     assert seen["widths"]["375"]["page"] > 0 == seen["widths"]["1280"]["page"]
 
@@ -198,6 +234,33 @@ def test_it_opens_with_the_result_the_fired_checks_and_what_was_sampled(opened):
     _, ours, _ = row  # and guessing; scikit-learn's twin has no column
     value, low, high = map(float, re.findall(r"[\d.]+", ours))
     assert low < value == round(metrics["gd"]["log_loss"], 3) < high
+
+
+def test_printing_opens_the_folded_tables(opened):
+    before, printing, after = opened("curved")[1]["folds"]
+    assert before == after > printing == 0
+
+
+def test_costs_segments_and_the_gain_of_curves_are_those_of_the_summary(opened):
+    project, seen = opened("curved")
+    summary = project.json("reports/summary.json")
+    ours, guess = (summary[name]["metrics"]["cost"]["value"] for name in ("gd", "baseline"))
+    assert f"cost {ours:#.3g} a row; the best guess costs {guess:#.3g}" in seen["header"]
+    assert seen["header"].count("Guessing: ") == seen["header"].count("95% interval") > 3
+    loss = summary["curve_gain"]["log_loss"]
+    assert "predict better than straight lines" in seen["text"]
+    assert f"from {loss['before']:.3f} to {loss['after']:.3f}" in seen["text"]
+    assert len(seen["segments"]) == 3
+    for (level, recall, *_), segment in zip(seen["segments"], summary["segments"], strict=True):
+        assert level.split() == [segment["level"], "rows:", f"{segment['rows']:,}"]
+        assert recall.split()[0] == f"{segment['metrics']['recall']['value']:.3f}"
+
+
+def test_terms_of_learnt_curves_and_pairs_stay_out_of_the_coefficient_table(opened):
+    project, seen = opened("curved")
+    assert project.csv("reports/coefficients.csv").term.str.contains("@").any()
+    assert seen["terms"]
+    assert not [term for term in seen["terms"] if "@" in term or ":" in term]
 
 
 def test_several_classes_have_no_slider(opened):
@@ -246,10 +309,10 @@ def test_the_page_holds_no_cell_of_any_row(opened):
     assert len(page) < 45_000  # too little for the rows in any other form
 
 
-def test_without_a_chinese_font_the_browser_draws_the_names(project, monkeypatch):
+def test_without_a_chinese_font_the_browser_draws_the_names(project, monkeypatch, browser):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
     project.use(table_b().rename(columns={"a": "年齢"})).set(PLAIN).run(until="plot")
-    seen = browse(source(project))
+    seen = browse(source(project), browser)
     assert re.search(r'id="boundary"[^>]+src="data:image/svg', source(project))
     assert all(seen["images"].values())
     assert "[1] 年齢" in seen["text"]

@@ -30,6 +30,7 @@ _BARS, _BAR_HEIGHT = 24, 0.2  # of the histogram; the height is a share of the p
 _BAR: Style = {"color": "#c3c9d3", "linewidth": 0}
 _SQUASHED = 0.1  # if the middle half of the knots spans less of their range, wide gaps are cut
 _WIDEST_GAP = 2  # to so many median gaps
+_LETTERS_ACROSS = 40  # a heat map, before its names must stand upright
 _EMPTY_CELL = 0.02  # of an even share of the rows; with less, a cell's value is only the prior's
 _SHADES = LinearSegmentedColormap.from_list("shades", [COLOURS[0], "white", ALERT])
 
@@ -146,7 +147,7 @@ def _pair(found: Findings, pair: Effect, canvas: Canvas) -> None:
         [point_names(points, column)[at] for at in side]
         for points, column, side in zip(pair.points, columns, kept, strict=True)
     ]
-    slanted = max(map(len, names[0])) * len(names[0]) > 40
+    slanted = (max(map(len, names[0])) + 1) * len(names[0]) > _LETTERS_ACROSS
     canvas.name_ticks(axes.xaxis, names[0], 90 if slanted else 230 / len(names[0]))
     canvas.name_ticks(axes.yaxis, names[1], 100)
     axes.tick_params("x", labelrotation=90 if slanted else 0)

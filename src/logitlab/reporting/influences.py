@@ -15,6 +15,7 @@ from logitlab.features.splines import Margin
 from logitlab.models.classifier import Classifier, Effect
 from logitlab.reporting.findings import Findings
 from logitlab.reporting.numerals import odds_ratio, plain, point_names
+from logitlab.reporting.pair_grid import on_usual_values
 
 _MOST_LEVELS = 4  # of one column; the coefficient table has the rest
 _TAIL_SHARE = 0.05  # a curve is read where no fewer rows lie on either side
@@ -87,7 +88,8 @@ def _influence(found: Findings, row: EffectRow, profile: Effect | None) -> Influ
     model, name = found.ours, row.effect
     if profile and row.shape == "pair":
         remark = "The effect of each depends on the other, and most of all there."
-        return Influence(row, [_main_cell(model, profile)], [remark], profile)
+        grid = on_usual_values(profile, model.encoder)
+        return Influence(row, [_main_cell(model, grid)], [remark], grid)
     if row.shape == "polynomial":
         return Influence(
             row, [], ["It enters in powers and products, so no step is typical."], None
