@@ -1,12 +1,10 @@
 """Judging a run: both models and the baseline on held-out rows, and every check."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import EvaluateSettings
-from logitlab.base.wording import counted, quoted
 from logitlab.data.dataset import Dataset
 from logitlab.data.descriptions import column_fates
 from logitlab.data.fingerprinting import fingerprint_of
@@ -19,12 +17,12 @@ from logitlab.evaluation.held_out_scores import (
     Scored,
     Scorers,
     fold_effects,
-    ranked_share,
     score_held_out,
     scorers_of,
 )
 from logitlab.evaluation.metrics import REPORTED, Scores
 from logitlab.evaluation.plot_tables import ReportTable
+from logitlab.evaluation.run_notes import run_notes
 from logitlab.evaluation.scorecards import FRESH_ROWS
 from logitlab.evaluation.segments import score_segments, segmenting
 from logitlab.evaluation.summary import ModelSummary, RowCounts, Summary
@@ -34,7 +32,6 @@ from logitlab.models.criteria import Criteria
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.polynomial.model import Polynomial
 
-_MOST_NAMED_COLUMNS = 8
 _NO_EFFECT = "left out: the training rows show no effect"
 
 
@@ -187,7 +184,7 @@ def _summarise(
             Evidence(dataset, ours, theirs, scores["gd"], scores["baseline"], *differences)
         ),
         undefined=undefined,
-        notes=_notes(dataset, ours, theirs, curve, scored.unseen),
+        notes=run_notes(dataset, ours, theirs, curve, scored.unseen),
     )
 
 
@@ -203,62 +200,3 @@ def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
         "fold_thresholds": thresholds,
     }
     return model.model_copy(update=shipped | {"fit": model.fit.model_copy(update={"priors": None})})
-
-
-def _notes(
-    dataset: Dataset,
-    ours: Classifier,
-    theirs: Classifier,
-    curve: Polynomial | None,
-    unseen: Counter[str],
-) -> list[str]:
-    schema, split, settings, notes = dataset.schema, dataset.split, ours.fit.settings, []
-    if schema.simulated:
-        notes.append("The table is simulated.")
-    if curve and curve.simulated:
-        notes.append("The body measurements behind the polynomial are simulated.")
-    if not split.test:
-        notes.append("No rows were held out: the metrics are those of the training rows.")
-    elif split.settings.cross_validates:
-        notes.append(
-            f"Each row was scored by a model fitted without its fold, in {len(split.held_out)} "
-            "folds. The model to ship and its coefficients are from all rows."
-        )
-    elif ours.fold_models:
-        notes.append(
-            "The metrics are those of a fit to the training rows. The model to ship and its "
-            "coefficients are from all rows."
-        )
-    if "auto" in (settings.splines, settings.interactions) and ours.fit.priors is None:
-        reason = (
-            "the table is too wide"
-            if settings.learns_shapes
-            else "that needs a ridge penalty alone, and p-values would not allow for the search"
-        )
-        notes.append(f"`auto` added no spline or interaction, because {reason}.")
-    if ours.fit.incomplete:
-        left_out = counted(ours.fit.incomplete, "row")
-        notes.append(f"A fit with p-values uses complete rows, so it left out {left_out}.")
-    if schema.weight_kind == "count":
-        notes.append(f"Each row counts as many cases as {quoted(schema.weight)} says, everywhere.")
-    elif schema.weight_kind == "sampling":
-        notes.append(
-            f"{quoted(schema.weight)} holds sampling weights. The fit and the metrics use them, "
-            "scaled to a mean of 1, and the intervals allow for them."
-        )
-    if dataset.clusters:
-        notes.append(
-            f"All intervals allow for rows with the same {quoted(schema.group)} being alike."
-        )
-    if theirs.fit.sampled:
-        notes.append(f"scikit-learn fitted a seeded sample of {theirs.fit.rows:,} training rows.")
-    if (share := ranked_share(dataset)) < 1:
-        notes.append(
-            f"AUC, average precision and their curves come from a seeded {share:.1%} of the scored "
-            "rows. Their intervals allow for that."
-        )
-    if unseen:
-        commonest = unseen.most_common(_MOST_NAMED_COLUMNS)
-        counts = ", ".join(f"{count:,} in {quoted(name)}" for name, count in commonest)
-        notes.append(f"Scored rows with a level that was rare or absent in training: {counts}.")
-    return notes + [f"Reading: {note}." for note in schema.notes]

@@ -9,13 +9,10 @@ import numpy as np
 
 from logitlab.base.wording import counted, listed, quoted
 from logitlab.data.dataset import Dataset
-from logitlab.data.schema import Column
-from logitlab.evaluation.cell_values import spelled
 from logitlab.evaluation.check_results import Check, Severity
 from logitlab.evaluation.leakage import ColumnStrength, column_strengths, copied_rows
 from logitlab.evaluation.metrics import Scores
-from logitlab.evaluation.outliers import Outliers, find_outliers, outlying_rows
-from logitlab.features.plain_terms import Number
+from logitlab.evaluation.outliers import describe_outliers, find_outliers, straight_columns
 from logitlab.models.classifier import Classifier
 
 _MOST_NAMED = 3
@@ -140,10 +137,11 @@ def outliers(found: Evidence) -> Finding:
         return Finding("skipped", "no column holds numbers")
     odd = find_outliers(found.dataset.rows, [column.name for column in numbers])
     by_name = {column.name: column for column in numbers}
-    straight = _straight_columns(found.ours)
+    straight = straight_columns(found.ours)
     odd.sort(key=lambda each: each.column not in straight)
     named = [
-        _describe_outliers(found.dataset, each, by_name[each.column]) for each in odd[:_MOST_NAMED]
+        describe_outliers(found.dataset.rows, each, by_name[each.column])
+        for each in odd[:_MOST_NAMED]
     ]
     detail = (
         _some(named + [""] * len(odd[_MOST_NAMED:]))
@@ -254,28 +252,8 @@ def _is_suspect(column: ColumnStrength) -> bool:
     return column.low >= _LEAK_AUC or column.by_states >= _LEAK_AUC_BY_STATES
 
 
-def _straight_columns(model: Classifier) -> set[str]:
-    """Those with a slope in some fit. A spline is flat beyond its knots."""
-    encoders = [each.encoder for each in (model, *model.fold_models.values())]
-    pairs = [pair for encoder in encoders for pair in encoder.interactions]
-    terms = [number for encoder in encoders for number in encoder.numbers]
-    sides = [side for pair in pairs for side in (pair.first, pair.second)]
-    return {each.column.name for each in (*terms, *sides) if isinstance(each, Number)}
-
-
 def _simpler(model: Classifier) -> str:
     """Advice that names no setting that is already so."""
     if model.fit.penalty_scores or model.fit.settings.l2 == "auto":
         return "Use fewer columns, or more rows."
     return "Use fewer columns, or set model.l2 to auto."
-
-
-def _describe_outliers(dataset: Dataset, odd: Outliers, column: Column) -> str:
-    count, first = outlying_rows(dataset.rows, odd)
-    rows = ", ".join(map(str, first)) + (", …" if count > len(first) else "")
-    values = " or ".join(spelled(value, column) for value in odd.values)
-    low, high = (spelled(end, column, digits=2) for end in odd.others)
-    return (
-        f"{quoted(odd.column)} is {values} in "
-        f"{counted(count, 'row')} ({rows}), and otherwise about {low} to {high}"
-    )

@@ -7,7 +7,12 @@ from functools import partial, reduce
 import numpy as np
 
 from logitlab.base.arrays import Floats
+from logitlab.base.wording import counted, quoted
 from logitlab.data.rows import Rows
+from logitlab.data.schema import Column
+from logitlab.evaluation.cell_values import spelled
+from logitlab.features.plain_terms import Number
+from logitlab.models.classifier import Classifier
 from logitlab.parallel.blocks import Blocks
 
 _TAIL = 25  # distinct values at each end that are looked at
@@ -45,7 +50,27 @@ def find_outliers(blocks: Blocks[Rows], names: Sequence[str]) -> list[Outliers]:
     return found
 
 
-def outlying_rows(blocks: Blocks[Rows], outliers: Outliers) -> tuple[int, list[int]]:
+def straight_columns(model: Classifier) -> set[str]:
+    """Those with a slope in some fit. A spline is flat beyond its knots."""
+    encoders = [each.encoder for each in (model, *model.fold_models.values())]
+    pairs = [pair for encoder in encoders for pair in encoder.interactions]
+    terms = [number for encoder in encoders for number in encoder.numbers]
+    sides = [side for pair in pairs for side in (pair.first, pair.second)]
+    return {each.column.name for each in (*terms, *sides) if isinstance(each, Number)}
+
+
+def describe_outliers(blocks: Blocks[Rows], odd: Outliers, column: Column) -> str:
+    count, first = _outlying_rows(blocks, odd)
+    rows = ", ".join(map(str, first)) + (", …" if count > len(first) else "")
+    values = " or ".join(spelled(value, column) for value in odd.values)
+    low, high = (spelled(end, column, digits=2) for end in odd.others)
+    return (
+        f"{quoted(odd.column)} is {values} in "
+        f"{counted(count, 'row')} ({rows}), and otherwise about {low} to {high}"
+    )
+
+
+def _outlying_rows(blocks: Blocks[Rows], outliers: Outliers) -> tuple[int, list[int]]:
     """How many rows hold them, and the first few, counted from 1."""
     parts = list(blocks.map(partial(_block_rows, outliers)))
     first = sorted({row for _, rows in parts for row in rows})[:_NAMED_ROWS]

@@ -25,7 +25,7 @@ from logitlab.data.table_file import write_table
 from logitlab.features.drift import Drift, measure_drift
 from logitlab.ingest.columns.cells import Cells
 from logitlab.ingest.columns.conversion import Converter
-from logitlab.ingest.columns.kinds import describe, guess_kind
+from logitlab.ingest.columns.kinds import describe, guess_kind, time_kind
 from logitlab.ingest.columns.tallies import Tally, add_tallies, tally, tally_block
 from logitlab.ingest.columns.weights import check_trials, check_weights, split_trials
 from logitlab.ingest.formats.parts import CellBlock
@@ -73,7 +73,7 @@ def read_labelled(model: Classifier, request: FileRequest, table: Path) -> Label
     by = _named_columns(request.by, columns, source, read)
     time = model.trained_on.split.time if model.trained_on else None
     keys = [time] if time and Lookup(source.names)(time) else []  # of its fingerprint
-    times = _named_columns(keys, columns, source, read, _time_kind)
+    times = _named_columns(keys, columns, source, read, time_kind)
     columns |= {column.name: column for column in [*times, *by]}
     drift, unlabelled, stored = Drift(), 0, 0
 
@@ -172,10 +172,6 @@ def _named_columns(
         for name, seen in reduce(add_tallies, tallies, dict.fromkeys(others, Tally())).items():
             known[name] = describe(name, kind(name, seen), seen)
     return [known[name] for name in found]
-
-
-def _time_kind(_: str, seen: Tally) -> Kind:
-    return "date" if seen.cells["date"] > seen.cells["number"] else "number"
 
 
 def _labelled_block(

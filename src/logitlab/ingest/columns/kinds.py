@@ -49,6 +49,11 @@ def guess_kind(name: str, tally: Tally) -> Kind:
     return "number" if rare or (many and few_kinds) else "category"
 
 
+def time_kind(_: str, tally: Tally) -> Kind:
+    """As `guess_kind`, for a column that orders the rows."""
+    return "date" if tally.cells["date"] > tally.cells["number"] else "number"
+
+
 def shared_unit(tally: Tally) -> str:
     """A currency or %, or a unit that nearly all cells have. A lone `5k` is a stray word."""
     for unit, count in tally.units.most_common(1):

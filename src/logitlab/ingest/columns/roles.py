@@ -10,7 +10,7 @@ from logitlab.base.wording import listed, quoted
 from logitlab.data.expressions import Kind, Operation, names_in, parse
 from logitlab.data.names import Lookup
 from logitlab.ingest.columns.derivation import resolve_expressions
-from logitlab.ingest.columns.kinds import guess_kind
+from logitlab.ingest.columns.kinds import guess_kind, time_kind
 from logitlab.ingest.columns.tallies import Tally
 from logitlab.ingest.columns.weights import WeightKind
 from logitlab.ingest.formats.sources import Source
@@ -132,7 +132,7 @@ class Roles:
         if name == self.weight or name in self.numeric:
             return "number"
         if name == self.time:
-            return "date" if tally.cells["date"] > tally.cells["number"] else "number"
+            return time_kind(name, tally)
         return guess_kind(name, tally)
 
 
