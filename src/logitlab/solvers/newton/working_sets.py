@@ -40,6 +40,7 @@ def solve_by_working_sets(
 ) -> Solution:
     """If it has not converged, too many terms are in use, or the proof failed. It is then a start
     for the general solver."""
+    assert penalty.l1 is not None
     at, objectives = Iterate.at(problem, start), list[float]()
     mask, tolerance = _in_use(start), _ROUGH_GAP
     for _ in range(_MOST_ROUNDS):
@@ -57,7 +58,7 @@ def solve_by_working_sets(
         if not entering and tolerance == gap / _MARGIN:
             is_close = _gap(problem, penalty, at) <= gap if prove else found.converged
             return Solution(at.coefficients, objectives, is_close)
-        used = np.count_nonzero(in_use)
+        used = int(in_use.sum())
         gain = found.objectives[0] / found.objectives[-1] - 1 if mask[1:].any() else 1
         tolerance = np.clip(_ROUGH_SHARE * gain * bool(entering), gap / _MARGIN, _ROUGH_GAP)
         size = min(max(int(_GROWTH * used), used + _FIRST_TERMS), problem.terms)
