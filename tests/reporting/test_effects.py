@@ -14,7 +14,7 @@ from logitlab.data.schema import Schema
 from logitlab.project import paths
 from logitlab.reporting.conclusion import conclusion
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.numerals import odds_ratio
+from logitlab.reporting.numerals import odds_ratio, percent
 from logitlab.reporting.report import write_report
 from reporting.curved import CURVED, curved_table
 from reporting.drawn import draw, lines, texts
@@ -209,6 +209,10 @@ def test_a_column_in_a_named_pair_says_where_its_odds_hold(project):
 )
 def test_no_odds_ratio_is_rounded_to_no_effect(ratio, digits, text):
     assert odds_ratio(np.log(ratio), digits) == text
+
+
+def test_no_share_is_rounded_up_to_perfect():
+    assert percent(1 - 7 / 20_000) == "99.965%"
 
 
 def test_a_report_can_be_written_from_outside_its_project(curved, tmp_path):

@@ -21,8 +21,8 @@ from logitlab.reporting.canvas import (
     Chart,
     Style,
 )
+from logitlab.reporting.effect_words import columns_of, main_classes, worded_effects
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.influences import columns_of, influences, main_classes
 from logitlab.reporting.numerals import odds_ratio, point_names
 from logitlab.reporting.odds_charts import in_simulated_rows, odds_of, tick_ratios
 
@@ -38,7 +38,7 @@ _SHADES = LinearSegmentedColormap.from_list("shades", [COLOURS[0], "white", ALER
 def effect_charts(found: Findings) -> dict[str, Chart]:
     """A curve or a pair is numbered by its rank, since its name may not suit a file."""
     charts: dict[str, Chart] = {}
-    for rank, each in enumerate(influences(found), start=1):
+    for rank, each in enumerate(worded_effects(found), start=1):
         if each.profile:
             draw = _pair if each.row.shape == "pair" else _curve
             charts[f"effect_{rank}"] = partial(draw, found, each.profile)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from logitlab.data.schema import Column
+from logitlab.evaluation.cell_values import spelled
 
 _MOST_DIGITS = 9
 _NEAR_ONE = 0.1  # log-odds below which a ratio starts with 1.0 or 0.9
@@ -48,14 +49,10 @@ def plain(value: float) -> str:
     return text.replace("-", "−")
 
 
-def day(days: float) -> str:
-    return str(np.datetime64(round(days), "D"))
-
-
 def point_names(points: list[float | str], column: Column) -> list[str]:
     """Levels, dates, or knots to as few digits as tell them apart."""
     if column.kind == "date":
-        return [point if isinstance(point, str) else day(point) for point in points]
+        return [point if isinstance(point, str) else spelled(point, column) for point in points]
     for digits in range(3, _MOST_DIGITS):
         names = [point if isinstance(point, str) else _rounded(point, digits) for point in points]
         if len(set(names)) == len(names):

@@ -12,8 +12,8 @@ from logitlab.reporting.canvas import (
     Chart,
     class_style,
 )
+from logitlab.reporting.effect_words import Contrast, WordedEffect, worded_effects
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.influences import Contrast, Influence, influences
 
 _MOST_ODDS = 12  # rows that can be read at a glance
 _CARD = {"facecolor": "white", "linewidth": 0, "pad": 1}
@@ -21,11 +21,11 @@ _RATIO_TICKS = 5
 
 
 def odds_charts(found: Findings) -> dict[str, Chart]:
-    rows = [each for each in influences(found) if each.contrasts and each.row.shape != "pair"]
+    rows = [each for each in worded_effects(found) if each.contrasts and each.row.shape != "pair"]
     return {"odds_ratios": partial(_odds_ratios, found, rows[:_MOST_ODDS])} if rows else {}
 
 
-def _odds_ratios(found: Findings, rows: list[Influence], canvas: Canvas) -> None:
+def _odds_ratios(found: Findings, rows: list[WordedEffect], canvas: Canvas) -> None:
     """Drawn as log-odds, which cannot overflow, and labelled as ratios."""
     axes, contrasts = canvas.axes, [each.contrasts[0] for each in rows]
     values = [(each.log_odds, each.low, each.high) for each in contrasts]

@@ -9,8 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from logitlab.evaluation.summary import Summary
 from logitlab.reporting.conclusion import class_shares, conclusion, gain_of_curves, rare_class
+from logitlab.reporting.effect_words import worded_effects
 from logitlab.reporting.findings import LEFT_OUT, Findings
-from logitlab.reporting.influences import influences
 from logitlab.reporting.model_charts import MOST_TABLED_CLASSES
 from logitlab.reporting.numerals import count, number, odds_ratio, percent, plain
 from logitlab.reporting.rendering import Picture
@@ -38,7 +38,7 @@ def build_page(found: Findings, pictures: Mapping[str, Picture]) -> str:
         conclusion=conclusion(found),
         gain=gain_of_curves(found.summary),
         tiles=_tiles(found.summary),
-        influences=influences(found),
+        effects=worded_effects(found),
         left_out=LEFT_OUT,
         most_tabled=MOST_TABLED_CLASSES,
         treatments=_treatments(found),

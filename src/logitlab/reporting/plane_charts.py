@@ -9,9 +9,9 @@ from matplotlib.path import Path
 
 from logitlab.base.arrays import Floats, Integers
 from logitlab.data.dataset import Dataset
+from logitlab.evaluation.cell_values import spelled
 from logitlab.reporting.canvas import COLOURS, MODELS, MUTED, Canvas, Chart, class_style
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.numerals import day
 from logitlab.reporting.plane import Plane, column_plane, sample_rows, score_plane
 
 _BREAK = np.full((1, 2), np.nan)
@@ -128,7 +128,7 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
         axes.set(**{limit: (values.min() - margin, values.max() + margin)})
     for axis, column in zip((axes.xaxis, axes.yaxis), plane.columns, strict=False):
         if column.kind == "date":
-            axis.set_major_formatter(lambda days, _: day(days))
+            axis.set_major_formatter(lambda days, _, column=column: spelled(days, column))
     labels = [
         canvas.name(column.name, 150) + (" (jittered)" if _is_coarse(plane, values) else "")
         for column, values in zip(plane.columns, plane.points, strict=False)

@@ -50,7 +50,7 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class Influence:
+class WordedEffect:
     """A row of reports/effects.csv, with what a reader needs to understand it."""
 
     row: EffectRow
@@ -59,12 +59,12 @@ class Influence:
     profile: Effect | None  # of a curve or a pair
 
 
-def influences(found: Findings) -> list[Influence]:
+def worded_effects(found: Findings) -> list[WordedEffect]:
     """The most important first. Separated classes have no finite effects."""
     if found.ours.fit.separation:
         return []
     profiles = {":".join(effect.columns): effect for effect in found.ours.fit.effects}
-    return [_influence(found, row, profiles.get(row.effect)) for row in found.leading_effects]
+    return [_worded(found, row, profiles.get(row.effect)) for row in found.leading_effects]
 
 
 def main_classes(model: Classifier, values: Floats) -> tuple[Floats, tuple[str, str] | None]:
@@ -84,14 +84,14 @@ def columns_of(model: Classifier, effect: Effect) -> list[Column]:
     return [columns[name] for name in effect.columns]
 
 
-def _influence(found: Findings, row: EffectRow, profile: Effect | None) -> Influence:
+def _worded(found: Findings, row: EffectRow, profile: Effect | None) -> WordedEffect:
     model, name = found.ours, row.effect
     if profile and row.shape == "pair":
         remark = "The effect of each depends on the other, and most of all there."
         grid = on_usual_values(profile, model.encoder)
-        return Influence(row, [_main_cell(model, grid)], [remark], grid)
+        return WordedEffect(row, [_main_cell(model, grid)], [remark], grid)
     if row.shape == "polynomial":
-        return Influence(
+        return WordedEffect(
             row, [], ["It enters in powers and products, so no step is typical."], None
         )
     contrasts, remarks = _along_curve(model, profile) if profile else (_of_terms(found, name), [])
@@ -108,7 +108,7 @@ def _influence(found: Findings, row: EffectRow, profile: Effect | None) -> Influ
         remarks.append(f"This is only a part of its effect, which also depends on {names}.")
         if not profile and (origins := list(filter(None, map(_origin, partners)))):
             remarks.append(f"These odds hold where {' and '.join(origins)}.")
-    return Influence(row, contrasts[:_MOST_LEVELS], remarks, profile)
+    return WordedEffect(row, contrasts[:_MOST_LEVELS], remarks, profile)
 
 
 def _origin(partner: Margin) -> str | None:
