@@ -9,6 +9,7 @@ from matplotlib.path import Path
 
 from logitlab.base.arrays import Floats, Integers
 from logitlab.data.dataset import Dataset
+from logitlab.data.schema import Column
 from logitlab.evaluation.cell_values import spelled
 from logitlab.reporting.canvas import COLOURS, MODELS, MUTED, Canvas, Chart, class_style
 from logitlab.reporting.findings import Findings
@@ -128,7 +129,7 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
         axes.set(**{limit: (values.min() - margin, values.max() + margin)})
     for axis, column in zip((axes.xaxis, axes.yaxis), plane.columns, strict=False):
         if column.kind == "date":
-            axis.set_major_formatter(lambda days, _, column=column: spelled(days, column))
+            axis.set_major_formatter(partial(_date_tick, column))
     labels = [
         canvas.name(column.name, 150) + (" (jittered)" if _is_coarse(plane, values) else "")
         for column, values in zip(plane.columns, plane.points, strict=False)
@@ -139,6 +140,10 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
     axes.set_ylim(-0.6, len(classes) - 0.4)
     canvas.name_ticks(axes.yaxis, classes, 70)
     return labels[0] if labels else f"log-odds of {canvas.name(classes[1])}", "actual class"
+
+
+def _date_tick(column: Column, days: float, _: int) -> str:
+    return spelled(days, column)
 
 
 def _points(found: Findings, plane: Plane, canvas: Canvas) -> None:
