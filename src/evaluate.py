@@ -3,7 +3,7 @@
 import check_environment  # noqa: F401
 from logitlab.base.errors import run
 from logitlab.evaluation.assessment import assess
-from logitlab.evaluation.outputs import write_assessment
+from logitlab.evaluation.assessment_files import write_assessment
 from logitlab.evaluation.terminal import describe_run
 from logitlab.models.classifier import Classifier
 from logitlab.monitoring.segment_columns import segment_columns

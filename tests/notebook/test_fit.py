@@ -67,6 +67,7 @@ def test_the_result_shows_saves_and_reports_itself(customers, tmp_path, monkeypa
         ({"model": {"firth": True}}, lambda result: result.model.fit.solver == "firth"),
         ({"model": {"splines": []}}, lambda result: not result.model.encoder.splines),
         ({"model": {"degree": 2}}, lambda result: result.model.encoder.products),
+        ({"evaluate": {"by": "town"}}, lambda result: len(result.summary.segments) == 3),
         ({"data": {"drop": ["a"]}}, lambda result: "a" not in set(result.effects.effect)),
         (
             {"split": {"method": "stratified", "folds": None}},

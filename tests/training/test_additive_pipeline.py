@@ -139,3 +139,15 @@ def test_what_is_particular_to_a_few_patients_is_no_curve():
             bends[grouped] += any("@" in term for term in model.terms_)
     assert bends[False] == 5
     assert bends[True] <= 1
+
+
+def test_a_typing_error_in_a_new_row_is_not_followed_along_a_line():
+    frame = bent().assign(b=lambda rows: rows.b + 40, side="left")
+    model = LogitClassifier(**OPTIONS).fit(frame[["b"]], frame.label)
+    assert model.terms_ == ["b"]
+    with pytest.warns(UserWarning, match="far outside"):
+        usual, further, wild, wilder = model.decision_function(
+            pd.DataFrame({"b": [40, 46, 4e3, 4e6]})
+        )
+    assert further - usual == pytest.approx(6 * model.coef_[0, 0])
+    assert wild == wilder

@@ -79,7 +79,9 @@ def test_a_stage_needs_only_what_it_declares_and_repeats_to_the_byte(checkout, t
 @pytest.mark.parametrize("section", OTHER_SETTINGS)
 def test_a_section_of_params_makes_only_its_stage_stale(reproduced, section):
     stage = {"data": "generate", "model": "train_gd"}.get(section, section)
-    assert stale_stages(reproduced.set(OTHER_SETTINGS[section])) == {stage}
+    # The columns of evaluate.by may be read from the source.
+    expected = {stage, "evaluate"} if stage == "generate" else {stage}
+    assert stale_stages(reproduced.set(OTHER_SETTINGS[section])) == expected
 
 
 def test_a_second_run_skips_everything_and_a_threshold_reruns_two_stages(checkout):

@@ -38,9 +38,10 @@ def assemble(encoder: Encoder, posterior: Posterior, curved: set[Axis]) -> Assem
     """The `curved` columns become splines."""
     components, stds = posterior.components, np.sqrt(posterior.variances).tolist()
     effects = by_effect(components)
-    plain = {axes[0].name for axes in effects if len(axes) == 1 and axes[0] not in curved}
+    plain = {axes[0].name: axes[0] for axes in effects if len(axes) == 1 and axes[0] not in curved}
+    lines = {name: axis.plain for name, axis in plain.items() if isinstance(axis, NumberAxis)}
     linear = Encoder(
-        numbers=[each for each in encoder.numbers if each.column.name in plain],
+        numbers=[lines[each.column.name] for each in encoder.numbers if each.column.name in lines],
         categories=[each for each in encoder.categories if each.column.name in plain],
     )
     first_terms, terms = _first_terms(linear), len(linear.terms)

@@ -15,6 +15,7 @@ from logitlab.additive.steering import Singles, SteeringSample
 from logitlab.base.arrays import Floats, Integers
 from logitlab.features.plain_terms import OTHER, Category, Number
 from logitlab.features.splines import Spline, sparse_matrix, sparse_terms, spline_of
+from logitlab.features.usual_range import far_limits
 
 _GRID_SEGMENTS = 240  # a step can then be placed to within half a percent of the rows
 _LEAST_SEGMENT_ROWS = 4
@@ -152,6 +153,24 @@ class NumberAxis(Axis):
     def stored(self, kept: Integers) -> tuple[Spline, Integers]:
         missing = np.arange(len(self.knots), len(self.shares))
         return self._spline(self.knots[kept]), np.append(kept, missing)
+
+    @property
+    def plain(self) -> Number:
+        """The record of its line. If it might have bent, it ends where no row has shown it not to,
+        so that a typing error in a later row does no more harm than under a curve."""
+        column = self.number.column
+        if not self.may_bend or column.usual is None:
+            return self.number
+        low, high = np.array(column.usual)
+        low, high = far_limits(low, high, column.kind == "date")
+        seen = np.nanmin(self._values), np.nanmax(self._values)
+        # A limit is never one row's own value, which must stay out of a model file.
+        reach = float(high - low)
+        while reach and (seen[0] < low or seen[1] > high):
+            low, high = low - reach * (seen[0] < low), high + reach * (seen[1] > high)
+            reach *= 2
+        limits = (float(low), float(high)) if reach else None
+        return self.number.model_copy(update={"limits": limits})
 
     def plain_values(self) -> Floats:
         """The line on the sample's rows, if it is not flat beyond the outer knots."""

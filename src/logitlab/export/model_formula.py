@@ -116,6 +116,10 @@ class _FormulaBuilder:
 
     def _scaled(self, number: Number) -> Node:
         filled = self._filled(number.column, number.fill)
+        if number.limits:
+            low, high = number.limits
+            ends = ((apply("<", filled, low), low), (apply("<", high, filled), high))
+            filled = FirstOf(ends, filled)
         return self._formula.number("scaled", _standardised(filled, number.centre, number.scale))
 
     def _effect(self, record: Margin | Interaction, values: Sequence[Node]) -> Node:

@@ -161,10 +161,7 @@ class Encoder(Record):
         dense = np.empty((self.dense_terms - 1, len(rows)))
         terms = iter(dense)
         for number, term in zip(self.numbers, terms, strict=False):
-            np.subtract(rows.numbers[number.column.name], number.centre, out=term)
-            if np.isnan(term.min(initial=0)):
-                term[np.isnan(term)] = number.fill - number.centre
-            term /= number.scale
+            number.term(rows, out=term)
         for each, term in zip(self.products, terms, strict=False):
             term[:] = (math.prod(dense[at] for at in each.factors) - each.centre) / each.scale
         for number, term in zip(self._flagged, terms, strict=True):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
@@ -142,9 +143,7 @@ def _weighing(rows: Rows) -> Rows:
     return rows if rows.weights is None else rows.where(rows.weights > 0)
 
 
-def _scaling(
-    moments: Moments, total: float, settings: ModelSettings, name: str
-) -> dict[str, float]:
+def _scaling(moments: Moments, total: float, settings: ModelSettings, name: str) -> dict[str, Any]:
     """To unit variance once the missing values are filled with the mean."""
     deviation = math.sqrt(moments.squares / total)
     if not math.isfinite(deviation) or (moments.varies and not deviation):

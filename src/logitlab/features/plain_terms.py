@@ -2,9 +2,10 @@
 
 from functools import cached_property
 
+import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat
 
-from logitlab.base.arrays import Integers
+from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
 from logitlab.base.wording import counted
 from logitlab.data.levels import LEVEL_KEYS
@@ -28,6 +29,17 @@ class Number(Scaled):
     fill: float  # stands in for a missing value
     std: float  # the standard deviation, whether or not it is the scale
     flags_missing: bool = False  # has a second term, which is 1 at a missing value
+    limits: tuple[float, float] | None = None  # a value beyond one counts as at it
+
+    def term(self, rows: Rows, out: Floats | None = None) -> Floats:
+        values = rows.numbers[self.column.name]
+        if self.limits:
+            values = np.clip(values, *self.limits, out=out)
+        term = np.subtract(values, self.centre, out=out)
+        if np.isnan(term.min(initial=0)):
+            term[np.isnan(term)] = self.fill - self.centre
+        term /= self.scale
+        return term
 
     @property
     def mean(self) -> float:

@@ -116,11 +116,9 @@ def sparse_terms(record: Margin | Interaction, rows: Rows) -> SparseTerms:
         return SparseTerms(
             np.maximum(codes, 0)[None], np.where(codes < 0, 0.0, 1.0)[None], len(record.levels)
         )
-    values = rows.numbers[record.column.name]
     if isinstance(record, Number):
-        scaled = (np.where(np.isnan(values), record.fill, values) - record.centre) / record.scale
-        return SparseTerms(np.zeros((1, len(rows)), np.int32), scaled[None], 1)
-    return _hat_functions(record, values)
+        return SparseTerms(np.zeros((1, len(rows)), np.int32), record.term(rows)[None], 1)
+    return _hat_functions(record, rows.numbers[record.column.name])
 
 
 def sparse_matrix(parts: Sequence[SparseTerms]) -> Any:

@@ -16,10 +16,12 @@ from logitlab.data.dataset import Dataset
 from logitlab.data.schema import Schema
 from logitlab.data.split_file import write_split
 from logitlab.evaluation.assessment import assess
-from logitlab.evaluation.outputs import write_assessment
+from logitlab.evaluation.assessment_files import write_assessment
 from logitlab.ingest.building import build_from_source, build_table
 from logitlab.ingest.first_table import suit_first_table
+from logitlab.ingest.formats.sources import Source
 from logitlab.ingest.frames import TITLE, frame_source
+from logitlab.monitoring.segment_columns import segment_columns
 from logitlab.notebook.result import FitResult
 from logitlab.project import paths
 from logitlab.project.stage_outputs import write_losses, write_no_curve
@@ -39,16 +41,21 @@ def fit(
 
     `params` is shaped like params.yaml, and is laid over the settings that `use` chooses.
     """
+    if not isinstance(table, pd.DataFrame | str | Path):
+        raise LogitlabError(f"the table is a {type(table).__name__}, not a DataFrame or a path.")
+    source = frame_source(table) if isinstance(table, pd.DataFrame) else None
+    named = {"data": {"path": TITLE if source else str(table), "target": target}}
     folder = TemporaryDirectory(prefix="logitlab-")
     root = Path(folder.name)
     try:
-        chosen, schema = _read(table, target, params or {}, root / paths.TABLE)
+        chosen, schema = _read(source, _laid_over(params or {}, named), root / paths.TABLE)
         solver = _solver(chosen.train_gd)
         write_split(root / paths.TABLE, schema, chosen.split, root / paths.SPLIT)
         dataset = Dataset.open(root / paths.TABLE, schema, root / paths.SPLIT)
         ours, losses = train_classifier(dataset, chosen.model, solver)
         theirs = train_check(dataset, ours, chosen.train_sklearn)
-        found = assess(dataset, ours, theirs, None, chosen.evaluate)
+        with segment_columns(dataset, chosen, root / paths.TABLE, source) as (wider, by):
+            found = assess(wider, ours, theirs, None, chosen.evaluate, by)
         write_losses(losses, root / paths.LOSS)
         save_model(theirs, root / paths.SKLEARN_MODEL)
         write_no_curve(root)
@@ -63,24 +70,19 @@ def fit(
 
 
 def _read(
-    table: "pd.DataFrame | str | Path", target: str, given: Mapping[str, Any], destination: Path
+    source: Source | None, given: Mapping[str, Any], destination: Path
 ) -> tuple[Params, Schema]:
-    if not isinstance(table, pd.DataFrame | str | Path):
-        raise LogitlabError(f"the table is a {type(table).__name__}, not a DataFrame or a path.")
-    source = frame_source(table) if isinstance(table, pd.DataFrame) else None
-
     def build(tried: Params) -> Schema:
         if source is None:
             return build_table(tried.data, tried.generate, tried.split, destination)
         return build_from_source(source, tried.data, tried.split, destination)
 
-    named = {"data": {"path": TITLE if source else str(table), "target": target}}
-    first = validated(Params, _laid_over(_laid_over({"polyfit": {"x": None}}, given), named))
+    first = validated(Params, _laid_over({"polyfit": {"x": None}}, given))
     suited, schema = suit_first_table(first, build(first), destination, build)
     content = suited.model_dump()
     if first.split.model_fields_set.intersection(_SPLIT_CHOICE):
         content["split"] |= first.split.model_dump(include=set(_SPLIT_CHOICE))
-    chosen = validated(Params, _laid_over(_laid_over(content, given), named))
+    chosen = validated(Params, _laid_over(content, given))
     return chosen, schema if chosen.split.group == suited.split.group else build(chosen)
 
 
