@@ -8,10 +8,11 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import count
 from unicodedata import normalize
 
 from logitlab.data.levels import LEVEL_KEYS, TRUTH, Matching
-from logitlab.export.formula import Formula, Node, Ref, Switch, apply
+from logitlab.export.formula import Formula, Node, Ref, Switch, apply, choose
 
 CHARACTERS = "logitlab_text"  # a table of one row
 _TAB, _NEWLINE, _RETURN, _NO_BREAK, _ASCII, _ASCII_VARIANTS = (
@@ -35,10 +36,16 @@ def characters() -> dict[Ref, str]:
     return blanks | {_ASCII: _PRINTABLE, _ASCII_VARIANTS: "".join(variants)}
 
 
-def is_among(value: Node, choices: Iterable[float | str]) -> Node:
+def is_among(text: Node, choices: Iterable[str]) -> Node:
+    """By a search in one text. DuckDB makes a join of each long IN, and plans those slowly."""
     distinct = list(dict.fromkeys(choices))
-    places = ", ".join(f"{{{at}}}" for at in range(1, len(distinct) + 1))
-    return apply(f"({{0}} IN ({places}))", value, *distinct)
+    taken = set("".join(distinct))
+    bar = next(letter for letter in map(chr, count(ord("|"))) if letter not in taken)
+    listing = bar.join(["", *distinct, ""])
+    found = "LENGTH(REPLACE({1}, {2} || {0} || {2}, '')) < {3}"
+    return apply(
+        f"({found} AND REPLACE({{0}}, {{2}}, '') = {{0}})", text, listing, bar, len(listing)
+    )
 
 
 def replaced(text: Node, pairs: Iterable[tuple[Node, Node]]) -> Node:
@@ -76,8 +83,8 @@ def level_key(
             "(LTRIM({0}, {1} || {2} || {3}) = '')",
             *(text, plain, _ASCII_VARIANTS, _variants_of(own, exact)),
         )
-        # The databases differ in which side of AND they try first, and this one is slow.
-        is_doubtful = apply("CASE WHEN {0} THEN {1} END", is_doubtful, could_match)
+        # Not AND, whose slow side a database may try in every row.
+        is_doubtful = choose(is_doubtful, could_match, None)
     formula.faults[is_doubtful] = "a level can't be normalised"
     if matching != "boolean":
         return text
@@ -108,14 +115,14 @@ def _replacements(levels: Sequence[str], keys: Sequence[str], exact: bool) -> li
 
 def _variants_of(letters: set[str], exact: bool) -> str:
     """The characters beyond ASCII's variants that may be, or be part of, one of these letters."""
-    pieces = letters | set(normalize("NFD", "".join(letters))) - set(_PRINTABLE)
-    allowed = pieces | set(_PRINTABLE)
+    parts = letters | set(normalize("NFD", "".join(letters))) - set(_PRINTABLE)
+    allowed = parts | set(_PRINTABLE)
     variants = {
         letter
         for letter, folded in _variants(exact).items()
-        if pieces.intersection(folded) and allowed.issuperset(folded)
+        if parts.intersection(folded) and allowed.issuperset(folded)
     }
-    return "".join(sorted((variants | pieces) - letters))
+    return "".join(sorted((variants | parts) - letters))
 
 
 @cache

@@ -22,9 +22,12 @@ _DIGITS = "'0123456789'"
 _REAL = "CAST({0} AS DOUBLE PRECISION)"
 _IS_DIGITS = f"({{0}} <> '' AND LTRIM({{0}}, {_DIGITS}) = '')"
 # No regular expression is common to the three databases, so the digits are trimmed away.
+_EXPONENT_MARK = (
+    f"LTRIM(LTRIM(LTRIM(RTRIM(LTRIM(LOWER({{0}}), '+-'), {_DIGITS}), {_DIGITS}), '.'), {_DIGITS})"
+)
 _IS_NUMERAL = (
-    f"(LTRIM(LTRIM(LTRIM(RTRIM(LTRIM({{0}}, '+-'), {_DIGITS}), {_DIGITS}), '.'), {_DIGITS}) "
-    "IN ('', 'e', 'e+', 'e-', 'E', 'E+', 'E-')\n    "
+    f"(CASE {_EXPONENT_MARK}\n    "
+    "WHEN '' THEN 1 WHEN 'e' THEN 1 WHEN 'e+' THEN 1 WHEN 'e-' THEN 1 ELSE 0 END = 1\n    "
     f"AND RTRIM({{0}}, '.') <> RTRIM(RTRIM({{0}}, '.'), {_DIGITS}) "
     "AND LTRIM({0}, '+-.eE') = LTRIM({0}, '+-.')\n    "
     "AND LENGTH(REPLACE({0}, '.', '')) + 1 >= LENGTH({0}) "
@@ -49,9 +52,7 @@ class SqlReader:
 
     def number(self, column: Column) -> Node:
         spelling, cell = spelling_of(column, self._read), _cell(column)
-        trimmed = apply("TRIM(CAST({0} AS TEXT))", cell)
-        is_mark = is_among(trimmed, ["", *NUMBER_MISSING_MARKS, *spelling.marks])
-        text = self.formula.text("text", choose(is_mark, None, trimmed))
+        text = self.formula.text("text", apply("TRIM(CAST({0} AS TEXT))", cell))
         if column.kind == "date":
             value = self._days(text)
         elif spelling.answers:  # PostgreSQL casts no BOOLEAN to a number
@@ -63,9 +64,10 @@ class SqlReader:
             if spelling.decimal == "," and spelling.grouped:
                 self._refuse(apply(_MAY_BE_THOUSANDS, text, own))
         value = self.formula.number("value", value)
-        self._refuse(apply("and", apply("missing", value), apply("present", text)))
+        is_mark = is_among(text, ["", *NUMBER_MISSING_MARKS, *spelling.marks])
+        self._refuse(choose(apply("missing", value), apply("NOT {0}", is_mark), None))
         if spelling.marked:
-            marked = is_among(value, spelling.marked)
+            marked = joined("or", [apply("==", value, each) for each in spelling.marked])
             value = self.formula.number("value", choose(marked, None, value))
         if spelling.largest is not None:
             self._refuse(apply(">", apply("abs", value), spelling.largest))
@@ -125,7 +127,7 @@ class SqlReader:
         is_iso = apply(
             "and",
             is_among(apply("SUBSTR({0}, 1, 16)", shape), forms),
-            is_among(replaced(zone, nines), ["", "Z", *offsets]),
+            is_among(step("shape", replaced(zone, nines)), ["", "Z", *offsets]),
             apply(
                 "({0} = '' OR RTRIM(RTRIM({0}, '9'), '.') IN (':', ':99'))",
                 replaced(seconds, nines),
