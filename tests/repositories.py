@@ -19,7 +19,11 @@ from logitlab.vcs.tools import dvc_repository
 
 SECRET = "row-secret"  # in every row of the user's table
 # Put into src/evaluate.py, it shows in reports/metrics.json whose code ran.
-MARK = "_own = headline_metrics\nheadline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
+MARK = (
+    "from logitlab.evaluation import assessment_files as _files\n"
+    "_own = _files.headline_metrics\n"
+    "_files.headline_metrics = lambda *a: {**_own(*a), 'mark': 1}\n"
+)
 
 
 def private_table(seed=0):

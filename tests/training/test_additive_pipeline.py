@@ -9,8 +9,10 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
+import logitlab
 from logitlab import LogitClassifier, load_model
 from logitlab.base.errors import LogitlabError
+from logitlab.export.python_module import python_module
 
 AUTO = {"model.splines": "auto", "model.interactions": "auto", "model.l2": "auto"}
 OPTIONS = {key.removeprefix("model."): value for key, value in AUTO.items()}
@@ -24,6 +26,12 @@ def bent(seed=0, rows=2000, classes=2):
     logit = 1.5 * np.sin(2 * frame.a) + frame.b * np.where(frame.side == "left", 2, -0.5)
     shares = softmax([np.zeros(rows), logit, frame.b][:classes], axis=0)
     return frame.assign(label=(random.random(rows) > shares.cumsum(axis=0)).sum(axis=0))
+
+
+def straight():
+    random = np.random.default_rng(0)
+    b = random.normal(size=1000)
+    return pd.DataFrame({"b": b, "label": (random.random(1000) < expit(b)).astype(int)})
 
 
 def run(project, frame, settings, **until):
@@ -142,7 +150,7 @@ def test_what_is_particular_to_a_few_patients_is_no_curve():
 
 
 def test_a_typing_error_in_a_new_row_is_not_followed_along_a_line():
-    frame = bent().assign(b=lambda rows: rows.b + 40, side="left")
+    frame = straight().assign(b=lambda rows: rows.b + 40)
     model = LogitClassifier(**OPTIONS).fit(frame[["b"]], frame.label)
     assert model.terms_ == ["b"]
     with pytest.warns(UserWarning, match="far outside"):
@@ -151,3 +159,14 @@ def test_a_typing_error_in_a_new_row_is_not_followed_along_a_line():
         )
     assert further - usual == pytest.approx(6 * model.coef_[0, 0])
     assert wild == wilder
+
+
+def test_an_export_ends_the_line_there_too():
+    frame = straight()
+    model, module = logitlab.fit(frame, "label", {"split": {"folds": None}}).model, {}
+    assert model.encoder.numbers[0].limits
+    exec(python_module(model), module)
+    for row in ({"b": 20.0}, {"b": -20.0}):
+        with pytest.warns(UserWarning, match="far outside"):
+            expected = model.predict(row)["probability_1"]
+        assert module["predict"](row)["probability_1"] == pytest.approx(expected, abs=1e-9)
