@@ -79,4 +79,4 @@ evaluate:
   costs:  # of errors, such as {false_negative: 5, false_positive: 1}
   by: []  # columns by whose levels the metrics are also given
 plot:
-  concepts: true  # draw the teaching figures
+  concepts: true  # make the report a lesson, with the teaching figures

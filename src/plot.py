@@ -13,7 +13,7 @@ from logitlab.reporting.report import write_report
 
 
 def load_findings() -> Findings:
-    return Findings.read(Path(), paths, is_lesson=load_params().plot.concepts)
+    return Findings.read(Path(), is_lesson=load_params().plot.concepts)
 
 
 def main() -> None:

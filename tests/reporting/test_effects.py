@@ -218,7 +218,7 @@ def test_no_share_is_rounded_up_to_perfect():
 def test_a_report_can_be_written_from_outside_its_project(curved, tmp_path):
     root = curved[0].root
     schema = Schema.model_validate_json((root / paths.SCHEMA).read_bytes())
-    found = Findings.read(root, paths)
+    found = Findings.read(root)
     dataset = Dataset.open(root / paths.TABLE, schema, root / paths.SPLIT)
     write_report(found, dataset, tmp_path / "page.html")
     assert (tmp_path / "page.html").read_bytes() == (root / paths.REPORT).read_bytes()
@@ -241,4 +241,4 @@ def test_a_report_can_be_written_from_outside_its_project(curved, tmp_path):
 )
 def test_the_conclusion_claims_no_more_than_the_rows_show(project, change, opening):
     project.use(change(table_b(1500))).set({"polyfit.x": None}).run()
-    assert conclusion(Findings.read(project.root, paths))[0].startswith(opening)
+    assert conclusion(Findings.read(project.root))[0].startswith(opening)

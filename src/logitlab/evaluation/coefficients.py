@@ -11,6 +11,7 @@ from logitlab.evaluation.intervals import Z
 from logitlab.models.classifier import Classifier, Inference
 
 REFERENCE = "the reference level"
+_PART = "part of a curve or a pair, which the report draws"
 _OVERFLOW = 700  # log-odds whose odds no float holds
 
 
@@ -87,7 +88,8 @@ def coefficient_rows(name: str, model: Classifier) -> Iterator[Coefficient]:
             error, low, high, p_value = _uncertainty(fit.inference, row, at, estimate)
             odds = [None if fit.separation else _odds(x) for x in (estimate, low, high)]
             figures = (estimate, error, low, high, odds[0], odds[1], odds[2], p_value)
-            yield Coefficient(name, of_class, term, *figures, note, against.get(at))
+            own_note = _PART if error is None and at >= encoder.plain_terms else note
+            yield Coefficient(name, of_class, term, *figures, own_note, against.get(at))
 
 
 def _note(model: Classifier) -> str:

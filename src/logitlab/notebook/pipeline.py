@@ -66,7 +66,7 @@ def fit(
     for check in found.summary.fired:
         if check.severity == "severe":
             warnings.warn(f"{check.name}: {check.detail}. {check.advice}", stacklevel=2)
-    return FitResult(chosen, found, Findings.read(root, paths), dataset, folder)
+    return FitResult(chosen, found, Findings.read(root), dataset, folder)
 
 
 def _read(

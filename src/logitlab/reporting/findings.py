@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from logitlab.evaluation.effect_table import EffectRow
 from logitlab.evaluation.summary import ModelSummary, Summary
 from logitlab.models.classifier import Classifier
 from logitlab.polynomial.model import Polynomial, load_curve
+from logitlab.project import paths
 from logitlab.storage.model_files import read_model
 
 LEFT_OUT = "left out"  # the shape of an effect that is zero
@@ -60,8 +60,7 @@ class Findings:
     is_lesson: bool  # so the report also teaches how the models were fitted
 
     @classmethod
-    def read(cls, root: Path, paths: ModuleType, is_lesson: bool = False) -> "Findings":
-        """`paths` is `logitlab.project.paths`, which says where a run's files lie under `root`."""
+    def read(cls, root: Path, is_lesson: bool = False) -> "Findings":
         ours = read_model(root / paths.CLASSIFIER, Classifier)
         return cls(
             summary=Summary.model_validate_json((root / paths.SUMMARY).read_bytes()),
