@@ -5,12 +5,22 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logsumexp
 
 
 def draw_labels(logits, random):
     if logits.shape[1] == 1:
         logits = np.column_stack([np.zeros(len(logits)), logits])
     return (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def objective(model, matrix, labels, l2=1.0, l1=0.0):
+    slopes = np.atleast_2d(model.coef_).astype(np.float64)
+    logits = matrix @ slopes.T + model.intercept_
+    if len(slopes) == 1:
+        logits = np.column_stack([np.zeros(len(logits)), logits])
+    losses = logsumexp(logits, axis=1) - logits[np.arange(len(labels)), labels]
+    return losses.sum() + l2 / 2 * (slopes**2).sum() + l1 * np.abs(slopes).sum()
 
 
 def correlated_columns(rows, columns, random):

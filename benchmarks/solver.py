@@ -14,13 +14,13 @@ from statistics import geometric_mean
 import numpy as np
 from glum import GeneralizedLinearRegressor, GeneralizedLinearRegressorCV
 from scipy import sparse
-from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
 
 import simulated
 from logitlab import LogitClassifier
+from simulated import objective
 from timing import best_time, heading, in_child, report
 
 GAP = 1e-8
@@ -50,15 +50,6 @@ BINARY_PEERS = {
     # liblinear penalises the intercept, which a large scale makes negligible.
     "liblinear": partial(_logistic, LogisticRegression, "liblinear", intercept_scaling=100),
 }
-
-
-def objective(model, matrix, labels, l2=1.0, l1=0.0):
-    slopes = np.atleast_2d(model.coef_).astype(np.float64)
-    logits = matrix @ slopes.T + model.intercept_
-    if len(slopes) == 1:
-        logits = np.column_stack([np.zeros(len(logits)), logits])
-    losses = logsumexp(logits, axis=1) - logits[np.arange(len(labels)), labels]
-    return losses.sum() + l2 / 2 * (slopes**2).sum() + l1 * np.abs(slopes).sum()
 
 
 def _trial(make, matrix, labels, threads, optimum):

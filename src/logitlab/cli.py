@@ -170,7 +170,11 @@ def _parser() -> ArgumentParser:
         nargs="*",
         help="up to two commits, branches or experiments (default: HEAD, then the workspace)",
     )
-    compare.add_argument("--fail-if-worse", action="store_true", help="exit with 1 on `worse`")
+    compare.add_argument(
+        "--fail-if-worse",
+        action="store_true",
+        help="exit with 1 on `worse`, on `not comparable`, and when a severe check begins to fire",
+    )
     add = compare.add_mutually_exclusive_group().add_argument
     add("--md", dest="style", action="store_const", const="md", help="print Markdown")
     add("--json", dest="style", action="store_const", const="json", help="print JSON")

@@ -127,6 +127,17 @@ def test_format_1_still_gives_the_predictions_that_it_gave(name, tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["learnt", "named", "softmax", "polyfit"])
+def test_format_2_opens_whole_and_gives_the_predictions_that_it_gave(name, tmp_path):
+    file = FIXTURES.with_name("format_2") / f"{name}.json"
+    predict(FIXTURES / "rows.csv", tmp_path / "out.csv", file)
+    found, expected = map(pd.read_csv, (tmp_path / "out.csv", file.with_suffix(".expected.csv")))
+    pd.testing.assert_frame_equal(found, expected, rtol=0, atol=1e-10)
+    stored = json.loads(file.read_bytes())
+    del stored["format"], stored["kind"]
+    assert load_model(file).model_dump(mode="json", exclude_unset=True) == stored
+
+
 def fixture_terms(degree, with_town):
     """The terms of training.csv and of rows.csv, by the rules of docs/own-data.md."""
     known, new = (

@@ -14,7 +14,7 @@ from logitlab.data.schema import Schema
 from logitlab.project import paths
 from logitlab.reporting.conclusion import conclusion
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.numerals import odds_ratio, percent
+from logitlab.reporting.number_text import odds_ratio, percent
 from logitlab.reporting.report import write_report
 from reporting.curved import CURVED, curved_table
 from reporting.drawn import draw, lines, texts

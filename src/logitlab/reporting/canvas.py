@@ -16,7 +16,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
 from logitlab.reporting.lettering import FONT, Lettering
-from logitlab.reporting.numerals import plain
+from logitlab.reporting.number_text import plain
 
 Style = dict[str, Any]
 Chart = Callable[["Canvas"], None]

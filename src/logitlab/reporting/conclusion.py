@@ -4,7 +4,7 @@ import numpy as np
 
 from logitlab.evaluation.summary import Summary
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.numerals import count, number, percent
+from logitlab.reporting.number_text import count, number, percent
 
 _RARE_SHARE = 1 / 3  # below this, never predicting a class is already a flattering accuracy
 _GAINS = {

@@ -23,7 +23,7 @@ from logitlab.reporting.canvas import (
 )
 from logitlab.reporting.effect_words import columns_of, main_classes, worded_effects
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.numerals import odds_ratio, point_names
+from logitlab.reporting.number_text import odds_ratio, point_names
 from logitlab.reporting.odds_charts import in_simulated_rows, odds_of, tick_ratios
 
 _BARS, _BAR_HEIGHT = 24, 0.2  # of the histogram; the height is a share of the panel's

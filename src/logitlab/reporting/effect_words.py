@@ -14,7 +14,7 @@ from logitlab.features.plain_terms import MISSING, Category, Number
 from logitlab.features.splines import Margin
 from logitlab.models.classifier import Classifier, Effect
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.numerals import odds_ratio, plain, point_names
+from logitlab.reporting.number_text import odds_ratio, plain, point_names
 from logitlab.reporting.pair_grid import on_usual_values
 
 _MOST_LEVELS = 4  # of one column; the coefficient table has the rest

@@ -12,7 +12,7 @@ from logitlab.reporting.conclusion import class_shares, conclusion, gain_of_curv
 from logitlab.reporting.effect_words import worded_effects
 from logitlab.reporting.findings import LEFT_OUT, Findings
 from logitlab.reporting.model_charts import MOST_TABLED_CLASSES
-from logitlab.reporting.numerals import count, number, odds_ratio, percent, plain
+from logitlab.reporting.number_text import count, number, odds_ratio, percent, plain
 from logitlab.reporting.rendering import Picture
 
 
