@@ -36,6 +36,8 @@ def main() -> None:
     save_model(model, paths.GD_MODEL)
     write_losses(losses, paths.LOSS)
     print(model.fit.describe())
+    if model.fit.unused_auto:
+        print(f"note: {model.fit.unused_auto}")
 
 
 if __name__ == "__main__":

@@ -91,16 +91,26 @@ def test_a_column_that_left_the_model_is_not_asked_for(project):
         model.predict(frame.assign(a=1000 * frame.a))
 
 
-@pytest.mark.parametrize("settings", [{"model.l2": 0}, {"model.firth": True}, {"model.l1": 1}])
-def test_without_a_ridge_auto_adds_nothing_and_says_so(project, settings):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.l2": 0},
+        {"model.firth": True},
+        {"model.l1": 1},
+        {"model.degree": 2},
+        {"train_gd.solver": "gd"},
+    ],
+)
+def test_without_a_plain_ridge_auto_adds_nothing_and_says_so(project, settings, capsys):
     run(project, bent(rows=300), AUTO | {"model.l2": 1} | settings)
-    assert set(project.csv("reports/effects.csv")["shape"]) <= {"linear", "levels", "left out"}
+    assert set(project.csv("reports/effects.csv")["shape"]).isdisjoint({"curve", "pair"})
+    assert "added no spline" in capsys.readouterr().out
     assert "added no spline" in " ".join(project.json("reports/summary.json")["notes"])
 
 
-def test_the_lessons_solvers_are_refused_by_name(project):
+def test_the_lessons_solvers_refuse_a_named_spline(project):
     with pytest.raises(LogitlabError, match="gd can't learn"):
-        run(project, bent(rows=100), AUTO | {"train_gd.solver": "gd"})
+        run(project, bent(rows=100), {"model.splines": ["a"], "train_gd.solver": "gd"})
 
 
 def test_a_named_interaction_matches_r(project, reference_data):
@@ -170,3 +180,19 @@ def test_an_export_ends_the_line_there_too():
         with pytest.warns(UserWarning, match="far outside"):
             expected = model.predict(row)["probability_1"]
         assert module["predict"](row)["probability_1"] == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_useless_pair_gets_no_credit_for_the_learnt_penalties():
+    frame = straight().join(pd.DataFrame(np.random.default_rng(1).normal(size=(1000, 60))))
+    params = {"model": {"interactions": [["0", "1"]]}, "split": {"folds": 2}}
+    assert logitlab.fit(frame, "label", params).summary.curve_gain.verdict != "better"
+
+
+def test_counts_of_rows_that_never_meet_the_other_class_are_copies():
+    frame = bent(rows=400).assign(n=np.random.default_rng(0).integers(1, 6, 400))
+    params = {"data": {"weight": "n", "weight_kind": "count"}, "split": {"folds": None}}
+    with pytest.warns(UserWarning, match="duplicate_rows"):
+        logitlab.fit(frame, "label", params)
+    sites = pd.concat([frame.head(40).assign(label=label, n=20) for label in (0, 1)])
+    sites["n"] += np.where(sites.label == (sites.b > 0), 15, 0)
+    assert not logitlab.fit(sites, "label", params).summary.fired

@@ -15,7 +15,6 @@ from logitlab.additive.named_columns import (
     Splines,
     named_pairs,
     named_splines,
-    refuse_degree,
 )
 from logitlab.additive.optimum import minimise
 from logitlab.additive.posterior import Posterior
@@ -70,7 +69,6 @@ def fit_additive(
     A number for `l2`, above 0, is the penalty of the plain terms alone. The objective ends within
     the share `gap` of its minimum.
     """
-    refuse_degree(encoder)
     logits = 1 if classes == 2 else classes
     levels = sum(min(len(each.levels), _MOST_STEERED_LEVELS) for each in encoder.categories)
     size = logits * (encoder.dense_terms + levels)
@@ -92,7 +90,7 @@ def fit_additive(
         posterior = posterior.for_all_rows()
         if l2 != "auto":
             posterior = _with_ridge(posterior, l2, curved)
-        may_drop = l2 == "auto" and "auto" in (splines, interactions)
+        may_drop = l2 == "auto" and ("auto" in (splines, interactions) or not is_named)
         return _fit_all_rows(blocks, encoder, posterior, curved, may_drop, gap)
 
 

@@ -114,7 +114,12 @@ class ModelSettings(Section):
     @property
     def learns_shapes(self) -> bool:
         """Whether splines and interactions get penalties of their own, which takes a ridge."""
-        return bool(self.splines or self.interactions) and self.penalised and self.l1 == 0
+        is_plain_ridge = self.penalised and self.l1 == 0 and self.degree == 1
+        return bool(self.splines or self.interactions) and is_plain_ridge
+
+    @property
+    def names_shapes(self) -> bool:
+        return any(each and each != "auto" for each in (self.splines, self.interactions))
 
 
 class SolverSettings(Section):

@@ -77,8 +77,6 @@ def target_leak(found: Evidence) -> Finding:
 def duplicate_rows(found: Evidence) -> Finding:
     if not found.dataset.split.test:
         return Finding("skipped", "no rows were held out")
-    if found.dataset.schema.weight_kind == "count":
-        return Finding("skipped", "the rows are counts, so equal cases are by design")
     copies = copied_rows(found.dataset)
     detail = (
         f"{copies.share:.1%} of the test rows equal a training row, and {copies.by_chance:.1%} "
@@ -86,7 +84,7 @@ def duplicate_rows(found: Evidence) -> Finding:
     )
     # Different cases that merely look alike often differ in their class, and copies never do.
     shares = np.array(found.ours.fit.class_weights) / sum(found.ours.fit.class_weights)
-    if_unrelated = (copies.share + copies.of_another_class) * (1 - shares @ shares)
+    if_unrelated = copies.share * (1 - shares @ shares)
     fires = (
         copies.share >= max(_LEAST_COPIED, _FEWEST_COPIES / found.dataset.split.test)
         and copies.share > _COPIES_OVER_CHANCE * copies.by_chance

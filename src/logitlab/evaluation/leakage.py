@@ -39,7 +39,7 @@ class ColumnStrength:
 class Copies:
     share: float  # of the held-out rows, equal to a training row in every feature and the class
     by_chance: float  # the same, once each column is shuffled on its own within each class
-    of_another_class: float  # equal to training rows in every feature, but not in the class
+    of_another_class: float  # of all rows, equal in every feature to a row of another class
 
 
 def column_strengths(
@@ -74,7 +74,9 @@ def copied_rows(dataset: Dataset) -> Copies:
     share = partial(_share_copied, dataset.split.held_out)
     copied = share(real + scramble(real_labels), real_folds)
     by_chance = share(mixed + scramble(mixed_labels), mixed_folds)
-    return Copies(copied, by_chance, share(real, real_folds) - copied)
+    _, first = np.unique(real + scramble(real_labels), return_index=True)
+    kinds, classes = np.unique(real[first], return_counts=True)
+    return Copies(copied, by_chance, float(np.isin(real, kinds[classes > 1]).mean()))
 
 
 def _as_numbers(names: Sequence[str], rows: Rows) -> Floats:

@@ -18,7 +18,7 @@ def run_notes(
     curve: Polynomial | None,
     unseen: Counter[str],
 ) -> list[str]:
-    schema, split, settings, notes = dataset.schema, dataset.split, ours.fit.settings, []
+    schema, split, notes = dataset.schema, dataset.split, []
     if schema.simulated:
         notes.append("The table is simulated.")
     if curve and curve.simulated:
@@ -35,13 +35,8 @@ def run_notes(
             "The metrics are those of a fit to the training rows. The model to ship and its "
             "coefficients are from all rows."
         )
-    if "auto" in (settings.splines, settings.interactions) and ours.fit.priors is None:
-        reason = (
-            "the table is too wide"
-            if settings.learns_shapes
-            else "that needs a ridge penalty alone, and p-values would not allow for the search"
-        )
-        notes.append(f"`auto` added no spline or interaction, because {reason}.")
+    if ours.fit.unused_auto:
+        notes.append(f"{ours.fit.unused_auto}.")
     if ours.fit.incomplete:
         left_out = counted(ours.fit.incomplete, "row")
         notes.append(f"A fit with p-values uses complete rows, so it left out {left_out}.")

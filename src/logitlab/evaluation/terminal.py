@@ -28,7 +28,7 @@ TITLES = {
 }
 
 _SHOWN = ("accuracy", "log_loss", "auc", "f1", "cost")
-_SHOWN_BY_SEGMENT = ("log_loss", "auc", "precision", "recall", "cost")
+_SHOWN_BY_SEGMENT = ("accuracy", "log_loss", "auc", "precision", "recall", "cost")
 _NAME_WIDTH = 8
 _GAINS = {
     "better": "beat straight lines",

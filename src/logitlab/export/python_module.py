@@ -103,7 +103,7 @@ def _reading_code() -> list[str]:
         "TRUTH": repr(levels.TRUTH),
         "TEXT_MISSING_MARKS": repr(numerals.TEXT_MISSING_MARKS),
         "NUMBER_MISSING_MARKS": repr(numerals.NUMBER_MISSING_MARKS),
-        "_NUMBER": repr(numerals.NUMERAL),
+        "_NUMBER": repr(numerals._NUMBER),
         "_EPOCH": "datetime(1970, 1, 1, tzinfo=UTC)",
         "_MONTHS": repr(dates._MONTHS),
         "_PATTERNS": f"list(map(re.compile, {[each.pattern for each in dates._PATTERNS]!r}))",

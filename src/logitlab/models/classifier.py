@@ -98,6 +98,21 @@ class Fit(Record):
     def log_loss(self) -> float:
         return self.deviance / 2 / sum(self.class_weights)
 
+    @property
+    def unused_auto(self) -> str | None:
+        """Why `auto` looked for no spline or interaction, in a trainer's own model."""
+        settings = self.settings
+        if "auto" not in (settings.splines, settings.interactions) or self.priors is not None:
+            return None
+        reason = "the table is too wide"
+        if settings.degree > 1:
+            reason = "model.degree takes their place"
+        elif not settings.learns_shapes:
+            reason = "that needs a ridge penalty alone, and p-values would not allow for the search"
+        elif self.solver != "preconditioned":
+            reason = f"{self.solver} can't learn their penalties"
+        return f"`auto` added no spline or interaction, because {reason}"
+
     def describe(self) -> str:
         rows = f"{'a sample of ' if self.sampled else ''}{self.rows:,} rows"
         if self.incomplete:

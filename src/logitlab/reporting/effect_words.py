@@ -18,6 +18,7 @@ from logitlab.reporting.number_text import odds_ratio, plain, point_names
 from logitlab.reporting.pair_grid import on_usual_values
 
 _MOST_LEVELS = 4  # of one column; the coefficient table has the rest
+_USUAL_KNOTS = 25  # with fewer, a knot that holds few rows for its curve may still hold many
 _TAIL_SHARE = 0.05  # a curve is read where no fewer rows lie on either side
 _SPARSE_KNOT = 0.25  # and not at a knot with less than this part of an even share
 _ROUND_STEPS = np.array([1, 2, 5, 10])
@@ -174,12 +175,12 @@ def _along_curve(model: Classifier, curve: Effect) -> tuple[list[Contrast], list
     knots = len(names) - (names[-1] == MISSING)
     shares = np.array(curve.shares[:knots]) / sum(curve.shares[:knots])
     is_inside = np.minimum(shares.cumsum(), shares[::-1].cumsum()[::-1]) >= _TAIL_SHARE
-    usual = np.flatnonzero(is_inside & (shares * knots >= _SPARSE_KNOT))
+    usual = np.flatnonzero(is_inside & (shares >= _SPARSE_KNOT / max(knots, _USUAL_KNOTS)))
     usual = usual if len(usual) > 1 else np.arange(knots)
     heights, classes = main_classes(model, values[:, usual])
     top, bottom, rise = usual[heights.argmax()], usual[heights.argmin()], float(np.ptp(heights))
     contrasts = [Contrast(f"at {names[top]}", f"at {names[bottom]}", rise, classes=classes)]
-    remarks = ["It bends, and these are its highest and lowest points."]
+    remarks = ["It bends. These are its highest and lowest points where rows are common."]
     margins = curve.margins[0] if curve.margins and classes is None else None
     if margins and rise < margins[top] + margins[bottom]:
         remarks.append("Their bands overlap, so the size is uncertain.")

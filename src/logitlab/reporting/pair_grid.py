@@ -23,8 +23,10 @@ def on_usual_values(pair: Effect, encoder: Encoder) -> Effect:
         if len(ends) != 2:
             continue
         (low, high), mean, std = ends, numbers[name].mean, numbers[name].std
-        if math.isclose(std**2, (mean - low) * (high - mean), rel_tol=0.01):
-            continue  # only a column of these two values varies so much
+        is_flag = numbers[name].column.matching == "boolean"
+        # Only a column of these two values varies so much.
+        if is_flag or math.isclose(std**2, (mean - low) * (high - mean), rel_tol=0.01):
+            continue
         usual = np.round(mean + std * _DEVIATIONS, 1 - math.floor(math.log10(std)))
         usual = np.unique(usual.clip(low, high))
         along = (usual - low) / (high - low)

@@ -58,7 +58,7 @@ def prepare_rows(
                 "List the emptiest in {data.drop}, or set {model.l2} above 0.",
             )
     encoder = learn_encoder(blocks, statistics, columns, settings, reference)
-    if (settings.splines or settings.interactions) and not settings.learns_shapes:
+    if settings.names_shapes and not settings.learns_shapes:
         from logitlab.additive.fixed_terms import fixed_terms  # linear fits skip its imports
 
         encoder = fixed_terms(blocks, encoder, settings.splines, settings.interactions)

@@ -39,28 +39,28 @@ def train_classifier(
     fold_models = _fit_folds(dataset, folds, settings, solver)
     straight_models = {}
     if dataset.split.test and any(m.encoder.appended_terms for m in (model, *fold_models.values())):
-        straight_models = _fit_folds(dataset, dataset.split.held_out, _straight(settings), solver)
+        straight_models = _fit_folds(dataset, dataset.split.held_out, settings, solver, True)
     losses = np.array(objectives) / sum(model.fit.class_weights)
     others = {"fold_models": fold_models, "straight_models": straight_models}
     return model.model_copy(update=others), losses.tolist()
 
 
 def _fit_folds(
-    dataset: Dataset, folds: list[int], settings: ModelSettings, solver: Solver
+    dataset: Dataset,
+    folds: list[int],
+    settings: ModelSettings,
+    solver: Solver,
+    is_straight: bool = False,
 ) -> dict[int, Classifier]:
     models = {}
     for fold in progress(folds, "fitting the folds"):
         try:
-            models[fold], _ = fit_model(dataset.without(fold), dataset.schema, settings, solver)
+            models[fold], _ = fit_model(
+                dataset.without(fold), dataset.schema, settings, solver, is_straight=is_straight
+            )
         except LogitlabError as error:
             raise error.extended(before="with some rows held out, ") from None
     return models
-
-
-def _straight(settings: ModelSettings) -> ModelSettings:
-    """A learnt ridge becomes the default one, which needs no cross-validation."""
-    l2 = ModelSettings().l2 if settings.learns_shapes and settings.l2 == "auto" else settings.l2
-    return settings.model_copy(update={"splines": [], "interactions": [], "l2": l2})
 
 
 def fit_model(
@@ -69,15 +69,20 @@ def fit_model(
     settings: ModelSettings,
     solver: Solver,
     design: RowDesign | None = None,
+    is_straight: bool = False,
 ) -> tuple[Classifier, list[float]]:
     """Without a `design`, the model is only for scoring, and gets no errors or diagnoses."""
+    if is_straight and not settings.learns_shapes:
+        settings = settings.model_copy(update={"splines": [], "interactions": []})
     prepare = partial(
         prepare_rows, schema.features, len(schema.classes), settings, schema.reference
     )
     with single_threaded_blas():
         if (prepared := prepare(training.rows)) is None:
             raise LogitlabError("some class has no training row.", "Check {split.method}.")
-        tuner = Tuner(prepare, settings, solver, clusters=training.clusters)
+        tuner = Tuner(
+            prepare, settings, solver, clusters=training.clusters, is_straight=is_straight
+        )
         tuned = tuner.fit(prepared, training.tuning_folds())
         fitted, encoder, additive = tuned.fitted, tuned.encoder, tuned.additive
         assert encoder is not None

@@ -49,6 +49,7 @@ class Tuner(Generic[Input]):
     class_factors: Floats | None = None  # given ones, in place of `settings.class_weight`
     grid: Sequence[float] | None = None
     clusters: str | None = None  # the column whose rows are not independent
+    is_straight: bool = False  # learn each column's penalty, but no spline or interaction
 
     def fit(self, prepared: Prepared[Input], folds: Iterable[tuple[Input, Input]]) -> TunedFit:
         """Call with BLAS at one thread. `folds` are pairs of rows to learn from and to judge by."""
@@ -66,11 +67,13 @@ class Tuner(Generic[Input]):
         return TunedFit(prepared.encoder, problem, penalty, settings, scores, fitted)
 
     def _fit_additive(self, prepared: Prepared[Input]) -> TunedFit | None:
-        """None for a table that is too wide for it."""
+        """None if nothing was named, and the table or the solver doesn't suit."""
         from logitlab.additive.additive_fit import fit_additive  # linear fits skip its imports
 
         settings, solver, factors = self.settings, self.solver.settings, self._factors(prepared)
         if solver.method != "preconditioned":
+            if not settings.names_shapes:
+                return None
             raise LogitlabError(
                 f"{solver.method} can't learn the penalties of splines and interactions.",
                 "Set {model.splines} and {model.interactions} to [], or {train_gd.solver} to auto "
@@ -82,8 +85,8 @@ class Tuner(Generic[Input]):
             blocks,
             prepared.encoder,
             plain.classes,
-            splines=settings.splines,
-            interactions=settings.interactions,
+            splines=[] if self.is_straight else settings.splines,
+            interactions=[] if self.is_straight else settings.interactions,
             l2=settings.l2,
             class_factors=factors,
             clusters=self.clusters,

@@ -27,7 +27,7 @@ NUMBER_MISSING_MARKS = (
 CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺]"
 _UNIT = r"[^\d\s.,+\-()':/_][^\d\s+\-()]*(?:m[23])?|m[23]"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-NUMERAL = {
+_NUMBER = {
     ".": rf"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d\d|[,' ]\d{{3}})*[,' ]\d{{3}})(?:\.\d*)?|\.\d+)"
     rf"{_EXPONENT}$",
     ",": rf"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[.' ]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$",
@@ -70,7 +70,7 @@ def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 def read_numbers(text: pa.Array, decimal: Decimal) -> NDArray[np.float64]:
     """NaN for a cell that is no number with this decimal mark."""
-    text = _only(text, pc.match_substring_regex(text, NUMERAL[decimal]))
+    text = _only(text, pc.match_substring_regex(text, _NUMBER[decimal]))
     for separator in (other_mark(decimal), " ", "'"):
         text = pc.replace_substring(text, separator, "")
     return as_floats(pc.replace_substring(text, ",", "."))
