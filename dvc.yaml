@@ -10,8 +10,8 @@ stages:
     deps:
       - ${data.path}
       - requirements.txt
-      - src/generate.py
       - src/check_environment.py
+      - src/generate.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
@@ -53,8 +53,8 @@ stages:
       - data/table.parquet
       - data/schema.json
       - requirements.txt
-      - src/split.py
       - src/check_environment.py
+      - src/split.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
@@ -86,9 +86,9 @@ stages:
       - data/schema.json
       - data/split.parquet
       - requirements.txt
-      - src/train_gd.py
-      - src/check_environment.py
       - src/gradient_descent.py
+      - src/check_environment.py
+      - src/train_gd.py
       - src/logitlab/__init__.py
       - src/logitlab/additive
       - src/logitlab/base
@@ -134,8 +134,8 @@ stages:
       - data/split.parquet
       - models/gd.json
       - requirements.txt
-      - src/train_sklearn.py
       - src/check_environment.py
+      - src/train_sklearn.py
       - src/logitlab/__init__.py
       - src/logitlab/additive
       - src/logitlab/base
@@ -178,8 +178,8 @@ stages:
     deps:
       - ${polyfit.path}
       - requirements.txt
-      - src/polyfit.py
       - src/check_environment.py
+      - src/polyfit.py
       - src/logitlab/__init__.py
       - src/logitlab/base
       - src/logitlab/data/__init__.py
@@ -225,8 +225,8 @@ stages:
       - models/sklearn.json
       - models/polyfit.json
       - requirements.txt
-      - src/evaluate.py
       - src/check_environment.py
+      - src/evaluate.py
       - src/logitlab/__init__.py
       - src/logitlab/additive
       - src/logitlab/base
@@ -288,8 +288,8 @@ stages:
       - reports/roc.csv
       - reports/thresholds.csv
       - requirements.txt
-      - src/plot.py
       - src/check_environment.py
+      - src/plot.py
       - src/logitlab/__init__.py
       - src/logitlab/additive
       - src/logitlab/base

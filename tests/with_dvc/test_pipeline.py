@@ -174,7 +174,7 @@ def test_a_queued_run_uses_the_code_and_table_that_it_was_queued_with(checkout, 
     private_table(2).to_csv(checkout.root / "stray.csv")
     private_table(1).head(300).to_csv(tmp_path / "next.csv", index=False)
     checkout.shell("logitlab", "use", tmp_path / "next.csv", "--target", "label")
-    module = checkout.root / "src/logitlab/evaluation/summary.py"
+    module = checkout.root / "src/logitlab/evaluation/assessment_files.py"
     append(module, MARK)
     change = ("-S", "train_gd.learning_rate=0.01")
     checkout.shell("dvc", "exp", "run", "--queue", "-n", "one", *change, "evaluate")

@@ -233,7 +233,7 @@ def leaderboard(printed, *keys):
 @recipe("Harder data")
 def test_harder_data(lesson):
     runs = leaderboard(lesson.run(), "n_classes", "n_clusters_per_class")
-    assert "".join(runs.mark) == "*???????"
+    assert list(runs.mark == "?") == list(runs.n_classes == 4)
     means = runs.groupby(["n_classes", "n_clusters_per_class"])[["accuracy", "log_loss"]].mean()
     for axis in (0, 1):
         accuracy, log_loss = np.diff(means.to_numpy().reshape(2, 2, 2), axis=axis).T

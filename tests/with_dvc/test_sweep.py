@@ -64,7 +64,7 @@ def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(custo
     assert stale_stages(customers) == set()
     assert customers.json("reports/metrics.json")["mark"] == 1
     rows = customers.json("reports/summary.json")["rows"]
-    assert rows["train"] + rows["test"] == 300
+    assert rows["fitted"] == 300
 
 
 def test_a_new_project_in_a_larger_repository_sweeps_without_activation(project, tmp_path):

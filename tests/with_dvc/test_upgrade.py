@@ -174,7 +174,7 @@ def test_a_pinned_project_moves_to_other_code_even_in_a_shallow_clone(reproduced
     project = clone(reproduced.commit(), tmp_path / "clone", "--depth=1")
     newer = other_logitlab(tmp_path / "newer")
     replace(tmp_path / "newer/src/logitlab/base/package.py", 'VERSION = "', 'VERSION = "9')
-    replace(tmp_path / "newer/src/split.py", "Assign each row", "Deal each row")
+    replace(tmp_path / "newer/src/split.py", "Give each row", "Deal each row")
 
     project.shell("logitlab", "upgrade", env=newer)
 

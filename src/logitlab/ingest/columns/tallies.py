@@ -119,7 +119,8 @@ def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
     point = plain_numbers(text, ".")
     if point is not None:
         comma = np.where(points < 0, point, np.nan)
-        comma = np.where(matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"), 1000 * point, comma)
+        is_grouped = matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+        comma[is_grouped] = 1000 * point[is_grouped]
         bare, plain = text, np.ones(len(text), bool)
     else:
         bare, units = split_units(text)
