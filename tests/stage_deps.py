@@ -70,7 +70,9 @@ def code_deps(stage):
 
     allowed = influences(stage)
     # The own script comes last, so that `upgrade` can merge a dep that an owner added after it.
-    return scripts(stage)[::-1] + sorted({widest(file).as_posix() for file in imported_files(stage)})
+    return scripts(stage)[::-1] + sorted(
+        {widest(file).as_posix() for file in imported_files(stage)}
+    )
 
 
 if __name__ == "__main__":

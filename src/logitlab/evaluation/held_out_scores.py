@@ -24,6 +24,9 @@ from logitlab.models.classifier import Classifier
 # The fold that each model is scored on. None stands for all rows, when none is held out.
 Scorers = Mapping[int | None, Classifier]
 
+# A few folds estimate their own variance roughly. Without this, an AUC of 0.5 is covered only 90%.
+_JACKKNIFE_MARGIN = 1.5
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -109,7 +112,8 @@ def fold_effects(dataset: Dataset, ours: Scorers) -> FoldEffects:
         metric_influence("auc", Predictions(labels, weights, each, labels))[0] or 0
         for each in (held_out, class_log_probabilities(held_out - shifts))
     )
-    return FoldEffects(1 + min(added / whole, 1) if whole else 1.0, max(level - pooled, 0))
+    inflation = 1 + _JACKKNIFE_MARGIN * min(added / whole, 1) if whole else 1.0
+    return FoldEffects(inflation, max(level - pooled, 0))
 
 
 def _by_every_model(models: Scorers, share: float, rows: Rows) -> list[np.ndarray]:
