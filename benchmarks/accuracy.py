@@ -44,6 +44,7 @@ def simulated_table(rows, seed):
 
 
 def race(seed):
+    warnings.simplefilter("ignore")  # of extrapolated rows, and columns that are left out
     heading("Splines and interactions")
     for rows in (5000, 50_000, 500_000, 5_000_000):
         frame, labels = simulated_table(rows + TEST_ROWS, seed)
@@ -55,7 +56,6 @@ def race(seed):
         losses = f"log-loss {loss:.4f} against {their_loss:.4f}"
         report(f"{rows:,} × 20", seconds, "gradient boosting", their_seconds, losses)
     if folder := os.environ.get("LOGITLAB_REFERENCE_DATA"):
-        warnings.simplefilter("ignore")  # of the columns that are left out
         against_peers(Path(folder) / "accuracy")
 
 
