@@ -2,7 +2,18 @@
 # make install  only set up .venv
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# uv is quicker, but reads none of pip's settings. `make UV=` uses pip even where uv is present.
+UV ?= $(shell command -v uv)
+ifeq ($(UV),)
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
+else
+INSTALL := "$(UV)" pip install --python $(BIN)/python
+endif
+
+# uv compiles nothing by default, and pip uses one core. Like pip, this passes over files that fail.
+COMPILE := echo "Compiling the packages, so that they start quickly"; \
+	$(BIN)/python -m compileall -qq -j0 -x /tests/ .venv/lib || true
 
 # DVC runs the `python` that is first on PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -15,8 +26,9 @@ all: install
 # Puts the pinned logitlab back if another has taken its place. Starts a repository in a zip
 # download, because DVC needs git. Defines the merge driver of .gitattributes, which no clone brings.
 install: .venv/installed
-	@$(BIN)/python src/check_environment.py 2>/dev/null || \
-		$(PIP) --force-reinstall --no-deps $$(grep -o '^./vendor/logitlab-.*whl' requirements.txt)
+	@$(BIN)/python src/check_environment.py 2>/dev/null || { \
+		$(INSTALL) --force-reinstall --no-deps $$(grep -o '^./vendor/logitlab-.*whl' requirements.txt) && \
+		{ $(COMPILE); }; }
 	@git rev-parse --git-dir >/dev/null 2>&1 && ! git check-ignore --quiet dvc.yaml || \
 		$(BIN)/python -c 'from logitlab.vcs.repository import start_repository as s; s()'
 	@git config merge.generated.driver true
@@ -26,15 +38,16 @@ install: .venv/installed
 		echo "error: logitlab needs Python 3.11 or later, which $(PYTHON) is not." \
 		"Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv
-	$(PIP) --requirement requirements.txt
+	$(INSTALL) --requirement requirements.txt
 	$(INSTALL_CHECKOUT)
+	@$(COMPILE)
 	@touch $@
 
 # The rest is for work on logitlab itself.
 # make test     lint, check types and run the tests
 # make bench    time logitlab beside its peers
 .PHONY: test bench
-INSTALL_CHECKOUT = $(PIP) --no-deps --editable .
+INSTALL_CHECKOUT = $(INSTALL) --quiet --no-deps --editable .
 .venv/installed: pyproject.toml
 
 test: install .venv/installed-dev
@@ -48,10 +61,12 @@ bench: install .venv/installed-bench
 	$(BIN)/python benchmarks/run.py
 
 .venv/installed-dev: requirements-dev.txt .venv/installed
-	$(PIP) --requirement requirements-dev.txt
+	$(INSTALL) --requirement requirements-dev.txt
+	@$(COMPILE)
 	@touch $@
 
 .venv/installed-bench: .venv/installed
-	$(PIP) 'pip>=25.1'
-	$(PIP) --constraint requirements.txt --group bench
+	$(INSTALL) --quiet 'pip>=25.1'
+	$(INSTALL) --constraint requirements.txt --group bench
+	@$(COMPILE)
 	@touch $@
