@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import chdir, redirect_stdout
 from io import StringIO
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,11 @@ from harness import Project, table_b
 from logitlab import load_model
 from logitlab.commands.compare import compare as run_compare
 from logitlab.compare.comparison import Comparison
+from logitlab.compare.runs import Run
 from logitlab.compare.verdict_text import as_markdown
 from logitlab.evaluation.paired import Change
 from logitlab.evaluation.text_tables import figure, markdown_table
-from repositories import append, reproduce
+from repositories import append, replace, reproduce, stale_stages
 
 
 def table(rows=600):
@@ -142,6 +144,31 @@ def test_stale_outputs_are_never_judged(branch, changed):
         assert (found["verdict"], found["metrics"]) == ("not comparable", {})
         assert "stale" in found["reason"]
         assert changed in found["reason"]
+
+
+@pytest.mark.parametrize(
+    "changed",
+    ["params.yaml", "dvc.yaml", "src/split.py", "data/customers.csv", "reports/metrics.json"],
+)
+def test_a_small_workspace_is_found_stale_whenever_dvc_finds_it_so(customers, changed):
+    (customers.root / "dvc.lock").touch()
+    with chdir(customers.root):
+        assert Run("workspace", None).staleness()() == []
+        Path(changed).chmod(0o644)
+        if changed == "params.yaml":
+            customers.set({"model.l1": 3})
+        elif changed == "dvc.yaml":
+            replace(Path(changed), "python src/split.py", "python -O src/split.py")
+        else:
+            append(Path(changed), "\n")
+        assert stale_stages(customers)
+        assert Run("workspace", None).staleness()()
+
+
+def test_a_stage_that_has_left_the_pipeline_makes_nothing_stale(customers):
+    old = "  gone:\n    cmd: 'true'\n    deps:\n    - {path: src/split.py, md5: abc}\n"
+    replace(customers.root / "dvc.lock", "stages:\n", f"stages:\n{old}")
+    assert compare(customers.commit())["verdict"] == "no detectable change"
 
 
 @pytest.mark.parametrize("litter", ["committed backup", "ignored notes", "ignored module", "CRLF"])

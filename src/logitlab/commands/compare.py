@@ -5,7 +5,7 @@ import sys
 from typing import Literal
 
 from logitlab.base.errors import LogitlabError
-from logitlab.compare.runs import WORKSPACE, Run, WorkspaceStatus
+from logitlab.compare.runs import WORKSPACE, Run
 
 
 def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_worse: bool) -> int:
@@ -13,14 +13,14 @@ def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_
         raise LogitlabError(f"compare takes at most two revisions, and got {len(revisions)}.")
     before = Run.at(revisions[0] if revisions else "HEAD")
     after = Run.at(revisions[1]) if len(revisions) == 2 else WORKSPACE
-    status = WorkspaceStatus() if after is WORKSPACE else after
+    stale_parts = after.staleness()
 
-    # Imported while `dvc status` runs.
+    # Imported while `dvc status` may be running.
     from logitlab.compare.comparing import compare_runs
     from logitlab.compare.verdict_text import as_markdown, as_text
     from logitlab.evaluation.summary import rounded
 
-    found = compare_runs(before, after, status.stale_parts)
+    found = compare_runs(before, after, stale_parts)
     if style == "json":
         print(json.dumps(rounded(found.model_dump(mode="json")), indent=1))
     else:

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,13 +17,15 @@ from ruamel.yaml.resolver import VersionedResolver
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import listed
 from logitlab.project import paths
-from logitlab.vcs.hashes import cached_file, checkout_hashes, folder_hash
+from logitlab.vcs.hashes import cached_file, checkout_hashes, file_hash, folder_hash
 from logitlab.vcs.revisions import committed_files, resolve_revision
 
 _LOCK = Path("dvc.lock")
+_PIPELINE = Path("dvc.yaml")
 # Where the pipeline's inputs and results lie.
 _PLACES = (
     "params.yaml",
+    "dvc.yaml",
     "dvc.lock",
     ".dvcignore",
     "requirements.txt",
@@ -33,6 +35,7 @@ _PLACES = (
     "reports",
 )
 _UNJUDGED_STAGE = "plot"  # it changes no model and no metric
+_MOST_HASHED_BYTES = 50_000_000  # about what can be hashed in the time that DVC takes to start
 
 
 class _LockLoader(yaml.CSafeLoader):
@@ -77,12 +80,30 @@ class Run:
         return path if path.is_file() else None
 
     def stale_parts(self, folders: bool = True) -> list[str]:
-        """What differs from dvc.lock in a revision. `dvc status` can judge only the workspace."""
+        """What differs from dvc.lock. For the workspace, see `staleness`."""
         stale = [] if self._stages else [str(_LOCK)]
         for name, stage in self._stages.items():
             if name != _UNJUDGED_STAGE:
                 stale += self._differences(stage, folders)
         return list(dict.fromkeys(stale))
+
+    def staleness(self) -> Callable[[], list[str]]:
+        """A call that gives the stale parts. Slow work on them begins at once."""
+        return _DvcStatus().stale_parts if self._needs_dvc() else self.stale_parts
+
+    def _needs_dvc(self) -> bool:
+        """DVC starts slowly, and a workspace of a few small files can be judged without it."""
+        if self.files is not None:
+            return False
+        stages = self._stages.values()
+        judged = (stage for name, stage in self._stages.items() if name != _UNJUDGED_STAGE)
+        files = [Path(entry["path"]) for stage in judged for entry in _entries(stage)]
+        return (
+            not (files and all(map(Path.is_file, files)))
+            or sum(file.stat().st_size for file in files) > _MOST_HASHED_BYTES
+            or any(name != str(paths.PARAMS) for each in stages for name in each.get("params", {}))
+            or _PIPELINE.stat().st_mtime > _LOCK.stat().st_mtime
+        )
 
     def _differences(self, stage: Mapping[str, Any], folders: bool) -> Iterator[str]:
         for key, value in stage.get("params", {}).get(str(paths.PARAMS), {}).items():
@@ -90,14 +111,15 @@ class Run:
             found = self.params.get(section) or {}
             if (found.get(name) if name else found) != value:
                 yield f"{paths.PARAMS} ({key})"
-        for entry in stage.get("deps", []) + stage.get("outs", []):
+        for entry in _entries(stage):
             hashes = self._hashes(entry["path"], folders)
             if hashes and entry.get("md5") not in hashes:
                 yield entry["path"]
 
     def _hashes(self, path: str, folders: bool) -> set[str]:
         """Those that DVC may have recorded for this content; none for what git doesn't hold."""
-        files = self.files or {}
+        if (files := self.files) is None:
+            return {file_hash(Path(path).read_bytes())}
         if path in files:
             return checkout_hashes(files[path])
         if f"{path}.dvc" in files:
@@ -108,12 +130,14 @@ class Run:
 
     @cached_property
     def _stages(self) -> dict[str, Any]:
-        return self._yaml(_LOCK).get("stages", {})
+        """As dvc.lock records them. It keeps a stage that has left dvc.yaml, and this does not."""
+        declared, recorded = (self._yaml(each).get("stages", {}) for each in (_PIPELINE, _LOCK))
+        return {name: each for name, each in recorded.items() if name.split("@")[0] in declared}
 
     def _yaml(self, path: Path) -> dict[str, Any]:
         load = (
             partial(yaml.load, Loader=_LockLoader)
-            if path == _LOCK
+            if path in (_PIPELINE, _LOCK)
             else YAML(typ="safe", pure=True).load
         )
         try:
@@ -126,7 +150,11 @@ class Run:
 WORKSPACE = Run("workspace", None)
 
 
-class WorkspaceStatus:
+def _entries(stage: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [*stage.get("deps", []), *stage.get("outs", [])]
+
+
+class _DvcStatus:
     """`dvc status`, started at once and read later, because importing DVC takes a while."""
 
     def __init__(self) -> None:
