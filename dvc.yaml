@@ -119,7 +119,17 @@ stages:
       - src/logitlab/project
       - src/logitlab/solvers
       - src/logitlab/storage
-      - src/logitlab/training
+      - src/logitlab/training/__init__.py
+      - src/logitlab/training/effect_profiles.py
+      - src/logitlab/training/inference.py
+      - src/logitlab/training/likelihood_tests.py
+      - src/logitlab/training/logistic_fit.py
+      - src/logitlab/training/penalty_selection.py
+      - src/logitlab/training/preparation.py
+      - src/logitlab/training/sandwich.py
+      - src/logitlab/training/trainer.py
+      - src/logitlab/training/tuning.py
+      - src/logitlab/training/uncertainty.py
     outs:
       - models/gd.json: {cache: false}
       - reports/loss.csv: {cache: false}

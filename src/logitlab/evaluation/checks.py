@@ -1,6 +1,5 @@
 """The checks on every run. Each is named for its problem, and claims no more than it tested."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -13,7 +12,9 @@ from logitlab.evaluation.check_results import Check, Severity
 from logitlab.evaluation.leakage import ColumnStrength, column_strengths, copied_rows
 from logitlab.evaluation.metrics import Scores
 from logitlab.evaluation.outliers import describe_outliers, find_outliers, straight_columns
+from logitlab.evaluation.sampling_noise import sampling_noise
 from logitlab.models.classifier import Classifier
+from logitlab.training.cut_short import CUT_SHORT, CUT_SHORT_AHEAD
 
 _MOST_NAMED = 3
 _LARGEST_DISAGREEMENT = 0.02  # in any row's probability
@@ -179,27 +180,34 @@ def too_few_events(found: Evidence) -> Finding:
 
 def disagreement(found: Evidence) -> Finding:
     ours, theirs = found.ours, found.theirs
-    if theirs.family == "logistic" and not theirs.fit.converged:
-        detail = (
-            f"scikit-learn's {theirs.fit.solver} did not converge: {theirs.fit.termination_reason}"
-        )
-        advice = "Our fit is unaffected. If train_sklearn.solver names a solver, set it to auto."
-        return Finding("fired", detail, advice)
+    fits = [model.fit for model in (theirs, *theirs.fold_models.values())]
+    reasons = {fit.termination_reason for fit in fits}
+    for fit in fits:
+        if fit.termination_reason not in (None, CUT_SHORT, CUT_SHORT_AHEAD):
+            detail = f"scikit-learn's {fit.solver} did not converge: {fit.termination_reason}"
+            advice = (
+                "Our fit is unaffected. If train_sklearn.solver names a solver, set it to auto."
+            )
+            return Finding("fired", detail, advice)
     if theirs.family != "logistic" or theirs.fit.settings != ours.fit.settings:
         return Finding("skipped", "the two trainers were given different objectives")
-    advice = "If our fit converged, please report this table."
-    if theirs.fit.sampled:
-        # A fit to m rows is off by about √(coefficients/m) in its logits.
-        noise = math.sqrt(len(ours.coefficients) * len(ours.encoder.terms) / theirs.fit.rows)
-        detail = (
-            f"scikit-learn fitted a sample of {theirs.fit.rows:,} rows, so probabilities differ "
-            f"by {found.mean_difference:.1g} on average; sampling explains up to {noise:.1g}"
-        )
-        return _judge(found.mean_difference > noise, detail, advice)
+
+    differs = found.largest_difference > _LARGEST_DISAGREEMENT
     detail = f"the two fits' probabilities differ by up to {found.largest_difference:.2f}"
     if digits := agreeing_digits(found.largest_difference):
         detail = f"the two fits' probabilities agree to {counted(digits, 'decimal')}"
-    return _judge(found.largest_difference > _LARGEST_DISAGREEMENT, detail, advice)
+    if samples := [fit.rows for fit in fits if fit.sampled]:
+        noise = sampling_noise(found.dataset, ours, min(samples))
+        differs = found.mean_difference > noise
+        detail = (
+            f"scikit-learn fitted a sample of {min(samples):,} rows, so probabilities differ "
+            f"by {found.mean_difference:.1g} on average; sampling explains up to {noise:.1g}"
+        )
+    if reasons != {None}:
+        detail += "; scikit-learn was cut short, and an empty train_sklearn.max_rows lets it finish"
+    if differs and CUT_SHORT in reasons:
+        return Finding("skipped", detail)
+    return _judge(differs, detail, "If our fit converged, please report this table.")
 
 
 def dependent_columns(found: Evidence) -> Finding:
