@@ -4,6 +4,7 @@ import json
 import os
 import time
 import warnings
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from logitlab import LogitClassifier
 from timing import heading, report
 
 TEST_ROWS = 100_000
+REPEATS = {5000: 3, 50_000: 3, 500_000: 2, 3_000_000: 1}  # for each number of training rows
 
 
 def additive():
@@ -46,11 +48,11 @@ def simulated_table(rows, seed):
 def race(seed):
     warnings.simplefilter("ignore")  # of extrapolated rows, and columns that are left out
     heading("Splines and interactions")
-    for rows in (5000, 50_000, 500_000, 5_000_000):
+    for rows, repeats in REPEATS.items():
         frame, labels = simulated_table(rows + TEST_ROWS, seed)
         parts = np.split(np.arange(len(frame)), [rows])
         (loss, seconds), (their_loss, their_seconds) = (
-            min((held_out(model, frame, labels, *parts) for _ in range(2)), key=lambda run: run[1])
+            min((held_out(model, frame, labels, *parts) for _ in range(repeats)), key=itemgetter(1))
             for model in (additive(), HistGradientBoostingClassifier(random_state=0))
         )
         losses = f"log-loss {loss:.4f} against {their_loss:.4f}"

@@ -15,6 +15,7 @@ from timing import heading, report, run_command
 
 PLAIN = Path(__file__).parent / "plain"
 LEVELS = (2, 3, 5, 7, 10, 12, 20, 50)
+MILLION = 1_000_000
 BLOCK_ROWS = 250_000
 
 
@@ -38,9 +39,9 @@ def write_table(path, rows, seed):
             csv.write_csv(pa.table(columns), file, options)
 
 
-def our_project(folder, table=None):
+def our_project(folder, table=None, *options):
     folder.parent.mkdir(parents=True, exist_ok=True)
-    Project(folder.parent).shell("logitlab", "init", folder)
+    Project(folder.parent).shell("logitlab", "init", folder, *options)
     project = identify(Project(folder))
     if table:
         (folder / "data/table.csv").hardlink_to(table)
@@ -71,27 +72,29 @@ def example(scratch):
     heading("Commands on the default example")
     ours, plain = our_project(scratch / "ours"), _plain_project(scratch / "plain")
     run = partial(partial, run_command, ours.root)
-    mine, theirs = _alternating(5, _repro(ours.root), _repro(plain))
+    mine, theirs = _alternating(4, _repro(ours.root), _repro(plain))
     report("`dvc repro -f`", mine.seconds, "plain pipeline", theirs.seconds)
     ours.commit().set({"model.l2": 5}).shell("dvc", "repro")
     for command, peer in ((["--help"], ["--help"]), (["compare"], ["metrics", "diff"])):
-        mine, theirs = _alternating(7, run("logitlab", *command), run("dvc", *peer))
+        mine, theirs = _alternating(5, run("logitlab", *command), run("dvc", *peer))
         report(f"`logitlab {command[0]}`", mine.seconds, f"`dvc {' '.join(peer)}`", theirs.seconds)
 
 
 def million_rows(scratch, seed):
     heading("Commands on a CSV of 1M rows")
-    write_table(table := scratch / "table.csv", 1_000_000, seed)
+    write_table(table := scratch / "table.csv", MILLION, seed)
     ours, plain = our_project(scratch / "ours", table), _plain_project(scratch / "plain", table)
     unsampled = our_project(scratch / "unsampled", table).set({"train_sklearn.max_rows": None})
-    *mine, theirs = _alternating(2, _repro(ours.root), _repro(unsampled.root), _repro(plain))
-    for case, cost in zip(("`dvc repro -f`", "the same, `max_rows` empty"), mine, strict=True):
+    suited = our_project(scratch / "suited", None, "--data", table, "--target", "label")
+    *mine, theirs = _alternating(2, _repro(ours.root), _repro(suited.root), _repro(plain))
+    cases = ("`dvc repro -f`, linear", "with all that `use` sets", "linear, `max_rows` empty")
+    for case, cost in zip(cases, [*mine, _repro(unsampled.root)()], strict=True):
         memory = f"{cost.peak_bytes / 1e9:.2f} GB against {theirs.peak_bytes / 1e9:.2f} GB"
         report(case, cost.seconds, "plain pipeline", theirs.seconds, memory)
 
     predict = ("logitlab", "predict", "data/table.csv", "-o", "out.csv")
     cost, *others = _alternating(
-        2,
+        1,
         partial(run_command, ours.root, *predict),
         *(
             partial(run_command, plain, "python", "stages.py", "predict", k)
@@ -105,7 +108,7 @@ def million_rows(scratch, seed):
 def ten_million_rows(scratch, seed):
     print("\n### `dvc repro` with LOGITLAB_MEMORY=1GB\n\n| rows | file | time | peak memory |")
     print("|---|---|---|---|")
-    for rows in (1_000_000, 10_000_000):
+    for rows in (MILLION, 10 * MILLION):
         write_table(table := scratch / f"{rows}.csv", rows, seed)
         project = our_project(scratch / str(rows), table)
         cost = run_command(project.root, "dvc", "repro", "-q", LOGITLAB_MEMORY="1GB")

@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 GRID = ["-S", "model.l2=0.01,0.1,0.3,3,10", "-S", "model.l1=0,0.1,0.5,2", "--name", "grid"]
+EXPERIMENTS = 20
 QUEUE = ["dvc", "exp", "run", "--queue", *GRID]
 CONTENDERS = {
     "logitlab": [["logitlab", "sweep", *GRID]],
-    "dvc queue": [QUEUE, ["dvc", "exp", "run", "--run-all"]],
     "dvc queue, a job per core": [QUEUE, ["dvc", "exp", "run", "--run-all", f"-j{os.cpu_count()}"]],
 }
 
@@ -39,7 +39,7 @@ def measure() -> dict[str, float]:
             seconds[name] = time.perf_counter() - start
             trees = ["git", "for-each-ref", "--format=%(refname) %(tree)", "refs/exps/*/*/grid-*"]
             results[name] = _run(trees, project).splitlines()
-    assert len(results["logitlab"]) == 20
+    assert len(results["logitlab"]) == EXPERIMENTS
     for name, found in results.items():
         assert found == results["logitlab"], f"{name} gave other results"
     return seconds
