@@ -1,6 +1,10 @@
 """Imported first by every stage, to stop it under the wrong Python or the wrong logitlab."""
 
+import gc
 import sys
+
+# At Python's default of 700 new objects, collections take a tenth of the time of the imports.
+gc.set_threshold(50_000)
 
 try:
     import pydantic  # noqa: F401  (stands for all of the libraries)
