@@ -75,7 +75,9 @@ def test_scikit_learn_finds_the_same_optimum(
     theirs = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-10)
     expected = theirs.fit(matrix, labels, design.weights).predict_proba(matrix)
     loss = log_loss(labels, expected, sample_weight=design.weights, normalize=False)
-    assert fit.objectives[-1] == pytest.approx(loss + (theirs.coef_**2).sum() / 2, rel=1e-8)
+    assert fit.solution.objectives[-1] == pytest.approx(
+        loss + (theirs.coef_**2).sum() / 2, rel=1e-8
+    )
     np.testing.assert_allclose(probabilities(fit, rows), expected, atol=5e-4)
 
 

@@ -242,3 +242,21 @@ def test_a_report_can_be_written_from_outside_its_project(curved, tmp_path):
 def test_the_conclusion_claims_no_more_than_the_rows_show(project, change, opening):
     project.use(change(table_b(1500))).set({"polyfit.x": None}).run()
     assert conclusion(Findings.read(project.root))[0].startswith(opening)
+
+
+def test_a_flag_in_a_pair_is_read_only_at_its_two_values(project):
+    table = curved_table().assign(area=lambda t: (t.area == "north").astype(int))
+    draw(project.use(table).set(CURVED))
+    assert re.match(r"where area is [01] and plan is A: ", words(project)["area × plan"])
+
+
+def test_a_curves_high_and_low_are_named_where_rows_are_common(project):
+    """The log-odds peak at 50, and keep falling into both tails."""
+    random = np.random.default_rng(0)
+    age = random.normal(50, 10, 4000).round(1)
+    label = 1 - ((age - 50) / 10) ** 2 + random.logistic(size=4000) > 0
+    draw(project.use(pd.DataFrame({"age": age, "label": label.astype(int)})).set(CURVED))
+    found = re.match(r"at (\S+): \S+ times the odds at (\S+) It bends", words(project)["age"])
+    top, bottom = map(float, found.groups())
+    assert top == pytest.approx(50, abs=4)
+    assert 0.02 < min(np.mean(age < bottom), np.mean(age > bottom)) < 0.15

@@ -196,3 +196,12 @@ def test_counts_of_rows_that_never_meet_the_other_class_are_copies():
     sites = pd.concat([frame.head(40).assign(label=label, n=20) for label in (0, 1)])
     sites["n"] += np.where(sites.label == (sites.b > 0), 15, 0)
     assert not logitlab.fit(sites, "label", params).summary.fired
+
+
+def test_curves_obey_the_solvers_limit_and_tolerance(project):
+    frame = bent()
+    with pytest.raises(LogitlabError, match="did not converge: it used all 1 iterations"):
+        run(project, frame, AUTO | {"train_gd.max_iter": 1, "train_gd.tol": 0})
+    features = frame.drop(columns="label")
+    loose, exact = (LogitClassifier(**OPTIONS, tol=t).fit(features, frame.label) for t in (None, 0))
+    assert loose.n_iter_ < exact.n_iter_

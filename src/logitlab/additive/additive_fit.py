@@ -30,6 +30,7 @@ from logitlab.logistic.design import Problem
 from logitlab.parallel.blocks import Blocks
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.newton.solver import DEFAULT_GAP
+from logitlab.solvers.solution import Solution
 
 # Steering inverts a matrix of coefficients by coefficients some fifty times.
 _MOST_LINEAR_COEFFICIENTS = 1000
@@ -45,8 +46,7 @@ class AdditiveFit:
     encoder: Encoder
     coefficients: Floats  # of shape (logits, the encoder's terms)
     priors: list[Prior]
-    objectives: list[float]  # before each step over all rows
-    ridge: Floats  # γ, for which the coefficients are γ·Tᵀ
+    solution: Solution  # of γ, for which the coefficients are γ·Tᵀ
     transform: Any  # T
     hessian: RidgeHessian
 
@@ -63,11 +63,12 @@ def fit_additive(
     clusters: str | None = None,
     seed: int = 0,
     gap: float = DEFAULT_GAP,
+    max_iter: int = 1000,
 ) -> AdditiveFit | None:
     """None if nothing was named, and the table is too wide for more than the linear model.
 
     A number for `l2`, above 0, is the penalty of the plain terms alone. The objective ends within
-    the share `gap` of its minimum.
+    the share `gap` of its minimum, unless that takes over `max_iter` steps over all rows.
     """
     logits = 1 if classes == 2 else classes
     levels = sum(min(len(each.levels), _MOST_STEERED_LEVELS) for each in encoder.categories)
@@ -91,7 +92,7 @@ def fit_additive(
         if l2 != "auto":
             posterior = _with_ridge(posterior, l2, curved)
         may_drop = l2 == "auto" and ("auto" in (splines, interactions) or not is_named)
-        return _fit_all_rows(blocks, encoder, posterior, curved, may_drop, gap)
+        return _fit_all_rows(blocks, encoder, posterior, curved, may_drop, gap, max_iter)
 
 
 def _with_ridge(posterior: Posterior, l2: float, curved: set[Axis]) -> Posterior:
@@ -150,6 +151,7 @@ def _fit_all_rows(
     curved: set[Axis],
     may_drop: bool,
     gap: float,
+    max_iter: int,
 ) -> AdditiveFit:
     assembly = assemble(encoder, posterior, curved)
     problem, transform = _problem(blocks, assembly, posterior.sample), assembly.transform
@@ -157,7 +159,8 @@ def _fit_all_rows(
     ridge = hessian.to_ridge(posterior.coefficients)
     if may_drop:
         # All rows have their say in this, because a weak effect may not show in the sample.
-        ridge, _ = minimise(problem, transform, ridge, hessian.solve, _ROUGH_GAP)
+        rough = minimise(problem, transform, ridge, hessian.solve, _ROUGH_GAP, max_iter)
+        ridge = rough.coefficients
         kept = useful_components(hessian, ridge)
         if len(kept) < len(posterior.components):
             # The encoded rows serve again: no column of T reaches the terms that have left.
@@ -166,15 +169,14 @@ def _fit_all_rows(
             posterior = posterior.select(kept)
             assembly = assemble(encoder, posterior, curved)
             hessian = RidgeHessian(posterior, assembly.priors)
-    ridge, objectives = minimise(problem, transform, ridge, hessian.solve, gap)
+    solution = minimise(problem, transform, ridge, hessian.solve, gap, max_iter)
 
-    coefficients = np.ascontiguousarray((assembly.transform @ ridge.T).T)
+    coefficients = np.ascontiguousarray((assembly.transform @ solution.coefficients.T).T)
     return AdditiveFit(
         assembly.encoder,
         coefficients,
         assembly.priors,
-        objectives,
-        ridge,
+        solution,
         assembly.transform,
         hessian,
     )

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from logitlab.base.arrays import Floats
-from logitlab.base.errors import LogitlabError
 from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Loss, total_loss
 from logitlab.solvers.line_search import Trial, line_search
 from logitlab.solvers.newton.curvature import two_loops
+from logitlab.solvers.solution import Solution
 
-_MOST_STEPS = 1000
 _MEMORY = 30  # steps
 _MARGIN = 30  # the gap is estimated with an approximate Hessian, so the test is this much stricter
+_LEAST_GAP = 1e-13  # rounding errors hide any less
 
 
 def minimise(
@@ -29,18 +29,19 @@ def minimise(
     start: Floats,
     precondition: Callable[[Floats], Floats],
     gap: float,
-) -> tuple[Floats, list[float]]:
-    """γ, to within this share of the objective's minimum, and the objective before each step."""
+    max_iter: int,
+) -> Solution:
+    """γ, to within this share of the objective's minimum."""
     objective = partial(_objective, problem, transform)
     ridge, here = start, objective(start)
     secant_pairs: list[tuple[Floats, Floats, float]] = []
     objectives = []
-    for _ in range(_MOST_STEPS):
+    for _ in range(max_iter):
         objectives.append(here.value)
         step = two_loops(secant_pairs[-_MEMORY:], here.gradient, precondition)
         first = Trial(0.0, here.value, float(np.vdot(step, here.gradient)), here)
-        if -first.slope / 2 <= gap * here.value / _MARGIN:
-            return ridge, objectives
+        if -first.slope / 2 <= max(gap, _LEAST_GAP) * here.value / _MARGIN:
+            return Solution(ridge, objectives, True)
         found = line_search(partial(_trial, objective, ridge, step), first)
         if found is None:
             break
@@ -48,10 +49,7 @@ def minimise(
         if (curvature := float(np.vdot(move, change))) > 0:
             secant_pairs.append((move, change, curvature))
         ridge, here = ridge + move, found.state
-    raise LogitlabError(
-        "the fit with splines and interactions did not converge.",
-        "Set {model.splines} and {model.interactions} to [].",
-    )
+    return Solution(ridge, objectives, False)
 
 
 def _objective(problem: Problem, transform: Any, ridge: Floats) -> Loss:

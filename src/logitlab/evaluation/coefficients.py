@@ -12,7 +12,7 @@ from logitlab.models.classifier import Classifier, Inference
 
 REFERENCE = "the reference level"
 _PART = "part of a curve or a pair, which the report draws"
-_OVERFLOW = 700  # log-odds whose odds no float holds
+LARGEST_LOG_ODDS = 700  # no float holds the odds of much more
 
 
 class Coefficient(NamedTuple):
@@ -122,4 +122,4 @@ def _uncertainty(
 
 
 def _odds(log_odds: float | None) -> float | None:
-    return math.exp(log_odds) if log_odds is not None and abs(log_odds) < _OVERFLOW else None
+    return math.exp(log_odds) if log_odds is not None and abs(log_odds) < LARGEST_LOG_ODDS else None

@@ -6,10 +6,10 @@ import numpy as np
 
 from logitlab.data.schema import Column
 from logitlab.evaluation.cell_values import spelled
+from logitlab.evaluation.coefficients import LARGEST_LOG_ODDS
 
 _MOST_DIGITS = 9
 _NEAR_ONE = 0.1  # log-odds below which a ratio starts with 1.0 or 0.9
-_OVERFLOW = 700  # log-odds whose odds no float holds
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -31,7 +31,7 @@ def count(weight: float) -> str:
 
 def odds_ratio(log_odds: float, digits: int = 2) -> str:
     """Near 1, with as many more digits as it takes to show the effect."""
-    if abs(log_odds) > _OVERFLOW:
+    if abs(log_odds) > LARGEST_LOG_ODDS:
         return f"1e{log_odds / math.log(10):+.0f}".replace("-", "−")
     if 0 < abs(log_odds) < _NEAR_ONE:
         decimals = digits - 2 - math.floor(math.log10(abs(log_odds)))

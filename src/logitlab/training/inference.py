@@ -132,7 +132,7 @@ def _obstacle(model: Classifier, tuned: TunedFit) -> str | None:
     if penalty.l1 is not None:
         return "the L1 penalty selects terms, which they would not allow for"
     if tuned.additive:
-        is_large = tuned.additive.ridge.size > MOST_COEFFICIENTS / 2
+        is_large = tuned.additive.solution.coefficients.size > MOST_COEFFICIENTS / 2
         return "the model is penalised and large" if is_large else None
     pairs = problem.classes * (problem.classes - 1) / 2
     work = pairs * problem.cells**2 / problem.rows

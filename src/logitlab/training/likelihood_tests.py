@@ -7,6 +7,7 @@ that of the whole model.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.base.progress import progress
 from logitlab.logistic.dependence import KeptTerms
 from logitlab.logistic.design import Problem
+from logitlab.logistic.information import Information
 from logitlab.logistic.loss import Penalty, total_loss
 from logitlab.models.classifier import EffectTest
 from logitlab.solvers.firth import FirthIterate, solve_firth
@@ -21,8 +23,9 @@ from logitlab.solvers.newton.solver import solve
 
 _CHI_SQUARE_95 = 3.841458820694124  # with one degree of freedom
 _GAP = 1e-11
+_FIRTH_GAP = 1e-6  # its solver goes some 10,000 times further, and converges only linearly
 _MOST_ITERATIONS = 200
-_ROOT_TOLERANCE = 1e-6  # in standard errors
+_ROOT_TOLERANCE = 1e-5  # in standard errors
 # Multiplications, a few seconds' worth. Tables beyond them are so large that Wald's figures agree.
 _MOST_TEST_WORK, _MOST_PROFILE_WORK = 5e10, 2e9
 _CALL_OVERHEAD = 2e6
@@ -37,11 +40,10 @@ class Likelihood:
     @property
     def fit_work(self) -> float:
         problem = self.problem
-        return (
-            problem.cells**2 / problem.rows * problem.logits**2
-            + self.optimum.size**3
-            + _CALL_OVERHEAD
-        )
+        # Firth's leverages take each row as dense.
+        row = problem.terms if self.firth else problem.cells / problem.rows
+        products = problem.rows * (row * problem.logits) ** 2
+        return products + self.optimum.size**3 + _CALL_OVERHEAD * problem.logits
 
     def functionals(self, terms: Integers) -> Floats:
         """Linear functions of the flattened coefficients: zero if these terms have no effect."""
@@ -60,11 +62,11 @@ class Likelihood:
 
     def constrained(self, functionals: Floats, values: Floats, near: Floats) -> FirthIterate:
         """Firth's estimate among the coefficients w with `functionals`·w = `values`."""
-        information = FirthIterate.at(self.problem, near).information
+        information = Information.at(self.problem, near)
         start = near + information.shortest_move(
             functionals, values - functionals @ near.ravel()
         ).reshape(near.shape)
-        solution = solve_firth(self.problem, start, _GAP, _MOST_ITERATIONS, functionals)
+        solution = solve_firth(self.problem, start, _FIRTH_GAP, _MOST_ITERATIONS, functionals)
         return FirthIterate.at(self.problem, solution.coefficients)
 
     def least(self) -> float:
@@ -124,9 +126,12 @@ def _profile_bound(likelihood: Likelihood, functional: Floats, least: float, err
 
     estimate, near = float(functional[0] @ likelihood.optimum.ravel()), likelihood.optimum
 
+    @cache  # brentq asks again for the ends
     def excess(distance: float) -> float:
         """Of the signed root, which is nearly straight, so that few fits find its zero."""
         nonlocal near
+        if not distance:
+            return -math.sqrt(_CHI_SQUARE_95)
         reached = likelihood.constrained(functional, np.array([estimate + distance * error]), near)
         near = reached.coefficients
         return math.sqrt(max(2 * (reached.objective - least), 0)) - math.sqrt(_CHI_SQUARE_95)

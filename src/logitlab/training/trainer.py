@@ -1,5 +1,6 @@
 """From the dataset to our classifier, and to one for each fold that it is judged by."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,7 @@ from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.solution import Solver
 from logitlab.training.inference import RowDesign, infer
 from logitlab.training.logistic_fit import require_optimum
-from logitlab.training.preparation import encoded_problem, prepare_rows
+from logitlab.training.preparation import prepare_rows
 from logitlab.training.tuning import Tuner
 
 _MOST_CHECKED_TERMS = 2000  # for dependence, when a penalty makes it harmless
@@ -33,13 +34,13 @@ def train_classifier(
     folds = [fold for fold in dataset.split.held_out if fold != shipped]
     dataset = dataset.kept() if folds else dataset
     design = RowDesign(dataset.clusters, sampled=dataset.schema.weight_kind == "sampling")
-    model, objectives = fit_model(
-        dataset.without(shipped), dataset.schema, settings, solver, design
-    )
-    fold_models = _fit_folds(dataset, folds, settings, solver)
+    fit = partial(fit_model, schema=dataset.schema, settings=settings, solver=solver)
+    model, objectives = fit(dataset.without(shipped), design=design)
+    fold_models = _fit_folds(dataset, folds, fit)
     straight_models = {}
-    if dataset.split.test and any(m.encoder.appended_terms for m in (model, *fold_models.values())):
-        straight_models = _fit_folds(dataset, dataset.split.held_out, settings, solver, True)
+    if any(each.encoder.appended_terms for each in (model, *fold_models.values())):
+        fit_straight = partial(fit, is_straight=True)
+        straight_models = _fit_folds(dataset, dataset.split.held_out, fit_straight)
     losses = np.array(objectives) / sum(model.fit.class_weights)
     others = {"fold_models": fold_models, "straight_models": straight_models}
     return model.model_copy(update=others), losses.tolist()
@@ -48,16 +49,12 @@ def train_classifier(
 def _fit_folds(
     dataset: Dataset,
     folds: list[int],
-    settings: ModelSettings,
-    solver: Solver,
-    is_straight: bool = False,
+    fit: Callable[[TrainingSet], tuple[Classifier, list[float]]],
 ) -> dict[int, Classifier]:
     models = {}
     for fold in progress(folds, "fitting the folds"):
         try:
-            models[fold], _ = fit_model(
-                dataset.without(fold), dataset.schema, settings, solver, is_straight=is_straight
-            )
+            models[fold], _ = fit(dataset.without(fold))
         except LogitlabError as error:
             raise error.extended(before="with some rows held out, ") from None
     return models
@@ -86,15 +83,12 @@ def fit_model(
         tuned = tuner.fit(prepared, training.tuning_folds())
         fitted, encoder, additive = tuned.fitted, tuned.encoder, tuned.additive
         assert encoder is not None
-        problem = prepared.rows
-        if additive:
-            problem = encoded_problem(prepared.source, encoder, problem.classes, problem.rows)
         if solver.settings.method == "preconditioned":
             require_optimum(fitted)
 
         dependent: dict[int, list[int]] | None = fitted.dependent
         if settings.penalised:
-            dependent = _harmless_dependence(problem, encoder) if design else None
+            dependent = _harmless_dependence(tuned.rows, encoder) if design else None
         fit = Fit(
             solver="firth" if settings.firth else solver.settings.method,
             rows=prepared.cases,
@@ -106,7 +100,7 @@ def fit_model(
             settings=tuned.settings,
             penalty_scores=tuned.penalty_scores if design else [],
             class_weights=prepared.class_weights.tolist(),
-            deviance=2 * total_loss(problem, fitted.coefficients).value,
+            deviance=2 * total_loss(tuned.rows, fitted.coefficients).value,
             dependent=None if dependent is None else _named(dependent, encoder.terms),
             dropped=list(fitted.dependent),
             separation=fitted.separation,
@@ -133,7 +127,7 @@ def _harmless_dependence(problem: Problem, encoder: Encoder) -> dict[int, list[i
     if encoder.plain_terms > min(_MOST_CHECKED_TERMS, problem.rows):
         return None
     plain = np.arange(problem.terms) < encoder.plain_terms
-    problem = problem if plain.all() else problem.select(plain)
+    problem = problem.select(plain)
     at = np.flatnonzero(encoder.reported & plain)
     gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
     return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}

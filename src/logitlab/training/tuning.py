@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TunedFit:
     encoder: Encoder | None
+    rows: Problem  # by their own weights
     problem: Problem  # with any class weights
     penalty: Penalty
     settings: ModelSettings  # with `auto` penalties replaced by those chosen
@@ -64,7 +65,7 @@ class Tuner(Generic[Input]):
             settings = penalty_selection.with_best(settings, scores)
         penalty = penalty_of(settings, prepared.scales)
         fitted = fit_logistic(problem, penalty, settings.firth, self.solver, prepared.terms)
-        return TunedFit(prepared.encoder, problem, penalty, settings, scores, fitted)
+        return TunedFit(prepared.encoder, prepared.rows, problem, penalty, settings, scores, fitted)
 
     def _fit_additive(self, prepared: Prepared[Input]) -> TunedFit | None:
         """None if nothing was named, and the table or the solver doesn't suit."""
@@ -91,19 +92,24 @@ class Tuner(Generic[Input]):
             class_factors=factors,
             clusters=self.clusters,
             seed=solver.seed,
-            gap=solver.tol or DEFAULT_GAP,
+            gap=DEFAULT_GAP if solver.tol is None else solver.tol,
+            max_iter=solver.max_iter,
         )
         if found is None:
             return None
-        problem = encoded_problem(blocks, found.encoder, plain.classes, plain.rows)
-        kept = KeptTerms.without([], problem.terms)
-        fitted = LogisticFit(found.coefficients, found.objectives, None, kept, {}, None)
-        ridge = Penalty.of(1, 0, np.ones(found.ridge.shape[1] - 1))
+        rows = encoded_problem(blocks, found.encoder, plain.classes, plain.rows)
+        kept = KeptTerms.without([], rows.terms)
+        objectives, reason = found.solution.objectives, None
+        if not found.solution.converged:
+            reason = "rounding errors stopped all progress"
+            if len(objectives) == solver.max_iter:
+                reason = f"it used all {solver.max_iter:,} iterations"
+        fitted = LogisticFit(found.coefficients, objectives, reason, kept, {}, None)
+        ridge = Penalty.of(1, 0, np.ones(found.transform.shape[1] - 1))
+        problem = rows.reweighted(factors)
         used = {column.name for column in found.encoder.columns}
         left_out = [column.name for column in prepared.encoder.columns if column.name not in used]
-        return TunedFit(
-            found.encoder, problem.reweighted(factors), ridge, settings, [], fitted, found, left_out
-        )
+        return TunedFit(found.encoder, rows, problem, ridge, settings, [], fitted, found, left_out)
 
     def _factors(self, prepared: Prepared[Input]) -> Floats | None:
         return (

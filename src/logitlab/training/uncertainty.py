@@ -45,7 +45,7 @@ class Uncertainty:
             return cls(
                 contrasts,
                 additive.hessian.inverse(),
-                np.tile(tuned.penalty.l2, len(additive.ridge)),
+                np.tile(tuned.penalty.l2, len(fitted.coefficients)),
                 lambda ridge: (additive.transform @ ridge.T).T,
                 Sandwich(rows, encoder.encode, fitted.coefficients, clusters, tuned.problem.rows),
                 dispersion=additive.hessian.posterior.sample.dispersion,
