@@ -23,6 +23,7 @@ stages:
       - src/logitlab/data/names.py
       - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
+      - src/logitlab/data/strips.py
       - src/logitlab/data/table_file.py
       - src/logitlab/examples
       - src/logitlab/ingest/__init__.py
@@ -106,6 +107,7 @@ stages:
       - src/logitlab/data/schema.py
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
+      - src/logitlab/data/strips.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
@@ -164,6 +166,7 @@ stages:
       - src/logitlab/data/schema.py
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
+      - src/logitlab/data/strips.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
@@ -200,6 +203,7 @@ stages:
       - src/logitlab/data/names.py
       - src/logitlab/data/rows.py
       - src/logitlab/data/schema.py
+      - src/logitlab/data/strips.py
       - src/logitlab/data/table_file.py
       - src/logitlab/ingest/__init__.py
       - src/logitlab/ingest/columns

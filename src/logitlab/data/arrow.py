@@ -5,6 +5,7 @@ stage and command, and is more than most of them spend on a small table. So thes
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 
-def to_arrow(values: NDArray[np.generic]) -> pa.Array:
-    if values.dtype == bool:
-        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+def to_arrow(values: NDArray[Any]) -> pa.Array:
+    content = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(content))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
@@ -29,7 +29,11 @@ def to_floats(numbers: pa.Array) -> NDArray[np.float64]:
 
 def as_floats(cells: pa.Array) -> NDArray[np.float64]:
     """Of any type that Arrow can cast. Huge whole numbers are rounded."""
-    return to_floats(cells.cast(pa.float64(), safe=False))
+    return to_floats(cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False))
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    return cells if cells.type == pa.string() else cells.cast(pa.string())
 
 
 def to_numpy(numbers: pa.Array) -> NDArray[Any]:
@@ -39,9 +43,12 @@ def to_numpy(numbers: pa.Array) -> NDArray[Any]:
 
 def to_flags(flags: pa.Array) -> NDArray[np.bool_]:
     """Nulls become False."""
-    if flags.null_count:
-        return as_floats(flags) == 1
-    return to_numpy(flags.cast(pa.uint8())) == 1
+    if not len(flags):
+        return np.zeros(0, bool)
+    bitmaps = (np.frombuffer(each, np.uint8) for each in flags.buffers() if each is not None)
+    end = flags.offset + len(flags)
+    bits = (np.unpackbits(each, count=end, bitorder="little") for each in bitmaps)
+    return reduce(np.bitwise_and, bits)[flags.offset :].view(bool)
 
 
 def text_array(texts: Sequence[str | None]) -> pa.Array:

@@ -1,10 +1,13 @@
 """Which spellings in a column are one level."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Literal
 from unicodedata import normalize
 
 Matching = Literal["loose", "exact", "boolean"]
+
+_REMEMBERED = 4096  # keys of spellings, which come again in each column, block and fold
 
 TRUTH = {
     **dict.fromkeys(("true", "yes", "1", "t", "y"), True),
@@ -12,10 +15,12 @@ TRUTH = {
 }
 
 
+@lru_cache(_REMEMBERED)
 def exact_key(text: str) -> str:
     return " ".join(normalize("NFKC", text).split())
 
 
+@lru_cache(_REMEMBERED)
 def match_key(text: str) -> str:
     """Names, labels and levels are the same when these keys are: case and spacing don't count."""
     return exact_key(text).casefold()

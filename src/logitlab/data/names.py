@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
@@ -41,7 +42,8 @@ class Lookup:
         return name if name in self._exact else self._near.get(match_key(name))
 
 
-def natural_key(text: str) -> list[str | int]:
+@lru_cache
+def natural_key(text: str) -> tuple[str | int, ...]:
     """Sorts `part 2` before `part 10`."""
     runs = re.split(r"([0-9]{1,30})", text.casefold())
-    return [int(run) if index % 2 else run for index, run in enumerate(runs)]
+    return tuple(int(run) if index % 2 else run for index, run in enumerate(runs))

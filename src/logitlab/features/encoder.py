@@ -21,6 +21,7 @@ from logitlab.features.plain_terms import (
     Number,
     Product,
     Scaled,
+    number_terms,
 )
 from logitlab.features.splines import (
     Interaction,
@@ -80,7 +81,7 @@ class Encoder(Record):
             *(name for each in self._appended for name in term_names(each)),
         ]
 
-    @property
+    @cached_property
     def plain_terms(self) -> int:
         """How many come before those of the splines and interactions."""
         return self.dense_terms + sum(len(each.levels) for each in self.categories)
@@ -95,7 +96,7 @@ class Encoder(Record):
         spans = pairwise(accumulate(widths, initial=self.plain_terms))
         return [(each, range(*span)) for each, span in zip(self._appended, spans, strict=True)]
 
-    @property
+    @cached_property
     def dense_terms(self) -> int:
         return 1 + len(self.numbers) + len(self.products) + len(self._flagged)
 
@@ -153,15 +154,14 @@ class Encoder(Record):
             if each.commonest is not None
         ]
 
-    @property
+    @cached_property
     def _flagged(self) -> list[Number]:
         return [number for number in self.numbers if number.flags_missing]
 
     def encode(self, rows: Rows) -> Design:
         dense = np.empty((self.dense_terms - 1, len(rows)))
-        terms = iter(dense)
-        for number, term in zip(self.numbers, terms, strict=False):
-            number.term(rows, out=term)
+        number_terms(self.numbers, rows, dense[: len(self.numbers)])
+        terms = iter(dense[len(self.numbers) :])
         for each, term in zip(self.products, terms, strict=False):
             term[:] = (math.prod(dense[at] for at in each.factors) - each.centre) / each.scale
         for number, term in zip(self._flagged, terms, strict=True):

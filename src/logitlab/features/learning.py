@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
 from logitlab.base import limits
+from logitlab.base.arrays import Mask
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings
 from logitlab.base.wording import quoted, suggestion
@@ -17,6 +17,7 @@ from logitlab.data.levels import LEVEL_KEYS, choose_matching
 from logitlab.data.names import natural_key
 from logitlab.data.rows import Rows
 from logitlab.data.schema import FEW_LEVELS, Column
+from logitlab.data.strips import strips
 from logitlab.features.encoder import Encoder
 from logitlab.features.plain_terms import MISSING, OTHER, Category, Number, Product
 from logitlab.features.statistics import Moments, TrainingStatistics, count_levels
@@ -47,24 +48,22 @@ def learn_encoder(
     # Without a penalty, a term that nobody asked for could make the classes separable.
     flagged_missing = _FLAGGED_MISSING if settings.penalised else math.inf
     fewest_rows = settings.min_level_rows if settings.penalised else 0
-    sample = summary.sample.values
-    ranges = zip(*usual_ranges(sample), smallest_sizes(sample), strict=True)
-    varying = [
-        (with_contract(column, usual, moments.is_flag), moments)
-        for column, moments, usual in zip(numeric, summary.moments, ranges, strict=True)
-        if moments.varies or (moments.weight and moments.missing >= flagged_missing)
-        if not _rests_on_few(moments, fewest_rows)
-    ]
-    total = summary.class_weights.sum()
+    moments, total = summary.moments, summary.class_weights.sum()
+    tells = moments.varies | ((moments.weight > 0) & (moments.missing >= flagged_missing))
+    kept = np.flatnonzero(tells & ~_rests_on_few(moments, fewest_rows))
+    moments = moments[kept]
+    sample = summary.sample.values[kept]
+    ranges = np.column_stack([*usual_ranges(sample), smallest_sizes(sample)]).tolist()
+    contracts = list(map(with_contract, [numeric[at] for at in kept], ranges, moments.is_flag))
     numbers = [
-        Number(
-            column=column,
-            flags_missing=moments.missing >= max(flagged_missing, fewest_rows),
-            **_scaling(moments, total, settings, column.name),
-            fill=moments.mean,
-            std=math.sqrt(moments.squares / total),
+        Number(column=column, centre=centre, scale=scale, fill=mean, std=std, flags_missing=flags)
+        for column, (centre, scale, std), mean, flags in zip(
+            contracts,
+            _scalings(moments, total, settings, [column.name for column in contracts]),
+            moments.mean.tolist(),
+            (moments.missing >= max(flagged_missing, fewest_rows)).tolist(),
+            strict=True,
         )
-        for column, moments in varying
     ]
     for column in numeric:
         if column.name in reference:
@@ -78,40 +77,39 @@ def learn_encoder(
         for column, counts in zip(textual, summary.levels, strict=True)
         if (category := _category(column, counts, settings, reference.get(column.name)))
     ]
-    products = _products([moments for _, moments in varying], settings.degree)
+    products = _products(moments, settings.degree)
     encoder = Encoder(numbers=numbers, products=products, categories=categories)
     _check_size(encoder, len(summary.class_weights))
     if not products:
         return encoder
-    unscaled = encoder.model_copy(update={"categories": []})
-    measured = blocks.sum(partial(_product_summary, unscaled)).moments
+    unscaled = Encoder(numbers=numbers, products=products, categories=[])
+    measured = blocks.sum(partial(_product_moments, unscaled))
+    scalings = _scalings(measured, total, settings, encoder.terms[1 + len(numbers) :])
     products = [
-        Product(factors=each.factors, **_scaling(moments, total, settings, name))
-        for each, moments, name in zip(
-            products, measured, encoder.terms[1 + len(numbers) :], strict=False
-        )
+        Product(factors=each.factors, centre=centre, scale=scale)
+        for each, (centre, scale, _) in zip(products, scalings, strict=True)
     ]
     return Encoder(numbers=numbers, products=products, categories=categories)
 
 
-def with_contract(column: Column, usual: tuple[float, float, float], is_flag: bool) -> Column:
-    """A numeric column, with what the training rows held."""
+def with_contract(column: Column, usual: Sequence[float], is_flag: bool) -> Column:
+    """A numeric column, with what the training rows held: its usual range and smallest size."""
     if is_flag:
         return column.model_copy(update={"matching": "boolean", "usual": (0.0, 1.0)})
-    if not all(map(math.isfinite, usual[:2])):
-        return column
     # Without the noise in the last digits of a round number.
-    low, high, smallest = (float(f"{end:.15g}") for end in usual)
+    low, high, smallest = [float(f"{end:.15g}") for end in usual]
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return column
     known = column.kind == "number" and math.isfinite(smallest)
     return column.model_copy(update={"usual": (low, high), "smallest": smallest if known else None})
 
 
-def _rests_on_few(moments: Moments, fewest: int) -> bool:
+def _rests_on_few(moments: Moments, fewest: int) -> Mask:
     """Whether the mean gives away a few rows' values: the rest are missing, or all the same."""
-    if moments.rows < fewest:
-        return moments.missing > 0
-    tied = max(moments.at_lowest, moments.at_highest)
-    return 0 < moments.rows - tied < fewest <= tied and not moments.is_flag
+    tied = np.maximum(moments.at_lowest, moments.at_highest)
+    others = moments.rows - tied
+    mostly_tied = (others > 0) & (others < fewest) & (tied >= fewest) & ~moments.is_flag
+    return np.where(moments.rows < fewest, moments.missing > 0, mostly_tied)
 
 
 def _block_summary(columns: Sequence[Column], classes: int, rows: Rows) -> TrainingStatistics:
@@ -119,41 +117,43 @@ def _block_summary(columns: Sequence[Column], classes: int, rows: Rows) -> Train
     cases = None if rows.weights is None else rows.cases
     numbers = [rows.numbers[c.name] for c in columns if c.kind != "category"]
     keys, sampled = sample_rows(rows.positions, len(numbers))
-    sample = np.array([values[sampled] for values in numbers]).reshape(len(numbers), len(keys))
+    sample = np.empty((len(numbers), len(keys)))
+    for place, values in strips(numbers):
+        sample[place] = values.take(sampled, axis=1)
     return TrainingStatistics(
         count,
         len(rows) if cases is None else int(cases.sum()),
         np.bincount(rows.labels, rows.weights, classes).astype(np.float64),
-        [Moments.of(values, rows.weights, cases) for values in numbers],
+        Moments.of(numbers, rows.weights, cases),
         [count_levels(rows.levels[c.name], cases) for c in columns if c.kind == "category"],
         Sample(keys, sample),
     )
 
 
-def _product_summary(encoder: Encoder, rows: Rows) -> TrainingStatistics:
+def _product_moments(encoder: Encoder, rows: Rows) -> Moments:
     rows = _weighing(rows)
     with np.errstate(over="ignore", invalid="ignore"):
         terms = encoder.encode(rows).dense.T[len(encoder.numbers) :][: len(encoder.products)]
-    moments = [Moments.of(term, rows.weights, None) for term in terms]
-    nothing = Sample(np.zeros(0), np.zeros((0, 0)))
-    return TrainingStatistics(len(rows), 0, np.zeros(0), moments, [], nothing)
+    return Moments.of(list(terms), rows.weights, None)
 
 
 def _weighing(rows: Rows) -> Rows:
     return rows if rows.weights is None else rows.where(rows.weights > 0)
 
 
-def _scaling(moments: Moments, total: float, settings: ModelSettings, name: str) -> dict[str, Any]:
-    """To unit variance once the missing values are filled with the mean."""
-    deviation = math.sqrt(moments.squares / total)
-    if not math.isfinite(deviation) or (moments.varies and not deviation):
+def _scalings(
+    moments: Moments, total: float, settings: ModelSettings, names: Sequence[str]
+) -> list[list[float]]:
+    """Each column's centre, scale and standard deviation, with the mean for missing values."""
+    std = np.sqrt(moments.squares / total)
+    if (unfit := ~np.isfinite(std) | (moments.varies & (std == 0))).any():
         raise LogitlabError(
-            f"the values of {quoted(name)} are too large or too small to square.",
+            f"the values of {quoted(names[unfit.argmax()])} are too large or too small to square.",
             "Rescale the column, or add it to {data.drop}.",
         )
-    if not settings.standardize:
-        return {}
-    return {"centre": moments.mean, "scale": deviation if moments.varies else 1.0}
+    centre = np.where(settings.standardize, moments.mean, 0)
+    scale = np.where(settings.standardize & moments.varies, std, 1)
+    return np.column_stack([centre, scale, std]).tolist()
 
 
 def _category(
@@ -162,11 +162,11 @@ def _category(
     matching = choose_matching(spellings, column.declared)
     level_key = LEVEL_KEYS[matching]
     names: dict[str, str] = {}
-    counts: Counter[str] = Counter()
+    counts: dict[str, int] = {}
     for spelling in sorted(spellings, key=lambda text: (-spellings[text], text)):
         key = level_key(spelling) or MISSING
         name = names.setdefault(key, key if key in (MISSING, OTHER) else spelling)
-        counts[name] += spellings[spelling]
+        counts[name] = counts.get(name, 0) + spellings[spelling]
     if reference is not None:
         if level_key(reference) not in names:
             raise LogitlabError(
@@ -178,7 +178,7 @@ def _category(
     rare = set()
     if settings.penalised or len(counts) > FEW_LEVELS:
         rare = {name for name in counts if counts[name] < settings.min_level_rows} - {reference}
-    rare_rows = sum(counts[name] for name in rare)
+    total, rare_rows = spellings.total(), sum(counts[name] for name in rare)
     kept = set(counts) - rare
     if rare_rows >= (settings.min_level_rows if settings.penalised else 1):
         kept.add(OTHER)
@@ -188,31 +188,34 @@ def _category(
     if reference is None and not settings.penalised:
         reference = levels[0]
     levels = [level for level in levels if level != reference]
-    pooled = counts + Counter({OTHER: sum(counts[name] for name in rare - {OTHER})})
+    pooled = counts | {OTHER: sum(counts.get(name, 0) for name in rare | {OTHER})}
+    if matching != column.matching:
+        column = column.model_copy(update={"matching": matching})
     return Category(
-        column=column.model_copy(update={"matching": matching}),
+        column=column,
         levels=levels,
         reference=reference,
-        commonest=None if reference else max(levels, key=counts.__getitem__),
+        commonest=None if reference else max(levels, key=lambda name: counts.get(name, 0)),
         pooled=len(rare),
-        rare_share=round(rare_rows / counts.total(), 1),
-        shares=[round(pooled[level] / counts.total(), _SHARE_DECIMALS) for level in levels],
+        rare_share=round(rare_rows / total, 1),
+        shares=[round(pooled[level] / total, _SHARE_DECIMALS) for level in levels],
     )
 
 
-def _products(moments: Sequence[Moments], degree: int) -> list[Product]:
-    if (count := math.comb(len(moments) + degree, degree) - 1) > limits.NUMERIC_TERMS:
+def _products(moments: Moments, degree: int) -> list[Product]:
+    columns = len(moments.mean)
+    if (count := math.comb(columns + degree, degree) - 1) > limits.NUMERIC_TERMS:
         raise LogitlabError(
-            f"model.degree {degree} makes {count:,} terms of {len(moments):,} numeric columns, "
+            f"model.degree {degree} makes {count:,} terms of {columns:,} numeric columns, "
             f"and the limit is {limits.NUMERIC_TERMS:,}.",
             "Lower it, or choose columns in {data.features}.",
         )
     # The square of a column with two values is that column again.
-    linear = [at for at, each in enumerate(moments) if degree > 1 and each.has_two_values]
+    linear = np.flatnonzero(moments.has_two_values).tolist()
     return [
         Product(factors=list(factors))
         for size in range(2, degree + 1)
-        for factors in combinations_with_replacement(range(len(moments)), size)
+        for factors in combinations_with_replacement(range(columns), size)
         if all(factors.count(at) < 2 for at in linear)
     ]
 

@@ -1,5 +1,6 @@
 """How a number or a category enters the model by itself."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from logitlab.base.wording import counted
 from logitlab.data.levels import LEVEL_KEYS
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
+from logitlab.data.strips import strips
 
 INTERCEPT = "(intercept)"
 MISSING = "(missing)"
@@ -31,16 +33,6 @@ class Number(Scaled):
     flags_missing: bool = False  # has a second term, which is 1 at a missing value
     limits: tuple[float, float] | None = None  # a value beyond one counts as at it
 
-    def term(self, rows: Rows, out: Floats | None = None) -> Floats:
-        values = rows.numbers[self.column.name]
-        if self.limits:
-            values = np.clip(values, *self.limits, out=out)
-        term = np.subtract(values, self.centre, out=out)
-        if np.isnan(term.min(initial=0)):
-            term[np.isnan(term)] = self.fill - self.centre
-        term /= self.scale
-        return term
-
     @property
     def mean(self) -> float:
         return self.fill
@@ -49,6 +41,22 @@ class Number(Scaled):
         scaled = "standardised; " if (self.centre, self.scale) != (0, 1) else ""
         flag = " and a flag" if self.flags_missing else ""
         return f"{scaled}missing values get the training mean{flag}"
+
+
+def number_terms(numbers: Sequence[Number], rows: Rows, out: Floats) -> Floats:
+    """Fills `out` with a row for each number."""
+    for place, values in strips([rows.numbers[each.column.name] for each in numbers]):
+        own, terms = numbers[place], out[place]
+        centres = np.array([each.centre for each in own])[:, None]
+        if any(each.limits for each in own):
+            limits = np.array([each.limits or (-np.inf, np.inf) for each in own])
+            values = np.clip(values, limits[:, :1], limits[:, 1:], out=terms)
+        np.subtract(values, centres, out=terms)
+        if np.isnan(terms.min(initial=0)):
+            fills = np.array([each.fill for each in own])[:, None]
+            np.copyto(terms, fills - centres, where=np.isnan(terms))
+        terms /= np.array([each.scale for each in own])[:, None]
+    return out
 
 
 class Product(Scaled):

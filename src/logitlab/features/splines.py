@@ -17,7 +17,7 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
-from logitlab.features.plain_terms import INTERCEPT, MISSING, OTHER, Category, Number
+from logitlab.features.plain_terms import INTERCEPT, MISSING, OTHER, Category, Number, number_terms
 from logitlab.logistic.design import Design
 
 _MOST_COMPARED_KNOTS = 64  # up to here, comparing with every knot is faster than a binary search
@@ -117,7 +117,8 @@ def sparse_terms(record: Margin | Interaction, rows: Rows) -> SparseTerms:
             np.maximum(codes, 0)[None], np.where(codes < 0, 0.0, 1.0)[None], len(record.levels)
         )
     if isinstance(record, Number):
-        return SparseTerms(np.zeros((1, len(rows)), np.int32), record.term(rows)[None], 1)
+        values = number_terms([record], rows, np.empty((1, len(rows))))
+        return SparseTerms(np.zeros(values.shape, np.int32), values, 1)
     return _hat_functions(record, rows.numbers[record.column.name])
 
 

@@ -2,57 +2,55 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Mask
+from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.data.rows import Levels
 from logitlab.data.schema import Column
+from logitlab.data.strips import strips
 from logitlab.features.usual_range import Sample
+
+_ROUNDING = 1e-9  # relative, of a sum of squares
 
 
 @dataclass(frozen=True, slots=True)
 class Moments:
-    """Weighted, over the values that are present."""
+    """Weighted, over the values that are present. Each array has an entry for each column."""
 
-    weight: float = 0.0
-    mean: float = 0.0
-    squares: float = 0.0  # about the mean
-    lowest: float = np.inf
-    highest: float = -np.inf
-    missing: int = 0
+    weight: Floats
+    mean: Floats
+    squares: Floats  # about the mean
+    lowest: Floats
+    highest: Floats
     # Numbers of rows, in which a count is that many.
-    rows: float = 0.0
-    at_lowest: float = 0.0
-    at_highest: float = 0.0
+    missing: Floats
+    rows: Floats
+    at_lowest: Floats
+    at_highest: Floats
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats | None, cases: Floats | None) -> "Moments":
-        missing = 0
-        if np.isnan(lowest := values.min(initial=np.inf)):
-            present = ~np.isnan(values)
-            missing = int(_count(~present, cases))
-            cases = None if cases is None else cases[present]
-            values, weights = values[present], None if weights is None else weights[present]
-            lowest = values.min(initial=np.inf)
-        if not len(values):
-            return cls(missing=missing)
-        weight = len(values) if weights is None else weights.sum()
+    def of(
+        cls, columns: Sequence[Floats], weights: Floats | None, cases: Floats | None
+    ) -> "Moments":
+        found = np.empty((len(fields(cls)), len(columns)))
         with np.errstate(over="ignore", invalid="ignore"):  # the encoder names such a column
-            mean = (values.sum() if weights is None else values @ weights) / weight
-            deviations = values - mean
-            squares = (deviations if weights is None else deviations * weights) @ deviations
-        highest = values.max()
-        chosen = (np.ones(len(values), bool), values == lowest, values == highest)
-        rows = [_count(each, cases) for each in chosen]
-        return cls(float(weight), float(mean), float(squares), lowest, highest, missing, *rows)
+            for place, values in strips(columns):
+                found[:, place] = _strip_moments(values, weights, cases)
+        return cls(*found)
 
+    def __getitem__(self, columns: Integers) -> "Moments":
+        return Moments(*(getattr(self, each.name)[columns] for each in fields(self)))
+
+    @np.errstate(over="ignore", invalid="ignore")
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
-        share = other.weight / weight if weight else 0.0
+        share = np.where(weight > 0, other.weight / weight, 0)
         distance = other.mean - self.mean
-        lowest, highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
+        lowest = np.minimum(self.lowest, other.lowest)
+        highest = np.maximum(self.highest, other.highest)
+        both = (self, other)
         return Moments(
             weight,
             self.mean + share * distance,
@@ -61,27 +59,49 @@ class Moments:
             highest,
             self.missing + other.missing,
             self.rows + other.rows,
-            sum(each.at_lowest for each in (self, other) if each.lowest == lowest),
-            sum(each.at_highest for each in (self, other) if each.highest == highest),
+            np.add(*(np.where(each.lowest == lowest, each.at_lowest, 0) for each in both)),
+            np.add(*(np.where(each.highest == highest, each.at_highest, 0) for each in both)),
         )
 
     @property
-    def is_flag(self) -> bool:
-        return (self.lowest, self.highest) == (0, 1) and self.has_two_values
+    def is_flag(self) -> Mask:
+        return (self.lowest == 0) & (self.highest == 1) & self.has_two_values
 
     @property
-    def varies(self) -> bool:
+    def varies(self) -> Mask:
         return self.lowest < self.highest
 
     @property
-    def has_two_values(self) -> bool:
+    def has_two_values(self) -> Mask:
         """Only then does the variance reach its bound, (mean − lowest)·(highest − mean)."""
-        bound = (self.mean - self.lowest) * (self.highest - self.mean)
-        return self.squares >= (1 - 1e-9) * self.weight * bound
+        with np.errstate(over="ignore", invalid="ignore"):
+            bound = (self.mean - self.lowest) * (self.highest - self.mean)
+            return self.squares >= (1 - _ROUNDING) * self.weight * bound
 
 
-def _count(chosen: Mask, cases: Floats | None) -> float:
-    return float(np.count_nonzero(chosen) if cases is None else cases[chosen].sum())
+def _strip_moments(values: Floats, weights: Floats | None, cases: Floats | None) -> list[Floats]:
+    """The fields of `Moments`, for each row of `values`."""
+    absent = np.isnan(values)
+    has_missing = absent.any()
+    filled = np.where(absent, 0, values) if has_missing else values
+    weight = _count(~absent, weights)
+    total = filled.sum(axis=1) if weights is None else np.vecdot(filled, weights)
+    mean = np.where(weight > 0, total / weight, 0)
+    deviations = filled - mean[:, None]
+    if has_missing:
+        deviations[absent] = 0
+    squares = np.vecdot(deviations if weights is None else deviations * weights, deviations)
+    lowest = np.fmin.reduce(values, axis=1, initial=np.inf)
+    highest = np.fmax.reduce(values, axis=1, initial=-np.inf)
+    counted = (absent, ~absent, values == lowest[:, None], values == highest[:, None])
+    return [weight, mean, squares, lowest, highest, *(_count(each, cases) for each in counted)]
+
+
+def _count(chosen: Mask, weights: Floats | None) -> Floats:
+    if weights is not None:
+        return np.vecdot(chosen, weights)
+    # Counting along an axis is several times slower than counting bits.
+    return np.bitwise_count(np.packbits(chosen, axis=1)).sum(axis=1, dtype=np.float64)
 
 
 def count_levels(column: Levels, cases: Floats | None) -> Counter[str]:
@@ -96,7 +116,7 @@ class TrainingStatistics:
     rows: int
     cases: int
     class_weights: Floats  # the summed row weights of each class
-    moments: list[Moments]
+    moments: Moments
     levels: list[Counter[str]]
     sample: Sample  # of the numbers
 
@@ -105,16 +125,16 @@ class TrainingStatistics:
             self.rows + other.rows,
             self.cases + other.cases,
             self.class_weights + other.class_weights,
-            [ours + theirs for ours, theirs in zip(self.moments, other.moments, strict=True)],
+            self.moments + other.moments,
             [ours + theirs for ours, theirs in zip(self.levels, other.levels, strict=True)],
             self.sample + other.sample,
         )
 
     def incomplete_columns(self, columns: Sequence[Column]) -> list[str]:
         """Those with some missing values, the emptiest first. One without any value has no term."""
-        moments, levels = iter(self.moments), iter(self.levels)
+        numbers, levels = iter(self.moments.missing.tolist()), iter(self.levels)
         missing = {
-            column.name: next(levels)[""] if column.kind == "category" else next(moments).missing
+            column.name: next(levels)[""] if column.kind == "category" else next(numbers)
             for column in columns
         }
         found = [name for name, count in missing.items() if 0 < count < self.cases]

@@ -5,7 +5,7 @@ contradict a guess, all rows are surveyed and the pass is made again.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -75,7 +75,7 @@ class Pass:
         self, source: Source, roles: Roles, read: ReadSettings, tallies: dict[str, Tally]
     ) -> None:
         self._source, self._roles, self._read, self.tallies = source, roles, read, tallies
-        self.converters = self._decide(tallies)
+        self.converters = self._decide(tallies.keys())
         self.columns = {name: converter.column for name, converter in self.converters.items()}
         self.columns |= {name: Column(name=name, kind="number") for name in roles.derived}
         if roles.has_trials:
@@ -104,7 +104,7 @@ class Pass:
     def held(self) -> bool:
         """Whether all rows say the same about the doubtful columns as the first ones did."""
         self.tallies |= self._watched
-        later = self._decide(self.tallies)
+        later = self._decide(self._watched)
         return all(
             getattr(later[name].column, field) == getattr(self.converters[name].column, field)
             for name in self._watched
@@ -131,18 +131,19 @@ class Pass:
         derivation = Derivation(expression=expression, sources=sources)
         return Column(name=name, kind="number", derivation=derivation)
 
-    def _decide(self, tallies: dict[str, Tally]) -> dict[str, Converter]:
+    def _decide(self, names: Iterable[str]) -> dict[str, Converter]:
         roles = self._roles
-        dialect = Dialect.of(self._read, self._source.first.separator, tallies.values())
+        dialect = Dialect.of(self._read, self._source.first.separator, self.tallies.values())
         converters, sources = {}, set(roles.sources)
-        for name, tally in tallies.items():
+        for name in names:
+            tally = self.tallies[name]
             column = describe(name, roles.kind(name, tally), tally, name in roles.categorical)
             if name in sources and column.kind == "category":
-                matching = choose_matching(tally.words | tally.numbers, column.declared)
+                matching = choose_matching(tally.examples, column.declared)
                 column = column.model_copy(update={"matching": matching})
             converters[name] = dialect.converter(column, tally)
-        if roles.group and roles.group not in {*roles.candidates, *sources}:
-            converters[roles.group] = replace(converters[roles.group], holds_ids=True)
+            if name == roles.group and name not in {*roles.candidates, *sources}:
+                converters[name] = replace(converters[name], holds_ids=True)
         return converters
 
     def _is_doubtful(self, name: str) -> bool:

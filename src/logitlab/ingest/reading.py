@@ -17,7 +17,7 @@ from logitlab.ingest.columns.cells import MisfitError
 from logitlab.ingest.columns.conversion import Converter
 from logitlab.ingest.columns.derivation import derive
 from logitlab.ingest.columns.dialect import Dialect, plain_decimal
-from logitlab.ingest.columns.tallies import Tally, tally, tally_block
+from logitlab.ingest.columns.tallies import Tally, tally_block
 from logitlab.ingest.formats.parts import CellBlock, Changes
 from logitlab.ingest.formats.sources import Source, open_source
 from logitlab.ingest.notes import describe_changes
@@ -83,6 +83,7 @@ class _Reader:
         self, source: Source, wanted: Sequence[Column], read: ReadSettings, first: CellBlock
     ) -> None:
         self._columns = columns = _locate(source, wanted)
+        self._read = read
         self._derived = [column for column in wanted if column.derivation]
         textual = {n for n, c in columns.items() if c.kind == "category" and not c.codes}
         spelled = [n for n, c in first.cells.items() if n not in textual and not is_number(c.type)]
@@ -110,7 +111,7 @@ class _Reader:
         # The first block showed no decimal mark in this column, and this one may.
         for key in [key for key in block.changes if key[1] == name]:
             del block.changes[key]
-        seen = tally(block.cells[name], converter.missing)
+        seen = tally_block(block, [name], self._read)[name]
         return self._converter(name, replace(first, cells=seen.cells))(block)
 
     def _converter(self, name: str, seen: Tally) -> Converter:

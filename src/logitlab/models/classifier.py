@@ -1,6 +1,6 @@
 """A fitted classifier, as stored in models/gd.json, sklearn.json and classifier.json."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -128,6 +128,7 @@ class Fit(Record):
 
 class Classifier(StoredModel):
     KIND = "classifier"
+    NESTED: ClassVar[set[str]] = {"fold_models", "straight_models"}
 
     target: str
     classes: list[str] = Field(min_length=2)  # of two, the second is the positive one

@@ -26,7 +26,7 @@ from logitlab.features.drift import Drift, measure_drift
 from logitlab.ingest.columns.cells import Cells
 from logitlab.ingest.columns.conversion import Converter
 from logitlab.ingest.columns.kinds import describe, guess_kind, time_kind
-from logitlab.ingest.columns.tallies import Tally, add_tallies, tally, tally_block
+from logitlab.ingest.columns.tallies import Tally, add_tallies, tally_block
 from logitlab.ingest.columns.weights import check_trials, check_weights, split_trials
 from logitlab.ingest.formats.parts import CellBlock
 from logitlab.ingest.formats.sources import Source, open_source
@@ -125,7 +125,9 @@ def _roles(
     has_trials = bool(weight and criteria.has_trials)
     target = Column(name=model.target, kind="number")
     if not has_trials:
-        spelling = describe(model.target, "category", tally(text_array(model.classes), ()))
+        classes = CellBlock({model.target: text_array(model.classes)}, str)
+        seen = tally_block(classes, [model.target], ReadSettings())[model.target]
+        spelling = describe(model.target, "category", seen)
         target = spelling.model_copy(update={"keeps": model.classes})
     schema = Schema(
         source=source.title,

@@ -1,19 +1,24 @@
 """Model files: JSON with a format number and a kind."""
 
 import json
+import re
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.files import write_json
+from logitlab.base.files import write_bytes
 from logitlab.base.records import Record
 from logitlab.storage.migrations import FORMAT, migrated
+
+_NUMBER_LIST = re.compile(rb"\[\n[-+\de., \n]+\]")  # text within quotes holds no line break
 
 
 class StoredModel(Record):
     KIND: ClassVar[str]  # released files hold it, so it outlives any renaming of the class
+    NESTED: ClassVar[set[str]] = set()  # fields of more models, which are saved without defaults
 
 
 class NoCurve(StoredModel):
@@ -26,9 +31,11 @@ Model = TypeVar("Model", bound=StoredModel)
 
 
 def save_model(model: StoredModel, path: Path) -> None:
-    write_json(
-        {"format": FORMAT, "kind": model.KIND, **model.model_dump(mode="json")}, path, compact=True
-    )
+    """Indented, so that it diffs well, but with each list of numbers on one line."""
+    content = {"format": FORMAT, "kind": model.KIND, **model.model_dump(exclude=model.NESTED)}
+    content |= model.model_dump(include=model.NESTED, exclude_defaults=True)
+    text = to_json(content, indent=1)  # the json module indents ten times as slowly
+    write_bytes(_NUMBER_LIST.sub(lambda found: b"".join(found[0].split()), text) + b"\n", path)
 
 
 def read_model(path: Path, *kinds: type[Model]) -> Model:

@@ -11,6 +11,7 @@ from logitlab.base.arrays import Floats
 from logitlab.base.wording import quoted
 from logitlab.data.arrow import (
     as_floats,
+    as_text,
     decoded,
     is_flat,
     is_moment,
@@ -68,13 +69,13 @@ class Converter:
         elif self.column.kind == "date":
             values = self._dates(self._present(written, cells), cells)
         else:
-            values = self._numbers(written.cast(pa.string()), cells)
+            values = self._numbers(as_text(written), cells)
         cells.refuse(np.isinf(values), "is not a finite number.")
         return to_arrow(values)
 
     def _levels(self, written: pa.Array, cells: Cells) -> pa.DictionaryArray:
         column = self.column
-        coded = pc.dictionary_encode(written.cast(pa.string()))
+        coded = as_text(written).dictionary_encode()
         usual = NUMBER_MISSING_MARKS if column.codes else TEXT_MISSING_MARKS
         marks = [*(mark for mark in usual if mark not in column.keeps), *self.missing]
         trimmed = pc.utf8_trim_whitespace(coded.dictionary)
@@ -116,7 +117,7 @@ class Converter:
         return pc.if_else(to_arrow(digits), pc.utf8_lpad(text, width, "0"), text) if width else text
 
     def _present(self, written: pa.Array, cells: Cells) -> pa.Array:
-        text = without_missing(written.cast(pa.string()), NUMBER_MISSING_MARKS)
+        text = without_missing(as_text(written), NUMBER_MISSING_MARKS)
         for mark in self.missing:
             cells.count_missing(mark, to_flags(pc.is_in(text, text_array([mark]))))
         return without_missing(text, self.missing) if self.missing else text

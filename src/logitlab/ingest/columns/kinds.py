@@ -1,7 +1,6 @@
 """Deciding from the evidence what each column is."""
 
 import re
-from itertools import chain
 
 from logitlab.data.expressions import Kind
 from logitlab.data.levels import TRUTH
@@ -28,8 +27,7 @@ def may_name_codes(words: str) -> bool:
 def guess_kind(name: str, tally: Tally) -> Kind:
     """Numbers with stray words are numbers, so that converting them points to the words."""
     cells = tally.cells
-    answers = (text.casefold() in TRUTH for text in chain(tally.words, tally.numbers))
-    if cells["level"] or (tally.words and all(answers)):
+    if cells["level"] or (tally.words and all(text.casefold() in TRUTH for text in tally.examples)):
         return "category"
     if cells["date"] >= _DATE_SHARE * cells["all"] > 0:
         return "date"
@@ -72,11 +70,11 @@ def describe(name: str, kind: Kind, tally: Tally, declared: bool = False) -> Col
         return Column(name=name, kind=kind, declared=declared, codes=True, digits=digits)
     keeps = list(TEXT_MISSING_MARKS) if declared else []
     if not declared:
-        codes = [word for word in tally.words if re.fullmatch("[A-Z]{2,5}", word)]
-        answers = tally.words <= {"YES", "NO", "TRUE", "FALSE"}
-        if 2 * len(codes) > len(tally.words) and not answers:
+        words = set(tally.words.to_pylist())
+        codes = [word for word in words if re.fullmatch("[A-Z]{2,5}", word)]
+        if 2 * len(codes) > len(words) and not words <= {"YES", "NO", "TRUE", "FALSE"}:
             keeps.append("NA")
-        if "+" in tally.words:
+        if "+" in words:
             keeps += ["-", "--"]
     return Column(name=name, kind=kind, declared=declared, keeps=keeps)
 
@@ -92,7 +90,7 @@ def _are_codes(tally: Tally) -> bool:
         return True
     if not cells["padded"]:
         return False
-    if cells["fraction"] and len(set(map(len, tally.numbers))) == 1:
+    if cells["fraction"] and len(set(map(len, tally.numbers.to_pylist()))) == 1:
         return False  # 098.6 is a measure in a field of fixed width
     # 01234 and 038.9 are codes, but 05 among many numbers is a day or an age.
     return len(tally.numbers) <= FEW_LEVELS or min(tally.widths) > 2
@@ -111,5 +109,5 @@ def _are_named_codes(words: str, tally: Tally) -> bool:
 
 def _has_versions(tally: Tally) -> bool:
     """Whether 1.1 and 1.10 both occur, and so must mean different things."""
-    decimals = [text for text in tally.numbers if re.fullmatch(r"\d+\.\d*[1-9]0*", text)]
+    decimals = [text for text in tally.examples if re.fullmatch(r"\d+\.\d*[1-9]0*", text)]
     return len(set(map(float, decimals))) < len(decimals)

@@ -27,6 +27,7 @@ _SAMPLED_SHARE = 0.1  # a sample of rows keeps so many of their numbers, from ne
 _FEW_ROWS_PER_ID = 30  # so few rows teach nothing about an id but its own answers
 _MANY_IDS = 30  # enough to split by
 _SERIAL_DIGITS = 6  # a quantity seldom keeps one width of so many digits in all rows
+_SHOWING_LEVELS = 1000  # enough to show what a column's text is like
 _COUNTER = "a row counter"
 _FREE_TEXT = "free text: few of its values repeat"
 
@@ -114,8 +115,9 @@ class Profile:
         if self._levels:
             names, rows = self._counts
             distinct, total = len(names), rows.sum()
-            serial = matches(names[:1000], _SERIAL_VALUE).all() and not self._column.codes
-            alike = serial and total <= _FEW_ROWS_PER_ID * distinct
+            may_be_ids = distinct >= _MANY_IDS and total <= _FEW_ROWS_PER_ID * distinct
+            alike = may_be_ids and not self._column.codes
+            alike = alike and bool(matches(names[:_SHOWING_LEVELS], _SERIAL_VALUE).all())
         else:
             distinct, total = len(self._distinct_numbers), sum(map(len, self._numbers))
             alike = False
@@ -179,7 +181,7 @@ class Profile:
         all_differ = len(rows) == total >= 6
         most_differ = len(rows) > max(_FEWEST_ROWS, total / 2)
         if (all_differ or most_differ) and rows[rows >= _COMMON_LEVEL_ROWS].sum() <= total / 10:
-            spaces = pc.mean(pc.count_substring(names[:1000], " ")).as_py()
+            spaces = pc.mean(pc.count_substring(names[:_SHOWING_LEVELS], " ")).as_py()
             return _FREE_TEXT if spaces >= 2 else "an id or a name: few of its values repeat"
         many = len(rows) > FEW_LEVELS and total <= _FEW_ROWS_PER_ID * len(rows)
         named = _ID_NAME.fullmatch(self._words) or _SERIAL_NAME.fullmatch(self._words)

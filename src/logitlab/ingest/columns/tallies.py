@@ -3,36 +3,35 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from logitlab.base.arrays import Integers, Mask
 from logitlab.base.read_settings import ReadSettings
 from logitlab.data.arrow import (
     as_floats,
+    as_text,
     decoded,
     is_flat,
     is_moment,
     is_number,
+    text_array,
     to_arrow,
     to_flags,
     to_numpy,
 )
+from logitlab.data.strips import STRIP_CELLS
+from logitlab.ingest.columns.readings import EXACT_DIGITS, Readings
 from logitlab.ingest.formats.parts import CellBlock
-from logitlab.ingest.values.dates import has_short_year, read_dates, years_of
-from logitlab.ingest.values.numerals import (
-    NUMBER_MISSING_MARKS,
-    matches,
-    plain_numbers,
-    read_numbers,
-    split_units,
-    without_missing,
-)
+from logitlab.ingest.values.dates import has_short_year, may_be_dates, read_dates, years_of
+from logitlab.ingest.values.numerals import NUMBER_MISSING_MARKS, without_missing
 
 MOST_EXAMPLES = 200
 _TYPED_EXAMPLE_ROWS = 5000  # show 200 different values, if a column has them
-_EXACT_DIGITS = 15  # a float64 holds so many
+_NO_EXAMPLES = text_array([])
+_POWERS_OF_TEN = 10.0 ** np.arange(1, 20)
 
 
 @dataclass
@@ -54,19 +53,26 @@ class Tally:
     cells: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)
     widths: set[int] = field(default_factory=set)  # digits before the point, of plain numbers
-    numbers: set[str] = field(default_factory=set)  # some of each
-    words: set[str] = field(default_factory=set)
+    # Some of each, all different. They stay in Arrow, because most are only counted.
+    numbers: pa.Array = field(default_factory=lambda: _NO_EXAMPLES)
+    words: pa.Array = field(default_factory=lambda: _NO_EXAMPLES)
     short_years: set[int] = field(default_factory=set)  # that were written with two digits
 
     def __add__(self, other: "Tally") -> "Tally":
+        if not self.cells["all"]:
+            return other
         return Tally(
             self.cells + other.cells,
             Counter(dict((self.units + other.units).most_common(MOST_EXAMPLES))),
             self.widths | other.widths,
-            _some(self.numbers | other.numbers),
-            _some(self.words | other.words),
+            _some(self.numbers, other.numbers),
+            _some(self.words, other.words),
             self.short_years | other.short_years,
         )
+
+    @property
+    def examples(self) -> list[str]:
+        return [*self.words.to_pylist(), *self.numbers.to_pylist()]
 
     def keep_spelling(self, sample: "Tally") -> None:
         """Take over what a sample's text showed, for cells that were parsed before being seen."""
@@ -75,94 +81,99 @@ class Tally:
 
 
 def tally_block(block: CellBlock, names: Iterable[str], read: ReadSettings) -> dict[str, Tally]:
-    return {name: tally(block.cells[name], read.marks_of(name)) for name in names}
+    """A call into Arrow costs as much as hundreds of cells, so columns of text share theirs."""
+    tallies = {name: Tally() for name in names}
+    strip: list[tuple[Tally, pa.StructArray]] = []
+    spellings = 0
+    for name, found in tallies.items():
+        cells = block.cells[name]
+        if pa.types.is_dictionary(cells.type) or not is_flat(cells.type):
+            cells = decoded(cells)
+            found.cells["level"] = len(cells) - cells.null_count
+        if not is_flat(cells.type):
+            found.cells["all"] = found.cells["level"]
+        elif is_moment(cells.type):
+            kind = "number" if pa.types.is_duration(cells.type) else "date"
+            found.cells["all"] = found.cells[kind] = len(cells) - cells.null_count
+        elif is_number(cells.type):
+            _tally_numbers(found, cells)
+        else:
+            marks = read.marks_of(name)
+            counted = (
+                without_missing(as_text(cells), marks) if marks else as_text(cells)
+            ).value_counts()
+            strip.append((found, counted))
+            if (spellings := spellings + len(counted)) >= STRIP_CELLS:
+                _tally_text(strip)
+                strip, spellings = [], 0
+    if spellings:
+        _tally_text(strip)
+    return tallies
 
 
 def add_tallies(left: Mapping[str, Tally], right: Mapping[str, Tally]) -> dict[str, Tally]:
     return {name: left[name] + right[name] for name in left}
 
 
-def tally(cells: pa.Array, missing: Sequence[str]) -> Tally:
-    declared = pa.types.is_dictionary(cells.type)
-    cells = decoded(cells).drop_null()
-    if not is_flat(cells.type):
-        return Tally(Counter(all=len(cells), level=len(cells)))
-    if is_moment(cells.type):
-        kind = "number" if pa.types.is_duration(cells.type) else "date"
-        return Tally(Counter({"all": len(cells), kind: len(cells)}))
-    if is_number(cells.type):
-        values = as_floats(cells)
-        values = values[~np.isnan(values)]
-        fractions = int(np.count_nonzero(values != np.floor(values)))
-        counts = Counter(all=len(values), number=len(values), fraction=fractions)
-        if pa.types.is_integer(cells.type) or pa.types.is_decimal(cells.type):
-            counts["long"] = int(np.count_nonzero(np.abs(values) >= 10**_EXACT_DIGITS))
-        distinct = np.unique(values[:_TYPED_EXAMPLE_ROWS])[:MOST_EXAMPLES].tolist()
-        some = {repr(value).removesuffix(".0") for value in distinct}
-        found = Tally(counts, widths={len(text.partition(".")[0]) for text in some}, numbers=some)
-    else:
-        found = _tally_text(cells.cast(pa.string()), missing)
-    found.cells["level"] = len(cells) * declared
-    return found
+def _tally_numbers(found: Tally, cells: pa.Array) -> None:
+    values = as_floats(cells)
+    values = values[~np.isnan(values)]
+    found.cells["all"] = found.cells["number"] = len(values)
+    found.cells["fraction"] = int(np.count_nonzero(values != np.floor(values)))
+    if not pa.types.is_floating(cells.type):
+        found.cells["long"] = int(np.count_nonzero(np.abs(values) >= 10**EXACT_DIGITS))
+    distinct = np.unique(values[:_TYPED_EXAMPLE_ROWS])[:MOST_EXAMPLES]
+    found.numbers = as_text(to_arrow(distinct))
+    digits = 1 + np.searchsorted(_POWERS_OF_TEN, np.abs(distinct), side="right")
+    found.widths = set((digits + (distinct < 0)).tolist())
 
 
-def _tally_text(cells: pa.Array, missing: Sequence[str]) -> Tally:
-    distinct = pc.value_counts(cells)
-    text = without_missing(distinct.field(0), [*NUMBER_MISSING_MARKS, *missing])
-    counts = as_floats(distinct.field(1).filter(text.is_valid()))
-    text = text.drop_null()
-    found = Tally()
-    if not len(text):
-        return found
+def _tally_text(strip: Sequence[tuple[Tally, pa.StructArray]]) -> None:
+    """Fills each column's tally from its different cells and their counts."""
+    tallies, counted = zip(*strip, strict=True)
+    written, repeats = pa.concat_arrays(counted).flatten()
+    text = without_missing(written, NUMBER_MISSING_MARKS)
+    present = to_flags(text.is_valid())
+    owners = np.repeat(np.arange(len(strip)), list(map(len, counted)))[present]
+    text, counts = text.drop_null(), to_numpy(repeats)[present]
+    readings = Readings.of(text)
+    flags = readings.flags
+    edges = np.searchsorted(owners, np.arange(len(strip) + 1)).tolist()
 
-    points = to_numpy(pc.find_substring(text, "."))  # -1 where there is none
-    point = plain_numbers(text, ".")
-    if point is not None:
-        comma = np.where(points < 0, point, np.nan)
-        is_grouped = matches(text, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
-        comma[is_grouped] = 1000 * point[is_grouped]
-        bare, plain = text, np.ones(len(text), bool)
-    else:
-        bare, units = split_units(text)
-        point, comma = read_numbers(bare, "."), read_numbers(bare, ",")
-        plain = matches(text, r"^[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?$")
-        with_unit = to_flags(units.is_valid()) & ~(np.isnan(point) & np.isnan(comma))
-        spelled = units.filter(to_arrow(with_unit)).to_pylist()
-        for unit, count in zip(spelled, counts[with_unit].tolist(), strict=True):
-            found.units[unit] += int(count)
-    number = ~(np.isnan(point) & np.isnan(comma))
-    value = np.fmin(np.abs(point), np.abs(comma))
-    # Of a number without a sign or separators: how many digits stand before its point.
-    lengths = to_numpy(pc.binary_length(text))
-    widths = np.where(points < 0, lengths, points)
-    unsigned = plain & (widths > 0) & (point >= 0)
-    flags = {
-        "all": np.ones(len(text), bool),
-        "number": number,
-        ".": number & np.isnan(comma),
-        ",": number & np.isnan(point),
-        "fraction": number & (value != np.floor(value)),
-        "either": (point < comma) | (point > comma),
-        "long": plain & (points < 0) & (lengths > _EXACT_DIGITS) & (value >= 10**_EXACT_DIGITS),
-        "padded": unsigned & (widths > 1) & to_flags(pc.starts_with(text, "0")),
-        "dressed": ~plain,
-    }
-    if not number.all():
-        days = [read_dates(text, order) for order in ("dmy", "mdy")]
-        dmy, mdy = ~np.isnan(days)
-        flags |= {"date": dmy | mdy, "dmy": dmy & ~mdy, "mdy": mdy & ~dmy}
-        flags["either"] |= np.abs(days[0] - days[1]) > 0
-        if flags["date"].any():
-            short = np.fmin(*days)[flags["date"] & has_short_year(text)]
-            found.short_years = set(years_of(short).tolist())
-    for mark in ".,":
-        flags[f"has {mark}"] = number & to_flags(pc.match_substring(bare, mark))
-    found.cells = Counter({name: int(counts[flag].sum()) for name, flag in flags.items()})
-    found.widths = set(np.unique(widths[unsigned]).tolist())
-    found.numbers = set(text.filter(to_arrow(number))[:MOST_EXAMPLES].to_pylist())
-    found.words = set(text.filter(to_arrow(~number))[:MOST_EXAMPLES].to_pylist())
-    return found
+    for name, flag in flags.items():
+        totals = np.bincount(owners[flag], counts[flag])
+        for at in np.flatnonzero(totals).tolist():
+            tallies[at].cells[name] = int(totals[at])
+    for at, unit in readings.units.items():
+        tallies[owners[at]].units[unit] += int(counts[at])
+    numbers, words = (_examples(text, each, edges) for each in (flags["number"], ~flags["number"]))
+    for found, (start, stop), *examples in zip(
+        tallies, pairwise(edges), numbers, words, strict=True
+    ):
+        found.numbers, found.words = examples
+        found.widths = set(np.flatnonzero(np.bincount(readings.widths[start:stop])).tolist()) - {0}
+
+    may_be_date = may_be_dates(text.filter(to_arrow(~flags["number"])))
+    for at in np.unique(owners[~flags["number"]][may_be_date]).tolist():
+        own = slice(edges[at], edges[at + 1])
+        _tally_dates(tallies[at], text[own], counts[own])
 
 
-def _some(values: set[str]) -> set[str]:
-    return set(sorted(values)[:MOST_EXAMPLES])
+def _tally_dates(found: Tally, text: pa.Array, counts: Integers) -> None:
+    days = [read_dates(text, order) for order in ("dmy", "mdy")]
+    dmy, mdy = ~np.isnan(days)
+    flags = {"date": dmy | mdy, "dmy": dmy & ~mdy, "mdy": mdy & ~dmy}
+    flags["either"] = np.abs(days[0] - days[1]) > 0
+    found.cells.update({name: int(counts[flag].sum()) for name, flag in flags.items()})
+    found.short_years = set(years_of(np.fmin(*days)[flags["date"] & has_short_year(text)]).tolist())
+
+
+def _examples(text: pa.Array, chosen: Mask, edges: Sequence[int]) -> list[pa.Array]:
+    """The first of the chosen cells between each two edges."""
+    text = text.filter(to_arrow(chosen))
+    spans = pairwise(np.searchsorted(np.flatnonzero(chosen), edges).tolist())
+    return [text.slice(start, min(stop - start, MOST_EXAMPLES)).unique() for start, stop in spans]
+
+
+def _some(left: pa.Array, right: pa.Array) -> pa.Array:
+    return pa.concat_arrays([left, right]).unique().sort()[:MOST_EXAMPLES]

@@ -186,7 +186,8 @@ def _is_header(row: TextRow, body: list[TextRow], by_default: bool) -> bool:
 def _is_units(row: TextRow, header: TextRow, body: list[TextRow]) -> bool:
     """Words over the numbers, or only remarks in brackets, and nothing that could be data."""
     # A header's cell that is merged with the one below it fills both.
-    row = row._replace(cells=["" if cell in header.cells else cell for cell in row.cells])
+    names = set(header.cells)
+    row = row._replace(cells=["" if cell in names else cell for cell in row.cells])
     columns = [
         (cell, below, numeric)
         for cell, below, numeric in _columns_below(row, body)

@@ -64,6 +64,10 @@ def has_short_year(dates: pa.Array) -> NDArray[np.bool_]:
     return to_flags(dates.is_valid()) & ~matches(dates, r"^[^:]*\d{4}")
 
 
+def may_be_dates(text: pa.Array) -> NDArray[np.bool_]:
+    return matches(text, _MAY_BE_DATE)
+
+
 def read_dates(
     text: pa.Array, order: DateOrder, first_year: int = FIRST_YEAR
 ) -> NDArray[np.float64]:
@@ -76,7 +80,7 @@ def read_dates(
             continue
     coded = pc.dictionary_encode(text, null_encoding="encode")
     days = np.full(len(coded.dictionary), nan)
-    candidates = np.flatnonzero(matches(coded.dictionary, _MAY_BE_DATE))
+    candidates = np.flatnonzero(may_be_dates(coded.dictionary))
     if len(candidates):
         spelled = coded.dictionary.to_pylist()
         days[candidates] = [read_date(spelled[index], order, first_year) for index in candidates]

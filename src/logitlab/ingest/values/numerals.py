@@ -1,6 +1,7 @@
 """Missing values and numbers, as people write them. Each function takes a whole column of text."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -41,7 +42,7 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
 def without_missing(text: pa.Array, marks: Iterable[str]) -> pa.Array:
     """Trimmed cells, and null for those that are empty or one of the marks."""
     text = pc.utf8_trim_whitespace(text)
-    return _only(text, pc.invert(pc.is_in(text, value_set=text_array(["", *marks]))))
+    return _only(text, pc.invert(pc.is_in(text, value_set=_value_set("", *marks))))
 
 
 def plain_numbers(text: pa.Array, decimal: Decimal) -> NDArray[np.float64] | None:
@@ -78,6 +79,11 @@ def read_numbers(text: pa.Array, decimal: Decimal) -> NDArray[np.float64]:
 
 def other_mark(decimal: Decimal) -> Decimal:
     return "," if decimal == "." else "."
+
+
+@lru_cache
+def _value_set(*texts: str) -> pa.Array:
+    return text_array(texts)
 
 
 def _only(text: pa.Array, kept: pa.Array) -> pa.Array:
