@@ -12,7 +12,7 @@ import numpy as np
 
 from logitlab.base.arrays import Floats, Hashes, Integers, Mask
 
-_MANY_DEGREES = 1000  # from here on, two terms of its series give Student's t to six digits
+_MANY_DEGREES = 20  # from here on, five terms of its series give Student's t to six digits
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +110,14 @@ class Cases:
 def t_quantile(degrees_of_freedom: Floats, probability: float) -> Floats:
     if np.min(degrees_of_freedom) >= _MANY_DEGREES:  # which spares importing SciPy
         z = NormalDist().inv_cdf(probability)
-        return z + (z**3 + z) / 4 / np.asarray(degrees_of_freedom)
+        terms = [  # Abramowitz and Stegun, 26.7.5
+            z,
+            (z**3 + z) / 4,
+            (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+            (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+            (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+        ]
+        return np.polyval(terms[::-1], 1 / np.asarray(degrees_of_freedom))
     from scipy.special import stdtrit
 
     return stdtrit(degrees_of_freedom, probability)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -38,11 +38,13 @@ def learn_encoder(
     columns: Sequence[Column],
     settings: ModelSettings,
     reference: Mapping[str, str],
+    is_stored: bool = True,
 ) -> Encoder:
     """A column that is constant in these rows gets no term.
 
     Git holds the model, so in a penalised one nothing rests on fewer than `min_level_rows` rows.
-    Without a penalty the terms are those that were asked for, as in R.
+    Without a penalty the terms are those that were asked for, as in R. Only an encoder that
+    `is_stored` will meet new tables, so only its columns get usual ranges.
     """
     numeric = [column for column in columns if column.kind != "category"]
     # Without a penalty, a term that nobody asked for could make the classes separable.
@@ -52,9 +54,11 @@ def learn_encoder(
     tells = moments.varies | ((moments.weight > 0) & (moments.missing >= flagged_missing))
     kept = np.flatnonzero(tells & ~_rests_on_few(moments, fewest_rows))
     moments = moments[kept]
-    sample = summary.sample.values[kept]
-    ranges = np.column_stack([*usual_ranges(sample), smallest_sizes(sample)]).tolist()
-    contracts = list(map(with_contract, [numeric[at] for at in kept], ranges, moments.is_flag))
+    contracts = [numeric[at] for at in kept.tolist()]
+    if is_stored:
+        sample = summary.sample.values[kept]
+        ranges = np.column_stack([*usual_ranges(sample), smallest_sizes(sample)]).tolist()
+        contracts = list(map(with_contract, contracts, ranges, moments.is_flag))
     numbers = [
         Number(column=column, centre=centre, scale=scale, fill=mean, std=std, flags_missing=flags)
         for column, (centre, scale, std), mean, flags in zip(
@@ -96,12 +100,16 @@ def with_contract(column: Column, usual: Sequence[float], is_flag: bool) -> Colu
     """A numeric column, with what the training rows held: its usual range and smallest size."""
     if is_flag:
         return column.model_copy(update={"matching": "boolean", "usual": (0.0, 1.0)})
-    # Without the noise in the last digits of a round number.
-    low, high, smallest = [float(f"{end:.15g}") for end in usual]
+    low, high, smallest = map(_without_noise, usual)
     if not (math.isfinite(low) and math.isfinite(high)):
         return column
     known = column.kind == "number" and math.isfinite(smallest)
     return column.model_copy(update={"usual": (low, high), "smallest": smallest if known else None})
+
+
+@lru_cache
+def _without_noise(round_number: float) -> float:
+    return float(f"{round_number + 0.0:.15g}")
 
 
 def _rests_on_few(moments: Moments, fewest: int) -> Mask:

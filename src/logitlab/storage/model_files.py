@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
-from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic import TypeAdapter, ValidationError
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.files import write_bytes
@@ -34,7 +33,7 @@ def save_model(model: StoredModel, path: Path) -> None:
     """Indented, so that it diffs well, but with each list of numbers on one line."""
     content = {"format": FORMAT, "kind": model.KIND, **model.model_dump(exclude=model.NESTED)}
     content |= model.model_dump(include=model.NESTED, exclude_defaults=True)
-    text = to_json(content, indent=1)  # the json module indents ten times as slowly
+    text = TypeAdapter(dict).dump_json(content, indent=1)  # json.dumps indents in slow Python
     write_bytes(_NUMBER_LIST.sub(lambda found: b"".join(found[0].split()), text) + b"\n", path)
 
 
