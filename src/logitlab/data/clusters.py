@@ -117,7 +117,7 @@ def t_quantile(degrees_of_freedom: Floats, probability: float) -> Floats:
             (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
             (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
         ]
-        return np.polyval(terms[::-1], 1 / np.asarray(degrees_of_freedom))
+        return np.asarray(np.polyval(terms[::-1], 1 / np.asarray(degrees_of_freedom)), np.float64)
     from scipy.special import stdtrit
 
     return stdtrit(degrees_of_freedom, probability)
