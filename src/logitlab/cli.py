@@ -1,6 +1,7 @@
 """The `logitlab` command. Each subcommand is imported only when it runs, so help comes at once."""
 
 import os
+import sys
 from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +16,7 @@ _DEFAULT_MODEL = "default: the project's models/classifier.json"
 
 
 def main() -> None:
-    arguments = vars(_parser().parse_args())
+    arguments = vars(_parser().parse_args(sys.argv[1:] or ["--help"]))
     run(lambda: _dispatch(arguments.pop("command"), arguments))
 
 
@@ -61,7 +62,8 @@ def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="logitlab",
         description="Logistic and polynomial regression as a reproducible DVC pipeline.",
-        epilog="DVC does the rest: dvc repro, dvc exp run, dvc exp show, dvc plots diff.",
+        epilog="To begin, read `logitlab manual tutorial`. DVC runs the stages: dvc repro, "
+        "dvc exp run, dvc exp show, dvc plots diff.",
     )
     parser.add_argument("--version", action="version", version=f"logitlab {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -81,9 +83,12 @@ def _parser() -> ArgumentParser:
     use = command("use", "make a table the project's data")
     use.add_argument("file", metavar="FILE", type=Path, help="a table, or a folder of its parts")
 
-    for each in (init, use):
+    for each, target_help in (
+        (init, "the column to predict"),
+        (use, "the column to predict (default: that of the project's table)"),
+    ):
         add = each.add_argument
-        add("--target", metavar="COLUMN", required=each is use, help="the column to predict")
+        add("--target", metavar="COLUMN", help=target_help)
         add("--positive", metavar="CLASS", help="of two classes (default: 1, yes, or the rarer)")
         add("--weight", metavar="COLUMN", help="the column of row weights")
         add(

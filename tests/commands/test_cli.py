@@ -8,8 +8,8 @@ from logitlab import __version__, load_model
 from repositories import read_yaml
 
 
-def test_help_lists_the_commands_and_imports_no_library(tmp_path):
-    done = Project(tmp_path).shell("logitlab", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+def test_the_bare_command_lists_the_others_and_imports_no_library(tmp_path):
+    done = Project(tmp_path).shell("logitlab", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert all(name in done.stdout for name in ("init", "use", "predict", "compare", "sweep"))
     imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "logitlab" in imported
@@ -38,7 +38,7 @@ def test_the_package_imports_without_dvc(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", ["", "use a.csv", "sweep", "compare --md --json", "predict a --read b"]
+    "words", ["--md", "use", "sweep", "compare --md --json", "predict a --read b"]
 )
 def test_wrong_usage_is_explained(tmp_path, words):
     done = Project(tmp_path).shell("logitlab", *words.split(), check=False)

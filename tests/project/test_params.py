@@ -67,6 +67,7 @@ def test_values_are_read_as_dvc_writes_them(project):
         ({"train_gd.batch_size": 8}, "would ignore train_gd.batch_size"),
         ({"train_sklearn.model": "gda", "train_sklearn.C": 2}, "would ignore"),
         ({"model.firth": True, "model.l2": 3}, "model.firth replaces"),
+        ({"split.folds": 5, "split.test_size": 0.2}, "would ignore split.test_size"),
         ({"split.group": "id"}, "go together"),
         ({"data.read.encoding": "excel"}, 'the encoding "excel" is unknown'),
         ({"generate.classification.class_sep": 0}, "class_sep is 0, but should be greater than 0"),

@@ -8,7 +8,7 @@ from harness import table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.use import bring_in
 from logitlab.project.params import load_params
-from repositories import contents, git, git_holds_rows, private_table, reproduce
+from repositories import contents, git, git_holds_rows, private_table, replace, reproduce
 
 
 def use(project, file, target="label", positive=None, **read):
@@ -83,6 +83,45 @@ def test_a_newer_export_replaces_the_old_one_which_dvc_can_bring_back(started, t
     assert (started.root / "data/t.csv").read_bytes() == first.read_bytes()
 
 
+@pytest.mark.parametrize("state", ["committed", "uncommitted", "edited", "still read"])
+def test_an_export_under_another_name_retires_the_old_copy_and_loses_no_rows(
+    started, tmp_path, state
+):
+    use(started, saved(table_b(), tmp_path / "jan.csv"))
+    old = started.root / "data/jan.csv"
+    if state != "uncommitted":
+        started.commit()
+    if state == "edited":
+        old.chmod(0o644)
+        saved(table_b(seed=2), old)
+    if state == "still read":
+        replace(started.root / "dvc.yaml", "    deps:\n", "    deps:\n      - data/jan.csv\n")
+    rows = old.read_bytes()
+
+    account, params = use(started, saved(table_b(seed=1), tmp_path / "feb.csv"), target=None)
+
+    assert (params.data.path, params.data.target) == ("data/feb.csv", "label")
+    tracked = git(started, "ls-files", "data/*.dvc").split()
+    assert ("data/jan.csv.dvc" in tracked) == (state == "still read")
+    assert ("no longer tracks data/jan.csv" in account) == (state != "still read")
+    assert old.exists() == (state != "committed")
+    if state == "committed":
+        git(started, "reset", "--hard")
+        started.shell("dvc", "checkout", "data/jan.csv")
+    assert old.read_bytes() == rows
+
+
+def test_a_curve_is_of_the_own_table_and_follows_its_exports(started, tmp_path):
+    """Its columns have the names of the simulated people's."""
+    people = table_b().rename(columns={"a": "height", "b": "weight"})
+    people.loc[0, "height"] = -999
+    use(started, saved(people, tmp_path / "jan.csv"), missing=["-999"])
+    started.set({"polyfit.x": "height", "polyfit.y": "weight"})
+    assert started.run("polyfit").json("models/polyfit.json")["rows"] == 399
+    use(started, saved(people.head(300), tmp_path / "feb.csv"))
+    assert started.run("polyfit").json("models/polyfit.json")["rows"] == 299
+
+
 def test_no_file_is_overwritten_by_a_copy_or_by_a_stage(started, tmp_path):
     use(started, saved(table_b(), tmp_path / "edited.csv"))
     (started.root / "data/edited.csv").chmod(0o644)
@@ -122,7 +161,7 @@ def test_settings_for_the_old_table_are_reset_and_reported(started, tmp_path):
     started.set({"data.features": ["a", "site"], "data.drop": ["leak", "w"], "data.weight": "w"})
     started.set({"data.reference": {"site": "x"}, "data.read.separator": ";"})
     started.set({"split.method": "group", "split.group": "site", "train_gd.solver": "gd"})
-    started.set({"polyfit.path": "data/old.csv", "polyfit.x": "a", "train_gd.init": [0, 1]})
+    started.set({"polyfit.path": "data/old.csv", "polyfit.x": "w", "train_gd.init": [0, 1]})
     started.set({"model.splines": ["w"], "model.interactions": [["a", "site"]], "model.l2": 1})
     started.set({"evaluate.by": ["site"]})
 
@@ -173,7 +212,11 @@ def test_an_example_can_be_used_too(started):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"target": "lable"}, "Set --target"), ({"positive": "2"}, "Set --positive")],
+    [
+        ({"target": "lable"}, "Set --target"),
+        ({"target": None}, "no target yet"),
+        ({"positive": "2"}, "Set --positive"),
+    ],
 )
 def test_bad_input_changes_nothing(started, tmp_path, options, message):
     before = contents(started.root)

@@ -88,6 +88,15 @@ class SplitSettings(Section):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        if self.cross_validates and self.test_size != type(self).model_fields["test_size"].default:
+            raise ValueError(
+                "split.folds holds out every row, and would ignore split.test_size; empty "
+                "split.folds for one test set of that size"
+            )
+        return self
+
 
 class ModelSettings(Section):
     l2: NonNegativeFloat | Literal["auto"] = 1.0

@@ -148,16 +148,30 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     if (column := split["group"] or split["time"]) and not remains(column):
         split.update(method="stratified", group=None, time=None)
 
-    if not _is_same_table(old, file):
-        if isinstance(old.train_gd.init, list):
-            new["train_gd"]["init"] = "zeros"
-        if old.polyfit.path == old.data.path:
-            new["polyfit"] = PolyfitSettings(x=None).model_dump()
-        if _is_first_table(old, file):
-            new["plot"]["concepts"] = False
-            if Path(old.polyfit.path) == paths.BODY:
-                new["polyfit"]["x"] = None
+    new["polyfit"] = _carried_curve(old, file, read, Lookup(names)).model_dump()
+    if not _is_same_table(old, file) and isinstance(old.train_gd.init, list):
+        new["train_gd"]["init"] = "zeros"
+    if _is_first_table(old, file):
+        new["plot"]["concepts"] = False
     return validate_params(new, "logitlab use")
+
+
+def _carried_curve(old: Params, file: Path, read: ReadSettings, find: Lookup) -> PolyfitSettings:
+    """The curve follows the project's table, or a column's name might match a simulated one."""
+    curve = old.polyfit
+    if _is_first_table(old, file) and Path(curve.path) == paths.BODY:
+        return PolyfitSettings(path=str(file), x=None, y=None, degree=curve.degree, read=read)
+    if curve.path != old.data.path:
+        return curve
+    if is_example(file):
+        return PolyfitSettings(x=None)
+    changes: dict[str, object] = {"path": str(file)}
+    if curve.read == old.data.read:
+        changes["read"] = read
+    has_columns = all(find(name) for name in (curve.x, curve.y) if name)
+    if not (has_columns or _is_same_table(old, file)):
+        changes.update(x=None, y=None)
+    return curve.model_copy(update=changes)
 
 
 def _remaining_expressions(old: Params, request: Request, names: list[str]) -> list[str]:

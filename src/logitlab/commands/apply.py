@@ -14,8 +14,8 @@ def apply(experiment: str) -> None:
         tables = tracked_tables(repository)
         if edited := [path for path, table in tables.items() if _is_only_here(path, table)]:
             raise LogitlabError(
-                f"applying would overwrite edits to {listed(edited)}.",
-                "Keep them with `dvc add TABLE` and a commit, or move the table elsewhere.",
+                f"applying would overwrite {listed(edited)}, whose present rows no commit holds.",
+                "Commit first, after `dvc add TABLE` if you edited it, or move it elsewhere.",
             )
         copies = list(filter(is_protected, tables))
         repository.experiments.apply(experiment)

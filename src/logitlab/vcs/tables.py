@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.files import scratch_folder
+from logitlab.base.files import remove, scratch_folder
 from logitlab.vcs.tools import git
 
 _DATA = Path("data")
@@ -38,6 +38,23 @@ def track_copy(repository: Any, file: Path) -> Path:
     repository.add(str(place), relink=False)
     protect(place)
     return place
+
+
+def untrack_if_unread(repository: Any, table: Path) -> bool:
+    """The table itself goes only if it is an unedited copy that the last commit can bring back."""
+    record, pointer = tracked_tables(repository).get(table), pointer_of(table)
+    if record is None or any(
+        Path(each.fs_path).is_relative_to(record.fs_path)
+        or Path(record.fs_path).is_relative_to(each.fs_path)
+        for each in repository.index.deps
+    ):
+        return False
+    is_committed = not git("status", "--porcelain", "--", pointer)
+    if is_committed and is_protected(table) and _is_as_copied(table, record):
+        remove(table)
+    pointer.unlink()
+    git("rm", "--cached", "--quiet", "--force", "--ignore-unmatch", "--", pointer)
+    return True
 
 
 def protect(table: Path) -> None:
