@@ -5,6 +5,7 @@ each cluster, and the variance is that of the totals: the sandwich, as in R's `v
 comparisons and coefficients all use it. Without groups, each case is a cluster of its own.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -67,8 +68,8 @@ class ClusterTotals:
         )
 
     def moments(self) -> ClusterMoments:
-        squares, information = (self.influence**2).sum(axis=1), self.information
-        return ClusterMoments(len(self.ids), squares, information.sum(1), (information**2).sum(1))
+        squares = [np.vecdot(each, each) for each in (self.influence, self.information)]
+        return ClusterMoments(len(self.ids), squares[0], self.information.sum(axis=1), squares[1])
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +93,12 @@ class Cases:
         row is expected to add to the variance, up to a factor."""
         assert self.groups is not None
         at = np.flatnonzero(self.weights)
-        expected = information * (self.weights * self.case_weights)
-        return _by_cluster(self.groups[at], (influence * self.weights)[:, at], expected[:, at])
+        weights, squared = self.weights[at], (self.weights * self.case_weights)[at]
+        return _by_cluster(
+            self.groups[at],
+            (each[at] * weights for each in influence),
+            (each[at] * squared for each in information),
+        )
 
     def moments(self, influence: Floats, information: Floats) -> ClusterMoments:
         """As `totals`, for rows that hold their whole clusters."""
@@ -123,10 +128,13 @@ def t_quantile(degrees_of_freedom: Floats, probability: float) -> Floats:
     return stdtrit(degrees_of_freedom, probability)
 
 
-def _by_cluster(ids: Hashes, influence: Floats, information: Floats) -> ClusterTotals:
-    order = np.argsort(ids, kind="stable")
-    distinct, starts = np.unique(ids[order], return_index=True)
-    if not len(ids):
-        return ClusterTotals(ids, influence, information)
-    sums = (np.add.reduceat(each[:, order], starts, axis=1) for each in (influence, information))
+def _by_cluster(
+    ids: Hashes, influence: Iterable[Floats], information: Iterable[Floats]
+) -> ClusterTotals:
+    """One estimate at a time, so that no second copy of them all is held."""
+    distinct, codes = np.unique(ids, return_inverse=True)
+    sums = (
+        np.array([np.bincount(codes, each, len(distinct)) for each in estimates], np.float64)
+        for estimates in (influence, information)
+    )
     return ClusterTotals(distinct, *sums)

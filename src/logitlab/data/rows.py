@@ -72,7 +72,8 @@ class Rows:
         return len(self.positions)
 
     def __sizeof__(self) -> int:
-        return len(self) * (8 * len(self.numbers) + 4 * len(self.levels) + 12)
+        spellings = sum(each.dictionary.nbytes for each in self.levels.values())
+        return len(self) * (8 * len(self.numbers) + 4 * len(self.levels) + 12) + spellings
 
     def where(self, kept: Mask) -> "Rows":
         return self if kept.all() else self.take(np.flatnonzero(kept))

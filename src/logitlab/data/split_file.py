@@ -17,7 +17,14 @@ from logitlab.data.arrow import to_arrow, to_numpy, unchunked
 from logitlab.data.loaders import read_group, table_loaders
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
-from logitlab.data.splitting import TEST, TUNING_FOLDS, Assignment, assign_folds, deal_counts
+from logitlab.data.splitting import (
+    TEST,
+    TUNING_FOLDS,
+    Assignment,
+    assign_folds,
+    deal_counts,
+    has_clusters,
+)
 from logitlab.parallel.blocks import LocalBlocks
 
 _Columns = dict[str, np.ndarray]
@@ -52,15 +59,12 @@ def write_split(table: Path, schema: Schema, settings: SplitSettings, destinatio
     columns: list[_Columns] = []
     cases = np.zeros((len(schema.classes), max(settings.fold_count, TUNING_FOLDS) + 2))
     weight = weighed_rows = 0.0
-    groups = []
     for rows in blocks.map(lambda rows: rows):
         columns.append(_columns(rows, whole, settings))
         rows = with_folds(rows, columns[-1])
         np.add.at(cases, (rows.labels, rows.folds), rows.cases)
         if rows.weights is not None:
             weight, weighed_rows = weight + rows.weights.sum(), weighed_rows + rows.cases.sum()
-        if schema.group:
-            groups.append(rows.id_hashes(schema.group)[rows.cases > 0])
 
     held_out = _held_out_folds(cases, schema.classes, settings)
     total, test = int(cases.sum()), int(cases[:, held_out].sum())
@@ -73,7 +77,7 @@ def write_split(table: Path, schema: Schema, settings: SplitSettings, destinatio
         scored_rows=sum(int(np.isin(each["fold"], held_out).sum()) for each in columns),
         salt=whole.salt if whole else 0,
         mean_weight=weight / weighed_rows if schema.weight_kind == "sampling" else 1.0,
-        clustered=bool(groups) and len(np.unique(np.concatenate(groups))) < total,
+        clustered=bool(schema.group and has_clusters(blocks.map(lambda rows: rows), schema.group)),
     )
     tables = [
         pa.Table.from_arrays(list(map(to_arrow, each.values())), list(each)) for each in columns

@@ -61,6 +61,20 @@ def by_value(groups: Hashes, settings: SplitSettings, salt: int) -> Assignment:
     return Assignment.single(side < settings.test_size, tuning, salt)
 
 
+def has_clusters(blocks: Iterable[Rows], column: str) -> bool:
+    """Whether some group has several cases. Usually the first block shows that."""
+    seen = []
+    for rows in blocks:
+        seen.append(rows.id_hashes(column)[rows.cases > 0])
+        if rows.cases.max(initial=0) > 1 or _has_repeats(seen[-1]):
+            return True
+    return _has_repeats(np.concatenate(seen))
+
+
+def _has_repeats(ids: Hashes) -> bool:
+    return not np.diff(np.sort(ids)).all()
+
+
 def deal_counts(rows: Rows, settings: SplitSettings) -> tuple[Integers, Assignment, Integers]:
     """Each unit of each count goes its own way: the rows, their folds, and their parts' counts.
 

@@ -102,7 +102,7 @@ def read_labelled(model: Classifier, request: FileRequest, table: Path) -> Label
         notes.append(Message(f"left out {counted(unlabelled, 'row')} without a class"))
     worded = [note.worded(READ_OPTION) for note in notes]
     schema = schema.model_copy(update={"rows": stored, "unlabelled": unlabelled, "notes": worded})
-    rows = LocalBlocks(table_loaders(table, schema)).kept()
+    rows = LocalBlocks(table_loaders(table, schema))  # not kept: ranking needs the memory
     return LabelledFile(
         schema, rows, set(columns), [target if c.name == target.name else c for c in by], drift
     )

@@ -1,6 +1,7 @@
 """Stored models on newly labelled rows: their metrics, what has drifted, and the verdict on two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,8 @@ from logitlab.base.records import Record
 from logitlab.base.settings import Costs
 from logitlab.base.wording import listed, quoted
 from logitlab.data.levels import match_key
+from logitlab.data.rows import Rows
+from logitlab.data.splitting import has_clusters
 from logitlab.evaluation.held_out_scores import held_out_card
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.metrics import Scores
@@ -102,10 +105,13 @@ def _review_model(
     schema, classes = file.schema, model.classes
     segmentings = [segmenting(file.rows, column) for column in file.by]
     clusters, share = _clusters(file), share_to_rank(schema.rows, len(classes))
-    card = file.rows.sum(partial(held_out_card, {None: model}, clusters, share))
-    if not card.cases:
+    if not file.rows.sum(lambda rows: rows.cases.sum()):
         raise LogitlabError(f"every labelled row of {schema.source} has weight 0.")
-    guessing = file.rows.sum(partial(Scorecard.of_guessing, model, clusters=clusters, share=share))
+    # Each card holds the ranked rows, so only one at a time is alive.
+    guessing = partial(Scorecard.of_guessing, model, clusters=clusters, share=share)
+    baseline = _card(file, guessing).scores(classes).metrics
+    segments = score_segments(file.rows, segmentings, {None: model}, clusters, share)
+    card = _card(file, partial(held_out_card, {None: model}, clusters, share))
 
     cases = card.totals.effective_rows
     drift = drifted_columns(model, file, cases)
@@ -125,8 +131,8 @@ def _review_model(
         **dict(card.scores(classes)),
         path=name,
         threshold=model.threshold if len(classes) == 2 else None,
-        baseline=guessing.scores(classes).metrics,
-        segments=score_segments(file.rows, segmentings, {None: model}, clusters, share),
+        baseline=baseline,
+        segments=segments,
         drift=drift,
         saw_rows=holds_training_rows(model, file),
         notes=notes,
@@ -134,12 +140,15 @@ def _review_model(
     return found, card
 
 
+def _card(file: LabelledFile, score: Callable[[Rows], Scorecard]) -> Scorecard:
+    card = file.rows.sum(score)
+    return replace(card, ranked=[card.predictions])
+
+
 def _clusters(file: LabelledFile) -> str | None:
     """The column of groups, if some group has several cases."""
-    if not (group := file.schema.group):
-        return None
-    ids = np.concatenate(list(file.rows.map(lambda rows: rows.id_hashes(group)[rows.cases > 0])))
-    return group if len(np.unique(ids)) < file.rows.sum(lambda rows: rows.cases.sum()) else None
+    group = file.schema.group
+    return group if group and has_clusters(file.rows.map(lambda rows: rows), group) else None
 
 
 def _changes(before: Scorecard, after: Scorecard) -> dict[str, Change]:
