@@ -312,6 +312,23 @@ def wide_model():
     return model, text_rows(frame.iloc[:5])
 
 
+def test_exports_need_only_the_columns_that_a_lasso_kept(database):
+    model, rows = sparse_model()
+    used = {
+        term for term, value in zip(model.encoder.terms, *model.coefficients, strict=True) if value
+    }
+    assert 1 < len(used) < 100
+    narrow = [{name: cell for name, cell in row.items() if name in used} for row in rows]
+    assert_same(database(sql_query(model, TABLE), narrow), model, rows)
+
+
+@cache
+def sparse_model():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 900))).add_prefix("x")
+    model = fitted(frame.assign(label=frame.x0 > 0), model={**STRAIGHT, "l1": 5.0})
+    return model, text_rows(frame.iloc[:5])
+
+
 def test_sql_refuses_names_that_differ_only_in_case():
     frame = simulated()[["a", "b", "label"]].rename(columns={"b": "A"})
     with pytest.raises(LogitlabError, match="differ only in case"):

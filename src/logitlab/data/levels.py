@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 Matching = Literal["loose", "exact", "boolean"]
 
-_REMEMBERED = 4096  # keys of spellings, which come again in each column, block and fold
+REMEMBERED_KEYS = 4096  # keys of spellings, which come again in each column, block and fold
 
 TRUTH = {
     **dict.fromkeys(("true", "yes", "1", "t", "y"), True),
@@ -15,12 +15,12 @@ TRUTH = {
 }
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(REMEMBERED_KEYS)
 def exact_key(text: str) -> str:
     return " ".join(normalize("NFKC", text).split())
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(REMEMBERED_KEYS)
 def match_key(text: str) -> str:
     """Names, labels and levels are the same when these keys are: case and spacing don't count."""
     return exact_key(text).casefold()

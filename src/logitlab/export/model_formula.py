@@ -1,6 +1,7 @@
 """A classifier as a formula, from a row's cells to its answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Protocol
 
@@ -20,7 +21,7 @@ from logitlab.data.expressions import (
 from logitlab.data.levels import LEVEL_KEYS, Matching
 from logitlab.data.schema import Column, Derivation, raw_columns
 from logitlab.export.formula import FirstOf, Formula, Node, Switch, apply, choose, joined
-from logitlab.features.plain_terms import OTHER, Category, Number
+from logitlab.features.plain_terms import OTHER, Category, Number, Product
 from logitlab.features.splines import Interaction, Margin, Spline, term_names
 from logitlab.models.classifier import Classifier
 
@@ -57,13 +58,16 @@ class _FormulaBuilder:
 
     def logit(self, coefficients: list[float], squares: list[float]) -> Node:
         encoder, parts = self._model.encoder, list[Node]([coefficients[0]])
+        # A column that an L1 penalty has left out is never read.
         for at, term in enumerate(self._dense_terms(), start=1):
-            parts.append(apply("*", coefficients[at], term))
+            if coefficients[at]:
+                parts.append(apply("*", coefficients[at], term()))
             if squares:
-                parts.append(apply("*", squares[at], term, term))
+                parts.append(apply("*", squares[at], term(), term()))
         for category, span in encoder.level_terms:  # an indicator is its own square
             own = [coefficients[at] + (squares[at] if squares else 0.0) for at in span]
-            parts.append(self._effect(category, own))
+            if any(own):
+                parts.append(self._effect(category, own))
         for record, span in encoder.appended_terms:
             parts.append(self._effect(record, coefficients[span.start : span.stop]))
         logit = self._formula.number("logit", joined("+", parts))
@@ -98,21 +102,20 @@ class _FormulaBuilder:
             for name, weight in zip(model.classes, weights, strict=True)
         }
 
-    def _dense_terms(self) -> list[Node]:
+    def _dense_terms(self) -> list[Callable[[], Node]]:
         encoder = self._model.encoder
-        numbers = [self._scaled(number) for number in encoder.numbers]
-        products = [
-            _standardised(
-                joined("*", [numbers[at] for at in each.factors]), each.centre, each.scale
-            )
-            for each in encoder.products
+        return [
+            *(partial(self._scaled, number) for number in encoder.numbers),
+            *(partial(self._product, product) for product in encoder.products),
+            *(partial(self._flag, number) for number in encoder.numbers if number.flags_missing),
         ]
-        flags = [
-            choose(apply("missing", self._value(number.column)), 1.0, 0.0)
-            for number in encoder.numbers
-            if number.flags_missing
-        ]
-        return [*numbers, *products, *flags]
+
+    def _product(self, product: Product) -> Node:
+        factors = [self._scaled(self._model.encoder.numbers[at]) for at in product.factors]
+        return _standardised(joined("*", factors), product.centre, product.scale)
+
+    def _flag(self, number: Number) -> Node:
+        return choose(apply("missing", self._value(number.column)), 1.0, 0.0)
 
     def _scaled(self, number: Number) -> Node:
         filled = self._filled(number.column, number.fill)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from logitlab.base.package import VERSION
 from logitlab.base.read_settings import ReadSettings
@@ -53,6 +53,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from functools import lru_cache
 from math import nan
 from numbers import Real
 from typing import Any, NamedTuple
@@ -99,20 +100,22 @@ class _PythonReader:
 
 def _reading_code() -> list[str]:
     """The reader's own source and tables, so that the rules for cells are written once."""
+    date_patterns = [each.pattern for each in dates.DATE_PATTERNS]
     tables = {
+        "REMEMBERED_KEYS": repr(levels.REMEMBERED_KEYS),
+        "EXACT_DIGITS": repr(numerals.EXACT_DIGITS),
         "TRUTH": repr(levels.TRUTH),
         "TEXT_MISSING_MARKS": repr(numerals.TEXT_MISSING_MARKS),
         "NUMBER_MISSING_MARKS": repr(numerals.NUMBER_MISSING_MARKS),
-        "_NUMBER": repr(numerals._NUMBER),
-        "_EPOCH": "datetime(1970, 1, 1, tzinfo=UTC)",
-        "_MONTHS": repr(dates._MONTHS),
-        "_PATTERNS": f"list(map(re.compile, {[each.pattern for each in dates._PATTERNS]!r}))",
+        "NUMBER_PATTERNS": repr(numerals.NUMBER_PATTERNS),
+        "MONTHS": repr(dates.MONTHS),
+        "DATE_PATTERNS": f"list(map(re.compile, {date_patterns!r}))",
     }
-    functions = [*levels.LEVEL_KEYS.values(), dates.read_date]
+    functions: list[Callable[..., object]] = [*levels.LEVEL_KEYS.values(), dates.read_date]
     after_imports = re.split(r"\n\n\n", inspect.getsource(row_reading), maxsplit=1)[1]
     return [
         "\n".join(f"{name} = {value}" for name, value in tables.items()),
-        *(inspect.getsource(function).rstrip() for function in functions),  # type: ignore[arg-type]
+        *(inspect.getsource(function).rstrip() for function in functions),
         after_imports,
     ]
 

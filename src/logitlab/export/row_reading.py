@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 
 from logitlab.data.levels import TRUTH, match_key
 from logitlab.ingest.values.dates import read_date
-from logitlab.ingest.values.numerals import _NUMBER, NUMBER_MISSING_MARKS, TEXT_MISSING_MARKS
+from logitlab.ingest.values.numerals import (
+    EXACT_DIGITS,
+    NUMBER_MISSING_MARKS,
+    NUMBER_PATTERNS,
+    TEXT_MISSING_MARKS,
+)
 
 
 class Spelling(NamedTuple):
@@ -93,7 +98,7 @@ def code_spelling(text: str, column: Spelling) -> str:
     if text.isascii() and text.isdecimal():
         return text.zfill(column.digits)
     for value in _number_readings(text, column.decimal):
-        if abs(value) < 1e15:  # a float holds every digit of a smaller number
+        if abs(value) < 10**EXACT_DIGITS:
             whole, point, rest = repr(value + 0).removesuffix(".0").partition(".")
             return whole.zfill(column.digits) + point + rest
     return text
@@ -133,7 +138,9 @@ def _number_readings(text: str, decimal: str) -> list[float]:
     readings = []
     for mark in (decimal, "," if decimal == "." else "."):
         digits = re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
-        readings.append(float(digits) if re.match(_NUMBER[mark], text, re.ASCII) else math.nan)
+        readings.append(
+            float(digits) if re.match(NUMBER_PATTERNS[mark], text, re.ASCII) else math.nan
+        )
     return readings
 
 

@@ -25,13 +25,13 @@ _IS_DIGITS = f"({{0}} <> '' AND LTRIM({{0}}, {_DIGITS}) = '')"
 _EXPONENT_MARK = (
     f"LTRIM(LTRIM(LTRIM(RTRIM(LTRIM(LOWER({{0}}), '+-'), {_DIGITS}), {_DIGITS}), '.'), {_DIGITS})"
 )
+# Not by AND, which DuckDB plans in a time that grows with the square of the columns.
 _IS_NUMERAL = (
-    f"(CASE {_EXPONENT_MARK}\n    "
-    "WHEN '' THEN 1 WHEN 'e' THEN 1 WHEN 'e+' THEN 1 WHEN 'e-' THEN 1 ELSE 0 END = 1\n    "
-    f"AND RTRIM({{0}}, '.') <> RTRIM(RTRIM({{0}}, '.'), {_DIGITS}) "
-    "AND LTRIM({0}, '+-.eE') = LTRIM({0}, '+-.')\n    "
-    "AND LENGTH(REPLACE({0}, '.', '')) + 1 >= LENGTH({0}) "
-    "AND LENGTH(LTRIM({0}, '+-')) + 1 >= LENGTH({0}))"
+    f"(CASE WHEN RTRIM({{0}}, '.') = RTRIM(RTRIM({{0}}, '.'), {_DIGITS}) THEN 0\n    "
+    "WHEN LTRIM({0}, '+-.eE') <> LTRIM({0}, '+-.') THEN 0\n    "
+    "WHEN LENGTH(REPLACE({0}, '.', '')) + 1 < LENGTH({0}) THEN 0\n    "
+    "WHEN LENGTH(LTRIM({0}, '+-')) + 1 < LENGTH({0}) THEN 0\n    "
+    f"WHEN {_EXPONENT_MARK}\n    IN ('', 'e', 'e+', 'e-') THEN 1 ELSE 0 END = 1)"
 )
 # Text such as 1.139. Only as text can a number of that shape pass either comparison.
 _MAY_BE_THOUSANDS = (

@@ -27,6 +27,7 @@ from logitlab.ingest.columns.cells import Cells
 from logitlab.ingest.formats.parts import CellBlock
 from logitlab.ingest.values.dates import FIRST_YEAR, has_short_year, native_days, read_dates
 from logitlab.ingest.values.numerals import (
+    EXACT_DIGITS,
     NUMBER_MISSING_MARKS,
     TEXT_MISSING_MARKS,
     Decimal,
@@ -37,7 +38,6 @@ from logitlab.ingest.values.numerals import (
     without_missing,
 )
 
-_EXACT_BELOW = 1e15  # a float64 holds every digit of a smaller number
 _LARGEST_FRACTION = 2  # a column whose usual values stay below this may hold 50% as 0.5
 
 
@@ -110,7 +110,7 @@ class Converter:
             decimal = self.column.decimal or "."
             values = read_numbers(text, decimal)
             values = np.where(np.isnan(values), read_numbers(text, other_mark(decimal)), values)
-            chosen = ~digits & (np.abs(values) < _EXACT_BELOW)
+            chosen = ~digits & (np.abs(values) < 10**EXACT_DIGITS)
             parts = (repr(v + 0).removesuffix(".0").partition(".") for v in values[chosen].tolist())
             spelled = [whole.zfill(width) + point + rest for whole, point, rest in parts]
             text = pc.replace_with_mask(text, to_arrow(chosen), text_array(spelled))
@@ -185,8 +185,7 @@ class Converter:
         unit = self.column.unit
         if not unit and units.null_count == len(units):
             return values
-        largest = max(map(abs, self.column.usual or [np.inf]))
-        if self.percent_as_fraction and not unit and largest <= _LARGEST_FRACTION:
+        if self.percent_as_fraction and holds_shares(self.column):
             unit = "%"
         dressed = to_flags(pc.is_in(units, text_array([unit])))
         cells.refuse(to_flags(units.is_valid()) & ~dressed, "is not a number like the others.")
@@ -198,9 +197,8 @@ class Converter:
         if not (self.percent_as_fraction and unit == "%"):
             return values
         if self.column.unit:
-            most = max(1, _LARGEST_FRACTION * largest) if self.column.usual else 1
             cells.refuse(
-                bare & (np.abs(values) > most),
+                bare & (np.abs(values) > largest_share(self.column)),
                 "has no % sign, in a column of percentages.",
                 "Write 12% as such, or as 0.12.",
             )
@@ -226,6 +224,18 @@ class Converter:
             )
         cells.count(f"a two-digit year is read as {first_year} to {first_year + 99}", short)
         return days
+
+
+def holds_shares(column: Column) -> bool:
+    """Whether 50% and 0.5 are one value in it."""
+    if column.unit or not column.usual:
+        return column.unit == "%"
+    return max(map(abs, column.usual)) <= _LARGEST_FRACTION
+
+
+def largest_share(column: Column) -> float:
+    """In a column of percentages, a larger number has lost its % sign."""
+    return max(1.0, _LARGEST_FRACTION * max(map(abs, column.usual or [0])))
 
 
 def _answers_as_digits(text: pa.Array) -> pa.Array:

@@ -9,9 +9,7 @@ import pyarrow.compute as pc
 
 from logitlab.base.arrays import Integers, Mask
 from logitlab.data.arrow import as_floats, to_arrow, to_flags, to_numpy
-from logitlab.ingest.values.numerals import matches, read_numbers, split_units
-
-EXACT_DIGITS = 15  # a float64 holds so many
+from logitlab.ingest.values.numerals import EXACT_DIGITS, matches, read_numbers, split_units
 
 _PLAIN = r"^[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))$"  # as pyarrow reads
 _PLAIN_WITH_COMMA = r"^[-+]?\d*,\d+(?:[eE][-+]?\d+)?$"

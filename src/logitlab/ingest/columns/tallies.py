@@ -23,10 +23,10 @@ from logitlab.data.arrow import (
     to_numpy,
 )
 from logitlab.data.strips import STRIP_CELLS
-from logitlab.ingest.columns.readings import EXACT_DIGITS, Readings
+from logitlab.ingest.columns.readings import Readings
 from logitlab.ingest.formats.parts import CellBlock
 from logitlab.ingest.values.dates import has_short_year, may_be_dates, read_dates, years_of
-from logitlab.ingest.values.numerals import NUMBER_MISSING_MARKS, without_missing
+from logitlab.ingest.values.numerals import EXACT_DIGITS, NUMBER_MISSING_MARKS, without_missing
 
 MOST_EXAMPLES = 200
 _TYPED_EXAMPLE_ROWS = 5000  # show 200 different values, if a column has them

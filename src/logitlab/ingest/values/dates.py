@@ -17,13 +17,12 @@ DateOrder = Literal["dmy", "mdy"]
 
 FIRST_YEAR = 1940  # of two-digit years: tables hold more birthdays than far futures
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICKS_A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june", "july", "august"),
     *("september", "october", "november", "december"),
 )
-_MONTHS = {name[:cut]: month for month, name in enumerate(_MONTH_NAMES, 1) for cut in (3, 4, 9)}
+MONTHS = {name[:cut]: month for month, name in enumerate(_MONTH_NAMES, 1) for cut in (3, 4, 9)}
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
@@ -40,7 +39,7 @@ _SPELLINGS = (
     r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
     r"(?P<month>[a-z]{3,})[- ](?P<year>\d{4})",
 )
-_PATTERNS = [re.compile(spelling + _TIME) for spelling in _SPELLINGS]
+DATE_PATTERNS = [re.compile(spelling + _TIME) for spelling in _SPELLINGS]
 _MAY_BE_DATE = (
     r"(?i)^(?:\d+[-/.年]\d+[-/.月]\d|\d{4}[-/]\d\d$)|(?:^|[^a-z])(?:"
     + "|".join(name[:3] for name in _MONTH_NAMES)
@@ -88,7 +87,8 @@ def read_dates(
 
 
 def read_date(text: str, order: DateOrder, first_year: int) -> float:
-    found = next(filter(None, (pattern.fullmatch(text.lower()) for pattern in _PATTERNS)), None)
+    """An exported Python module holds a copy of this, with MONTHS and DATE_PATTERNS."""
+    found = next(filter(None, (pattern.fullmatch(text.lower()) for pattern in DATE_PATTERNS)), None)
     if found is None:
         return nan
     parts = found.groupdict("0")
@@ -101,11 +101,11 @@ def read_date(text: str, order: DateOrder, first_year: int) -> float:
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"] == "pm")
     try:
-        month = _MONTHS.get(parts["month"]) or int(parts["month"])
+        month = MONTHS.get(parts["month"]) or int(parts["month"])
         day = int(parts.get("day", 1))
         moment = datetime(year, month, day, hour, int(parts["minute"]), tzinfo=UTC)
     except ValueError:
         return nan
     offset = timedelta(hours=int(parts["hours"]), minutes=int(parts["minutes"]))
-    since = moment - _EPOCH + timedelta(seconds=float(parts["second"]))
+    since = moment - datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(parts["second"]))
     return (since + offset if found["sign"] == "-" else since - offset) / timedelta(days=1)

@@ -13,6 +13,8 @@ from logitlab.data.arrow import as_floats, text_array, to_flags
 
 Decimal = Literal[".", ","]
 
+EXACT_DIGITS = 15  # a float64 holds so many
+
 TEXT_MISSING_MARKS = (
     *("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "\\N", "?", ".", "-", "--", "—"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
@@ -28,7 +30,7 @@ NUMBER_MISSING_MARKS = (
 CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺]"
 _UNIT = r"[^\d\s.,+\-()':/_][^\d\s+\-()]*(?:m[23])?|m[23]"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-_NUMBER = {
+NUMBER_PATTERNS = {
     ".": rf"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d\d|[,' ]\d{{3}})*[,' ]\d{{3}})(?:\.\d*)?|\.\d+)"
     rf"{_EXPONENT}$",
     ",": rf"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[.' ]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$",
@@ -71,7 +73,7 @@ def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 def read_numbers(text: pa.Array, decimal: Decimal) -> NDArray[np.float64]:
     """NaN for a cell that is no number with this decimal mark."""
-    text = _only(text, pc.match_substring_regex(text, _NUMBER[decimal]))
+    text = _only(text, pc.match_substring_regex(text, NUMBER_PATTERNS[decimal]))
     for separator in (other_mark(decimal), " ", "'"):
         text = pc.replace_substring(text, separator, "")
     return as_floats(pc.replace_substring(text, ",", "."))
