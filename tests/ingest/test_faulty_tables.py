@@ -1,6 +1,7 @@
 """Tables that are easy to misread: each gives its right value, or a message."""
 
 import gzip
+import zipfile
 from datetime import date, datetime
 
 import numpy as np
@@ -99,6 +100,34 @@ def test_merged_cells_hold_their_value_in_every_row(build, tmp_path):
     schema, table = build(tmp_path / "t.xlsx")
     assert table["site"].to_pylist() == list(frame.site)
     assert schema.notes == ["filled from the merged cell above: 297 cells"]
+
+
+def test_merged_cells_of_an_open_document_hold_their_value_too(build, tmp_path):
+    def cell(text, span=1):
+        kind = f'office:value-type="string" table:number-rows-spanned="{span}"'
+        return f"<table:table-cell {kind}><text:p>{text}</text:p></table:table-cell>"
+
+    margin = '<table:table-cell table:number-columns-repeated="2"/>'
+    sites, covered = ["north", "south", "east"], "<table:covered-table-cell/>"
+    lines = [cell("site") + cell("label")] + [
+        (covered if row % 10 else cell(sites[row // 10], 10)) + cell(row % 2) for row in range(30)
+    ]
+    rows = "".join(f"<table:table-row>{margin}{line}</table:table-row>" for line in lines)
+    blank = f'<table:table-row table:number-rows-repeated="3">{margin}</table:table-row>'
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+            f'<table:table table:name="one">{blank}{rows}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    assert build(tmp_path / "t.ods")[1]["site"].to_pylist() == np.repeat(sites, 10).tolist()
 
 
 @pytest.mark.parametrize(

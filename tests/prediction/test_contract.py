@@ -202,6 +202,7 @@ def test_later_dates_are_normal_and_a_wild_value_is_marked(trained):
     [
         ["EUR", "%", "years", "EUR", None, None, None, None],
         ["[-]"] * 8,
+        ["-"] * 8,
         ["-", "-", "(18-80)", "-", "-", "(0/1)", "-", "-"],
     ],
 )

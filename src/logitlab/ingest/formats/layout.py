@@ -184,7 +184,7 @@ def _is_header(row: TextRow, body: list[TextRow], by_default: bool) -> bool:
 
 
 def _is_units(row: TextRow, header: TextRow, body: list[TextRow]) -> bool:
-    """Words over the numbers, or only remarks in brackets, and nothing that could be data."""
+    """Words over the numbers, or only dashes and brackets, and nothing that could be data."""
     # A header's cell that is merged with the one below it fills both.
     names = set(header.cells)
     row = row._replace(cells=["" if cell in names else cell for cell in row.cells])
@@ -196,6 +196,8 @@ def _is_units(row: TextRow, header: TextRow, body: list[TextRow]) -> bool:
     if len(row.cells) < 2 or any(_is_numeric(cell) or cell in below for cell, below, _ in columns):
         return False
     over_numbers = [cell for cell, _, numeric in _columns_below(row, body) if numeric]
+    if not columns:
+        return any(over_numbers)
     words = sum(_is_word(cell) or _is_bracketed(cell) for cell in over_numbers)
     no_text = all(numeric for _, _, numeric in columns)
     return words >= (1 if no_text else 2)

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import (
     CalamineError,
@@ -24,6 +24,7 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.read_settings import ReadSettings
 from logitlab.base.wording import Message, counted, listed, quoted, suggestion
 from logitlab.data.names import Lookup
+from logitlab.ingest.formats.ods import MergedCell, merged_cells_of_ods
 from logitlab.ingest.formats.text import TextPart
 
 _LARGER = 2  # a sheet with so many times the cells is the table, and the one before it a legend
@@ -37,18 +38,18 @@ def open_workbook(path: Path, title: str, expected: Sequence[str], read: ReadSet
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             names = book.sheet_names
             for name in _sheets(book, title, read):
-                sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                sheet, merged = _load_sheet(book, path, name)
                 cells = sheet.height * sheet.width
                 if not cells or (has_columns and cells < _LARGER * size):
                     continue
-                part = _as_text(sheet, f"{title}, sheet {quoted(name)}", expected, read)
+                part = _as_text(sheet, merged, f"{title}, sheet {quoted(name)}", expected, read)
                 if len(names) > 1 and read.sheet is None:
                     fact = f"read sheet {quoted(name)} of {listed(names)};"
                     part.notes.append(Message(fact, "{data.read.sheet} picks another"))
                 if all(map(Lookup(part.names), expected)):
                     chosen, has_columns, size = part, True, cells
                 chosen = chosen or part
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, ParseError) as error:
         raise LogitlabError(
             f"{title} can't be read as a workbook ({error}). Save it again, without a password."
         ) from None
@@ -73,7 +74,11 @@ def _sheets(book: CalamineWorkbook, title: str, read: ReadSettings) -> list[str]
 
 
 def _as_text(
-    sheet: CalamineSheet, title: str, expected: Sequence[str], read: ReadSettings
+    sheet: CalamineSheet,
+    merged: Iterable[MergedCell],
+    title: str,
+    expected: Sequence[str],
+    read: ReadSettings,
 ) -> TextPart:
     def spell(cell: object) -> str:
         if isinstance(cell, timedelta):
@@ -86,7 +91,7 @@ def _as_text(
         return number.replace(".", read.decimal or ".")
 
     rows = sheet.to_python(skip_empty_area=False)
-    filled = _fill_merged(sheet, rows)
+    filled = _fill_merged(merged, rows)
     width = len(rows[0])
     margin = next((i for i in range(width) if any(row[i] != "" for row in rows)), 0)
     text = io.StringIO()
@@ -103,16 +108,25 @@ def _as_text(
     return part
 
 
-def _fill_merged(sheet: CalamineSheet, rows: list[list[Any]]) -> int:
+def _load_sheet(
+    book: CalamineWorkbook, path: Path, name: str
+) -> tuple[CalamineSheet, Iterable[MergedCell]]:
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name), merged_cells_of_ods(path, name)
+    return sheet, [(top, bottom, left) for (top, left), (bottom, _) in sheet.merged_cell_ranges]
+
+
+def _fill_merged(merged: Iterable[MergedCell], rows: list[list[Any]]) -> int:
     """A merged cell holds its value for every row that it spans. Returns the cells filled."""
     filled = 0
-    with suppress(MergedCellsNotSupported):
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-            spanned = rows[top : bottom + 1]
-            if spanned and left < len(spanned[0]) and spanned[0][left] != "":
-                for row in spanned[1:]:
-                    row[left] = spanned[0][left]
-                filled += len(spanned) - 1
+    for top, bottom, left in merged:
+        spanned = rows[top : bottom + 1]
+        if spanned and left < len(spanned[0]) and spanned[0][left] != "":
+            for row in spanned[1:]:
+                row[left] = spanned[0][left]
+            filled += len(spanned) - 1
     return filled
 
 
