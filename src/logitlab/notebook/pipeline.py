@@ -16,7 +16,6 @@ from logitlab.data.dataset import Dataset
 from logitlab.data.schema import Schema
 from logitlab.data.split_file import write_split
 from logitlab.evaluation.assessment import assess
-from logitlab.evaluation.assessment_files import write_assessment
 from logitlab.ingest.building import build_from_source, build_table
 from logitlab.ingest.first_table import suit_first_table
 from logitlab.ingest.formats.sources import Source
@@ -24,10 +23,7 @@ from logitlab.ingest.frames import TITLE, frame_source
 from logitlab.monitoring.segment_columns import segment_columns
 from logitlab.notebook.result import FitResult
 from logitlab.project import paths
-from logitlab.project.stage_outputs import write_losses, write_no_curve
-from logitlab.reporting.findings import Findings
 from logitlab.solvers.solution import Solver
-from logitlab.storage.model_files import save_model
 from logitlab.training.logistic_fit import default_solver
 from logitlab.training.trainer import train_classifier
 
@@ -56,17 +52,13 @@ def fit(
         theirs = train_check(dataset, ours, chosen.train_sklearn)
         with segment_columns(dataset, chosen, root / paths.TABLE, source) as (wider, by):
             found = assess(wider, ours, theirs, None, chosen.evaluate, by)
-        write_losses(losses, root / paths.LOSS)
-        save_model(theirs, root / paths.SKLEARN_MODEL)
-        write_no_curve(root)
-        write_assessment(found, None, root)
     except BaseException:
         folder.cleanup()
         raise
     for check in found.summary.fired:
         if check.severity == "severe":
             warnings.warn(f"{check.name}: {check.detail}. {check.advice}", stacklevel=2)
-    return FitResult(chosen, found, Findings.read(root), dataset, folder)
+    return FitResult(chosen, found, theirs, losses, dataset, folder)
 
 
 def _read(

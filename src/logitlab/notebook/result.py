@@ -1,6 +1,7 @@
 """What `logitlab.fit` returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +11,14 @@ import pandas as pd
 from logitlab.base.settings import Params
 from logitlab.data.dataset import Dataset
 from logitlab.evaluation.assessment import Assessment
+from logitlab.evaluation.assessment_files import write_assessment
 from logitlab.evaluation.plot_tables import ReportTable
 from logitlab.evaluation.summary import Summary
 from logitlab.evaluation.terminal import describe_run
+from logitlab.models.classifier import Classifier
 from logitlab.prediction.loading import TableClassifier
+from logitlab.project import paths
+from logitlab.project.stage_outputs import write_losses, write_no_curve
 from logitlab.reporting.conclusion import conclusion
 from logitlab.reporting.findings import Findings
 from logitlab.storage.model_files import save_model
@@ -25,9 +30,20 @@ _SHOWN_EFFECTS = 10
 class FitResult:
     params: Params  # all settings, as params.yaml would hold them
     _found: Assessment
-    _findings: Findings
+    _twin: Classifier  # scikit-learn's
+    _losses: list[float]
     _dataset: Dataset
-    _folder: TemporaryDirectory[str]  # holds the dataset for as long as the result lives
+    _folder: TemporaryDirectory[str]  # holds the dataset and the reports while the result lives
+
+    @cached_property
+    def _findings(self) -> Findings:
+        """Read from the pipeline's files, so that the report is the same as a project's."""
+        root = Path(self._folder.name)
+        write_losses(self._losses, root / paths.LOSS)
+        save_model(self._twin, root / paths.SKLEARN_MODEL)
+        write_no_curve(root)
+        write_assessment(self._found, None, root)
+        return Findings.read(root)
 
     @property
     def summary(self) -> Summary:
