@@ -92,6 +92,20 @@ def test_drift_is_named_and_not_refused(train, review):
     assert list(review(mostly_negative, model)["models"][0]["drift"]) == ["label"]
 
 
+@pytest.mark.parametrize("l2", [0, 1])  # with and without a reference level
+def test_drift_names_a_known_level_whose_share_has_shifted(train, review, l2):
+    def table(seed, shares):
+        plans = np.random.default_rng(seed).choice(["basic", "plus", "pro"], 600, p=shares)
+        return table_b(600, seed).assign(plan=plans)
+
+    model = train(table(0, [0.5, 0.3, 0.2]), {"model.l2": l2})
+    assert review(table(1, [0.5, 0.3, 0.2]), model)["models"][0]["drift"] == {}
+    new = table(1, [0.2, 0.45, 0.35])
+    drift = review(new, model)["models"][0]["drift"]
+    assert list(drift) == ["plan"]
+    assert drift["plan"].startswith(f'"basic" in "plan" is {(new.plan == "basic").mean():.1%} of')
+
+
 def test_counts_and_trials_give_what_the_expanded_rows_give(train, review):
     def counts(seed):
         frame = table_b(200, seed)

@@ -16,7 +16,6 @@ from logitlab.data.schema import Column
 from logitlab.features.plain_terms import (
     INTERCEPT,
     MISSING,
-    OTHER,
     Category,
     Number,
     Product,
@@ -170,14 +169,13 @@ class Encoder(Record):
         return append_terms(plain, self._appended, rows)
 
     def _indicators(self, rows: Rows) -> Any:
-        """A level without a term of its own counts as OTHER or, if there is none, sets no term."""
         if not self.categories:
             return None
         from scipy.sparse import csr_array
 
         terms, width = np.empty((len(rows), len(self.categories)), np.int32), 0
         for each, column in zip(self.categories, terms.T, strict=True):
-            codes = each.coded(rows, each.codes.get(OTHER, -1))
+            codes = each.term_codes(rows)
             column[:] = np.where(codes < 0, -1, codes + width)
             width += len(each.levels)
         if terms.min(initial=0) < 0:

@@ -85,6 +85,10 @@ class Category(Record):
         key = LEVEL_KEYS[self.column.matching]
         return rows.levels[self.column.name].recoded(self.codes, otherwise, key)
 
+    def term_codes(self, rows: Rows) -> Integers:
+        """A level without a term of its own counts as OTHER or, if there is none, gets -1."""
+        return self.coded(rows, self.codes.get(OTHER, -1))
+
     def describe(self) -> str:
         words = counted(len(self.levels) + (self.reference is not None), "level")
         if self.pooled:

@@ -17,7 +17,7 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.base.records import Record
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
-from logitlab.features.plain_terms import INTERCEPT, MISSING, OTHER, Category, Number, number_terms
+from logitlab.features.plain_terms import INTERCEPT, MISSING, Category, Number, number_terms
 from logitlab.logistic.design import Design
 
 _MOST_COMPARED_KNOTS = 64  # up to here, comparing with every knot is faster than a binary search
@@ -112,7 +112,7 @@ def sparse_terms(record: Margin | Interaction, rows: Rows) -> SparseTerms:
     if isinstance(record, Interaction):
         return sparse_terms(record.first, rows).times(sparse_terms(record.second, rows))
     if isinstance(record, Category):
-        codes = record.coded(rows, record.codes.get(OTHER, -1))
+        codes = record.term_codes(rows)
         return SparseTerms(
             np.maximum(codes, 0)[None], np.where(codes < 0, 0.0, 1.0)[None], len(record.levels)
         )

@@ -1,12 +1,13 @@
 """How labelled rows differ from a model's training rows, and whether they are those very rows."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from logitlab.base.arrays import Floats
+from logitlab.base.arrays import Floats, Mask
 from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import quoted
 from logitlab.compare.unseen_rows import SEEN, row_scorers
@@ -14,6 +15,7 @@ from logitlab.data.fingerprint import Fingerprint, digest_columns, sketch_distan
 from logitlab.data.rows import Rows
 from logitlab.data.splitting import TEST
 from logitlab.evaluation.scoring import judged_classes
+from logitlab.features.plain_terms import Category
 from logitlab.models.classifier import Classifier
 from logitlab.monitoring.labelled_file import LabelledFile
 
@@ -26,21 +28,18 @@ _SHARED_SKETCH = 0.3  # a correlation of two sketches; five standard errors abov
 def drifted_columns(model: Classifier, file: LabelledFile, cases: float) -> dict[str, str]:
     """Column -> how. `cases` is the file's effective number of rows."""
     far = file.drift.findings(model.encoder)
-    return _shifted_means(model, file, cases) | far
+    return _shifted_means(model, file, cases) | _shifted_levels(model, file, cases) | far
 
 
 def shifted_classes(model: Classifier, confusion: Floats, cases: float) -> str | None:
     old = np.array(model.fit.class_weights) / sum(model.fit.class_weights)
     new = confusion.sum(axis=1) / confusion.sum()
-    pooled = (old * model.fit.rows + new * cases) / (model.fit.rows + cases)
-    noise = np.sqrt(pooled * (1 - pooled) * (1 / cases + 1 / model.fit.rows))
     odds = np.array([new * (1 - old), old * (1 - new)])
     is_plain = odds.max(axis=0) > _SHIFTED_SHARE * odds.min(axis=0)
-    is_shifted = is_plain & (np.abs(new - old) > _STANDARD_ERRORS * noise)
+    is_shifted = is_plain & _beyond_chance(old, model.fit.rows, new, cases)
     return (
         "; ".join(
-            f"{quoted(model.classes[at])} is {new[at]:.1%} of the rows, and was {old[at]:.1%} in "
-            "training"
+            _share_in_words(quoted(model.classes[at]), old[at], new[at])
             for at in judged_classes(len(old))
             if is_shifted[at]
         )
@@ -99,6 +98,47 @@ def _shifted_means(model: Classifier, file: LabelledFile, cases: float) -> dict[
                 f"{number.mean:.4g} in training"
             )
     return found
+
+
+def _shifted_levels(model: Classifier, file: LabelledFile, cases: float) -> dict[str, str]:
+    """A level's share is the mean of its indicator. The one that moved furthest is named."""
+    categories = [each for each in model.encoder.categories if each.shares is not None]
+    sums = file.rows.sum(partial(_level_cases, categories))
+    found, start = {}, 0
+    for category in categories:
+        levels, shares = [*category.levels, category.reference], category.shares or []
+        counts, start = sums[start : start + len(levels)], start + len(levels)
+        old, new = np.array([*shares, max(1 - sum(shares), 0)]), counts / counts.sum()
+        moved = np.abs(new - old)
+        is_shifted = moved > _SHIFTED_MEAN * np.sqrt(old * (1 - old))
+        is_shifted &= _beyond_chance(old, model.fit.rows, new, cases)
+        is_shifted[-1] &= category.reference is not None
+        if is_shifted.any():
+            at = int(np.where(is_shifted, moved, 0).argmax())
+            level = f"{quoted(str(levels[at]))} in {quoted(category.column.name)}"
+            found[category.column.name] = _share_in_words(level, old[at], new[at])
+    return found
+
+
+def _level_cases(categories: Sequence[Category], rows: Rows) -> Floats:
+    """Of each category's levels in turn, each time followed by those of the rows without a term."""
+    counts = [np.zeros(0)]
+    for each in categories:
+        bins = len(each.levels) + 1
+        counts.append(
+            np.bincount(each.term_codes(rows) % bins, rows.cases, bins).astype(np.float64)
+        )
+    return np.concatenate(counts)
+
+
+def _beyond_chance(old: Floats, old_cases: float, new: Floats, new_cases: float) -> Mask:
+    pooled = (old * old_cases + new * new_cases) / (old_cases + new_cases)
+    noise = np.sqrt(pooled * (1 - pooled) * (1 / old_cases + 1 / new_cases))
+    return np.abs(new - old) > _STANDARD_ERRORS * noise
+
+
+def _share_in_words(what: str, old: float, new: float) -> str:
+    return f"{what} is {new:.1%} of the rows, and was {old:.1%} in training"
 
 
 def _deviation_sums(means: dict[str, float], rows: Rows) -> Floats:

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ import pyarrow as pa
 from logitlab.base.arrays import Floats, Integers
 from logitlab.data.arrow import text_array, to_arrow
 from logitlab.data.rows import Rows
-from logitlab.features.plain_terms import Category, Number, Product
+from logitlab.features.plain_terms import Category, Number, Product, number_terms
 from logitlab.features.splines import Interaction, Margin, SparseTerms, Spline, sparse_terms
 from logitlab.models.classifier import Classifier
 
@@ -71,7 +72,8 @@ class _Explainer:
         encoder, coefficients = self.model.encoder, np.array(self.model.coefficients)
         squares = np.array(self.model.squares or np.zeros_like(coefficients))
         yield None, self._own(coefficients[:, 0])
-        scaled = [sparse_terms(number, self.rows).values[0] for number in encoder.numbers]
+        scaled = np.empty((len(encoder.numbers), len(self.rows)))
+        number_terms(encoder.numbers, self.rows, scaled)
         lines = [Product(factors=[at]) for at in range(len(scaled))]
         for at, product in enumerate([*lines, *encoder.products], start=1):
             # c·t + q·t² for t = (Π − centre) / scale, as a polynomial in Π.
@@ -96,17 +98,16 @@ class _Explainer:
                 yield None, typical
                 yield record.column.name, effect - typical
 
-    def _product(self, factors: list[int], scaled: list[Floats], slope: Floats) -> Iterator[Part]:
+    def _product(self, factors: list[int], scaled: Floats, slope: Floats) -> Iterator[Part]:
         """A factor's Shapley value is its change, times the others' mean on the way there."""
         numbers, powers = self.model.encoder.numbers, Counter(factors)
         typical = {at: _scaled_mean(numbers[at]) ** power for at, power in powers.items()}
         changes = {at: scaled[at] ** power - typical[at] for at, power in powers.items()}
         yield None, slope * math.prod(typical.values())
-        nodes, weights = np.polynomial.legendre.leggauss(math.ceil(len(powers) / 2))  # exact
         for at, change in changes.items():
             others = sum(
                 weight * math.prod(typical[k] + way * changes[k] for k in changes if k != at)
-                for way, weight in zip((nodes + 1) / 2, weights / 2, strict=True)
+                for way, weight in _quadrature(len(powers))
             )
             yield numbers[at].column.name, slope * change * others
 
@@ -143,6 +144,13 @@ class _Explainer:
         if self.contrast is None:
             return coefficients[0][terms]
         return coefficients[self.contrast[0], *terms] - coefficients[self.contrast[1], *terms]
+
+
+@cache
+def _quadrature(factors: int) -> list[list[float]]:
+    """Points from 0 to 1 with their weights, which average a product of so many lines exactly."""
+    nodes, weights = np.polynomial.legendre.leggauss(math.ceil(factors / 2))
+    return np.column_stack([(nodes + 1) / 2, weights / 2]).tolist()
 
 
 def _scaled_mean(number: Number) -> float:
