@@ -69,6 +69,7 @@ stages:
       - src/logitlab/data/schema.py
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
+      - src/logitlab/data/table_file.py
       - src/logitlab/parallel
       - src/logitlab/project/__init__.py
       - src/logitlab/project/params.py
@@ -108,6 +109,7 @@ stages:
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
       - src/logitlab/data/strips.py
+      - src/logitlab/data/table_file.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py
@@ -167,6 +169,7 @@ stages:
       - src/logitlab/data/split_file.py
       - src/logitlab/data/splitting.py
       - src/logitlab/data/strips.py
+      - src/logitlab/data/table_file.py
       - src/logitlab/features/__init__.py
       - src/logitlab/features/encoder.py
       - src/logitlab/features/learning.py

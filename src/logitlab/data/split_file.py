@@ -14,7 +14,7 @@ from logitlab.base.records import Record
 from logitlab.base.settings import SplitSettings
 from logitlab.base.wording import quoted
 from logitlab.data.arrow import to_arrow, to_numpy, unchunked
-from logitlab.data.loaders import read_group, table_loaders
+from logitlab.data.loaders import table_loaders
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
 from logitlab.data.splitting import (
@@ -25,6 +25,7 @@ from logitlab.data.splitting import (
     deal_counts,
     has_clusters,
 )
+from logitlab.data.table_file import GroupFile
 from logitlab.parallel.blocks import LocalBlocks
 
 _Columns = dict[str, np.ndarray]
@@ -94,7 +95,7 @@ def read_split(path: Path) -> Split:
 
 
 def read_folds(path: Path, group: int) -> _Columns:
-    table = read_group(path, group)
+    table = GroupFile(path).read(group)
     return {name: to_numpy(unchunked(table[name])) for name in table.column_names}
 
 

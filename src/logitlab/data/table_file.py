@@ -1,6 +1,8 @@
 """The pipeline's table on disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +12,29 @@ from logitlab.data.schema import Column
 
 MOST_GROUP_ROWS = 131_072
 _GROUP_CELLS = 3_000_000
+
+
+@dataclass(frozen=True)
+class GroupFile:
+    """A Parquet file that is read one row group at a time, on any thread or worker."""
+
+    path: Path
+
+    @cached_property
+    def _footer(self) -> pq.FileMetaData:
+        """It lists each column of each group, so a wide table's takes longer than a group."""
+        return pq.read_metadata(self.path)
+
+    def __getstate__(self) -> dict[str, Path]:
+        return {"path": self.path}
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self._footer.row_group(at).num_rows for at in range(self._footer.num_row_groups)]
+
+    def read(self, group: int, columns: Sequence[str] | None = None) -> pa.Table:
+        with pq.ParquetFile(self.path, metadata=self._footer, pre_buffer=False) as file:
+            return file.read_row_group(group, columns, use_threads=False)
 
 
 def rows_per_group(columns: int) -> int:
@@ -38,9 +63,9 @@ def write_table(tables: Iterable[pa.Table], columns: Sequence[Column], path: Pat
 
 def read_back(path: Path, columns: Sequence[Column]) -> Iterator[pa.Table]:
     names = [column.name for column in columns]
-    with pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            yield file.read_row_group(group, names).select(names)
+    file = GroupFile(path)
+    for group in range(len(file.sizes)):
+        yield file.read(group, names).select(names)
 
 
 def _regroup(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

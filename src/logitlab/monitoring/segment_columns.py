@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from logitlab.base.errors import LogitlabError
 from logitlab.base.files import scratch_folder
@@ -18,10 +17,10 @@ from logitlab.base.settings import Params
 from logitlab.base.wording import quoted, suggestion
 from logitlab.data.arrow import to_arrow
 from logitlab.data.dataset import Dataset
-from logitlab.data.loaders import read_group
 from logitlab.data.names import Lookup
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column, Schema
+from logitlab.data.table_file import GroupFile
 from logitlab.examples.catalogue import build_example, is_example
 from logitlab.ingest.columns.roles import Roles
 from logitlab.ingest.formats.sources import Source, TypedPart, open_source
@@ -49,11 +48,12 @@ def segment_columns(
     with scratch_folder(table) as scratch:
         path = scratch / "segments.parquet"
         columns |= _convert(source or _open(params), params, others, path)
-        if pq.read_metadata(path).num_rows != schema.rows:
+        file = GroupFile(path)
+        if sum(file.sizes) != schema.rows:
             raise LogitlabError(
                 f"{schema.source} has changed since it was read.", "Run `dvc repro`."
             )
-        rows = dataset.rows.derive(partial(_joined, path, others))
+        rows = dataset.rows.derive(partial(_joined, file, others))
         yield replace(dataset, rows=rows), [columns[name] for name in names]
 
 
@@ -86,12 +86,12 @@ def _convert(source: Source, params: Params, names: list[str], path: Path) -> di
     return {name: done.columns[name] for name in names}
 
 
-def _joined(path: Path, names: list[str], rows: Rows) -> Rows:
+def _joined(file: GroupFile, names: list[str], rows: Rows) -> Rows:
     if not len(rows):
         return rows
-    size = pq.read_metadata(path).row_group(0).num_rows  # as all but the last have
+    size = file.sizes[0]  # as all but the last have
     first, last = int(rows.positions.min()) // size, int(rows.positions.max()) // size
-    groups = pa.concat_tables(read_group(path, at, names) for at in range(first, last + 1))
+    groups = pa.concat_tables(file.read(at, names) for at in range(first, last + 1))
     own = groups.unify_dictionaries().take(to_arrow(rows.positions - first * size))
     added = Rows.unlabelled(own)
     return replace(
