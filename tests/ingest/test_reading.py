@@ -171,7 +171,7 @@ def test_day_or_month_first_is_never_guessed(file):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + "Par", "line 6 has 1 cells, but the table has 2"),
+        (CLEAN + "Par", "line 6 has 1 cell, but the table has 2"),
         (CLEAN + "Paris, TX,3\nRome,1\n", "line 6 has 3 cells"),
         ("x,city\n1,a,\n2,b,\n3,c,\n" + "4,d,\n" * 200 + "5,e,f\n", "line 205 has 3 cells"),
         ('x,city\n1,a\n2,"b\n3,c\n', "line 3: a quote opens"),

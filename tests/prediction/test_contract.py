@@ -216,6 +216,11 @@ def test_units_and_blank_rows_are_not_scored(trained, tmp_path, units, ending):
     np.testing.assert_array_equal(found, trained[0].predict(frame).probability_1)
 
 
+def test_a_file_without_rows_still_gives_the_answers_columns(trained, tmp_path):
+    customers(1, 6).head(0).to_csv(tmp_path / "t.csv", index=False)
+    assert trained[0].predict(tmp_path / "t.csv").probability_1.tolist() == []
+
+
 def test_format_1_reads_percentages_as_it_did_and_refuses_no_drift(tmp_path):
     model = json.loads((ROOT / "tests/fixtures/format_1/classifier.json").read_text())
     model["encoder"]["numbers"][0]["column"]["unit"] = "%"

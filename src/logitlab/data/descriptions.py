@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import get_args
 
-from logitlab.base.wording import listed, quoted
+from logitlab.base.wording import counted, listed, quoted
+from logitlab.data.expressions import Kind
 from logitlab.data.schema import Column, Schema
 
 _WIDEST_NAME = 32  # a longer one pushes only its own line aside
@@ -15,12 +17,13 @@ def describe_table(schema: Schema) -> list[str]:
         f", and {schema.unlabelled:,} without a label left out" if schema.unlabelled else ""
     )
     kinds = Counter(column.kind for column in schema.features)
-    features = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    present = filter(kinds.__contains__, get_args(Kind))
+    features = ", ".join(counted(kinds[kind], f"{kind} column") for kind in present)
     reasons: dict[str, list[str]] = {}
     for name, reason in schema.left_out.items():
         reasons.setdefault(reason, []).append(name)
     return [
-        f"{schema.source}: {schema.rows:,} rows{unlabelled}; {features} columns",
+        f"{schema.source}: {schema.rows:,} rows{unlabelled}; {features}",
         f"target {quoted(schema.target)}: {_classes(schema)}",
         *(f"left out {listed(names)}: {reason}" for reason, names in reasons.items()),
         *(f"note: {note}" for note in [*schema.notes, *schema.merges]),

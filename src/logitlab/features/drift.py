@@ -14,7 +14,8 @@ from logitlab.features.encoder import Encoder
 from logitlab.features.usual_range import far_limits, shrunk_limit
 
 _FEWEST_DRIFTED_ROWS = 10  # fewer are odd rows, which are marked, and say nothing of their table
-_MOST_NAMED_COLUMNS = 3
+_MOST_NAMED_COLUMNS = 3  # in a refusal, which is one sentence
+_MOST_NOTED_COLUMNS = 8  # for each kind of note, however wide the table is
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,15 @@ class Drift:
             (self.unseen, "a level of {} that was unseen or rare in training"),
             (self.filled, "a missing value in {}, filled with the training mean"),
         )
-        return [
-            f"{counted(rows, 'row')} with {wording.format(quoted(name))}"
-            for counts, wording in wordings
-            for name, rows in counts.items()
-        ]
+        lines = []
+        for counts, wording in wordings:
+            named = counts.most_common(_MOST_NOTED_COLUMNS)
+            lines += [
+                f"{counted(n, 'row')} with {wording.format(quoted(name))}" for name, n in named
+            ]
+            if others := len(counts) - len(named):
+                lines[-1] += f"; and so on for {counted(others, 'more column')}"
+        return lines
 
     def shifted_numbers(self, encoder: Encoder) -> dict[str, str]:
         """The columns most of whose values lie far outside the training values, and how."""
@@ -67,7 +72,7 @@ class Drift:
             if unseen > self.rows * (1 + rare) / 2:
                 found[name] = (
                     f"{unseen:,} of {self.rows:,} rows have a level of {quoted(name)} that the "
-                    "model doesn't know"
+                    "model doesn't know, or none"
                 )
         return found
 

@@ -97,7 +97,8 @@ def predict_frame(
             model, Path(table), pa.table, notes.append, read, allow_drift, ARGUMENTS, reasons
         )
         frames = [part.to_pandas() for part in parts]
-        frame = pd.concat(frames or [pd.DataFrame()], ignore_index=True)
+        no_rows = pd.DataFrame(columns=answer_names(model, reasons))
+        frame = pd.concat(frames or [no_rows], ignore_index=True)
     for line in notes:
         warnings.warn(line, stacklevel=3)
     return frame

@@ -38,6 +38,7 @@ from logitlab.ingest.values.numerals import (
     without_missing,
 )
 
+_AS_DATES = "Format the column as dates, such as 2024-01-31."  # a sheet holds them as numbers
 _LARGEST_FRACTION = 2  # a column whose usual values stay below this may hold 50% as 0.5
 
 
@@ -64,7 +65,7 @@ class Converter:
         elif is_number(written.type) or pa.types.is_boolean(written.type):
             values = self._without_marks(as_floats(written), cells, written.type)
             if self.column.kind == "date":
-                cells.refuse(~np.isnan(values), "is not a date.")
+                cells.refuse(~np.isnan(values), "is not a date.", _AS_DATES)
             values = self._in_unit(values, pa.nulls(len(values), pa.string()), cells)
         elif self.column.kind == "date":
             values = self._dates(self._present(written, cells), cells)
@@ -214,7 +215,10 @@ class Converter:
             differs = ~np.isnan(otherwise) & (np.isnan(days) if order else days != otherwise)
             cause = f"is not in the order {order}" if order else "may have its day or month first"
             cells.refuse(differs, f"{cause}.", "Set {data.read.date_order} to dmy or mdy.")
-        cells.refuse(present & np.isnan(days), "is not a date.")
+        if (unread := present & np.isnan(days)).any():
+            if plain_numbers(text, ".") is not None:
+                cells.refuse(unread, "is not a date.", _AS_DATES)
+            cells.refuse(unread, "is not a date.")
         short = has_short_year(text)
         if self.column.first_year is None:
             cells.refuse(

@@ -14,6 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from logitlab.base import limits
 from logitlab.base.errors import LogitlabError
+from logitlab.base.wording import counted
 from logitlab.data.arrow import text_array, unchunked
 from logitlab.ingest.formats.layout import Layout, TextRow, split_rows
 from logitlab.ingest.values.numerals import NUMBER_MISSING_MARKS, Decimal, matches, without_missing
@@ -66,8 +67,8 @@ class TextBlock:
                 continue
             if len(row.cells) < named or any(row.cells[len(header) :]):
                 raise LogitlabError(
-                    f"{self._at(row)} has {len(row.cells)} cells, but the table has {len(header)} "
-                    "columns.",
+                    f"{self._at(row)} has {counted(len(row.cells), 'cell')}, but the table has "
+                    f"{counted(len(header), 'column')}.",
                     "The file may be cut off, or a cell may need quotes. Fix the line, or set "
                     "{data.read.separator} or {data.read.header}.",
                 )

@@ -114,7 +114,8 @@ def _load_sheet(
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except MergedCellsNotSupported:
-        return book.get_sheet_by_name(name), merged_cells_of_ods(path, name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        return sheet, merged_cells_of_ods(path, name)
     return sheet, [(top, bottom, left) for (top, left), (bottom, _) in sheet.merged_cell_ranges]
 
 
