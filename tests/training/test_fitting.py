@@ -297,3 +297,12 @@ def test_reference_tables_score_as_their_baselines(project, reference_data):
         assert np.mean(losses) <= baseline["log_loss"] + baseline["fold_sd"]["log_loss"], table[
             "file"
         ]
+
+
+def test_dependence_is_judged_by_all_rows_where_a_glimpse_shows_some(project, monkeypatch):
+    monkeypatch.setattr("logitlab.training.trainer._GLIMPSED_ROWS", 100)
+    frame = table_b().eval("total = a + b")
+    project.use(frame).set({"split.test_size": 0}).run()
+    assert fired(project) == {"dependent_columns": '"total" follows from "a", "b"'}
+    frame.loc[1, "total"] += 1
+    assert not fired(project.use(frame).run())

@@ -33,7 +33,7 @@ _PAIR_LEVELS = 12  # the commonest; rarer levels have too few rows for an effect
 _LEAST_VARIANCE = 0.3
 _MOST_UNITS = 5  # between the outer knots
 _MOST_PLAIN_STD = 1e4  # in units, of a line with outliers; more could overflow single precision
-_TINY = 1e-12
+_TINY = 1e-12  # a share for every knot, in case the sample holds only missing values
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,8 @@ from logitlab.data.descriptions import column_fates
 from logitlab.data.fingerprinting import fingerprint_of
 from logitlab.data.schema import Column
 from logitlab.evaluation import coefficients, plot_tables
-from logitlab.evaluation.checks import Evidence, agreeing_digits, run_checks
+from logitlab.evaluation.agreement import Differences, agreeing_digits
+from logitlab.evaluation.checks import Evidence, run_checks
 from logitlab.evaluation.curve_gain import curve_gain
 from logitlab.evaluation.effect_table import EffectRow, effect_rows
 from logitlab.evaluation.held_out_scores import (
@@ -154,7 +155,7 @@ def _summarise(
     for metric in ("rmse", "r2"):
         if curve and metric in curve.undefined:
             undefined[f"polyfit.{metric}"] = curve.undefined[metric]
-    differences = (scored.largest_difference, scored.summed_difference / scored.rows)
+    differences = Differences(scored.largest_difference, scored.summed_difference / scored.rows)
     is_binary = len(schema.classes) == 2
     return Summary(
         source=schema.source,
@@ -181,7 +182,7 @@ def _summarise(
         agreeing_digits=agreeing_digits(scored.largest_difference),
         fit=coefficients.goodness(ours),
         checks=run_checks(
-            Evidence(dataset, ours, theirs, scores["gd"], scores["baseline"], *differences)
+            Evidence(dataset, ours, theirs, scores["gd"], scores["baseline"], differences)
         ),
         undefined=undefined,
         notes=run_notes(dataset, ours, theirs, curve, scored.unseen),

@@ -1,6 +1,6 @@
 """The outcome of a check, as reports/summary.json holds it."""
 
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from logitlab.base.records import Record
 
@@ -16,3 +16,13 @@ class Check(Record):
     outcome: Literal["passed", "fired", "skipped"]
     detail: str
     advice: str | None = None
+
+
+class Finding(NamedTuple):
+    outcome: Literal["passed", "fired", "skipped"]
+    detail: str
+    advice: str | None = None
+
+
+def judge(fires: bool, detail: str, advice: str) -> Finding:
+    return Finding("fired", detail, advice) if fires else Finding("passed", detail)

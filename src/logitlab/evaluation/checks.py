@@ -2,22 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 import numpy as np
 
 from logitlab.base.wording import counted, listed, quoted
 from logitlab.data.dataset import Dataset
-from logitlab.evaluation.check_results import Check, Severity
+from logitlab.evaluation.agreement import Differences, compare_fits
+from logitlab.evaluation.check_results import Check, Finding, Severity, judge
 from logitlab.evaluation.leakage import ColumnStrength, column_strengths, copied_rows
 from logitlab.evaluation.metrics import Scores
 from logitlab.evaluation.outliers import describe_outliers, find_outliers, straight_columns
-from logitlab.evaluation.sampling_noise import sampling_noise
 from logitlab.models.classifier import Classifier
-from logitlab.training.cut_short import CUT_SHORT, CUT_SHORT_AHEAD
 
 _MOST_NAMED = 3
-_LARGEST_DISAGREEMENT = 0.02  # in any row's probability
 # Few honest columns reach this AUC alone. A measurement must be surely above it, since good ones
 # come close. A state, such as a refund that is missing or zero, is suspect sooner.
 _LEAK_AUC, _LEAK_AUC_BY_STATES = 0.955, 0.9
@@ -25,8 +22,9 @@ _FEWEST_LEAK_ROWS = 15  # of the rarest class; with fewer, a good column can't b
 _LEAST_COPIED, _FEWEST_COPIES = 0.02, 10  # a share of the test rows, and a number
 _COPIES_OVER_CHANCE = 3
 _MOST_CONFLICTS = 0.2  # of those that lookalikes with unrelated classes would have
+# Rows of the rarest class. Ten is the usual rule, and shrinkage makes do with fewer.
 _EVENTS_PER_TERM, _WITH_FIRTH, _WITH_PENALTY = 10, 5, 2
-_OVERFIT_RATIO, _OVERFIT_NATS = 1.15, 0.02
+_OVERFIT_RATIO, _OVERFIT_NATS = 1.15, 0.02  # a held-out loss is always somewhat higher
 
 
 @dataclass(frozen=True)
@@ -36,14 +34,7 @@ class Evidence:
     theirs: Classifier
     scores: Scores
     baseline: Scores
-    largest_difference: float  # between the two models' probabilities on a scored row
-    mean_difference: float
-
-
-class Finding(NamedTuple):
-    outcome: Literal["passed", "fired", "skipped"]
-    detail: str
-    advice: str | None = None
+    differences: Differences
 
 
 def run_checks(evidence: Evidence) -> list[Check]:
@@ -51,11 +42,6 @@ def run_checks(evidence: Evidence) -> list[Check]:
         Check(name=check.__name__, severity=severity, **check(evidence)._asdict())
         for check, severity in CHECKS
     ]
-
-
-def agreeing_digits(difference: float) -> int:
-    """At most 4: the solvers' tolerances decide the rest, differently on each machine."""
-    return sum(difference < 0.5 * 10.0**-digits for digits in range(1, 5))
 
 
 def target_leak(found: Evidence) -> Finding:
@@ -72,7 +58,7 @@ def target_leak(found: Evidence) -> Finding:
             "skipped", f"a simulated table has no leak; the strongest column is {named[0]}"
         )
     advice = "If it is not known when a prediction is needed, add it to data.drop."
-    return _judge(bool(suspects), detail, advice)
+    return judge(bool(suspects), detail, advice)
 
 
 def duplicate_rows(found: Evidence) -> Finding:
@@ -94,7 +80,7 @@ def duplicate_rows(found: Evidence) -> Finding:
     advice = (
         "If they are copies of one case, they flatter the metrics: remove them, or set split.group."
     )
-    return _judge(fires, detail, advice)
+    return judge(fires, detail, advice)
 
 
 def no_better_than_guessing(found: Evidence) -> Finding:
@@ -106,7 +92,7 @@ def no_better_than_guessing(found: Evidence) -> Finding:
     # Class weights give up log-loss on purpose.
     is_worse = (loss.low or 0) > guessing and not found.ours.fit.settings.class_weight
     fires = is_worse or (auc.low is not None and auc.low <= 0.5)
-    return _judge(fires, detail, "See the other checks, or find better columns or more rows.")
+    return judge(fires, detail, "See the other checks, or find better columns or more rows.")
 
 
 def non_convergence(found: Evidence) -> Finding:
@@ -150,7 +136,7 @@ def outliers(found: Evidence) -> Finding:
     if harmed := [each.column for each in odd if each.column in straight]:
         harm = f"Such values decide a straight line's slope, as that of {listed(harmed, 3)}."
     advice = f"{harm} If they are mistakes or marks, fix them or list them in data.read.missing."
-    return _judge(bool(odd), detail, advice)
+    return judge(bool(odd), detail, advice)
 
 
 def overfitting(found: Evidence) -> Finding:
@@ -159,7 +145,7 @@ def overfitting(found: Evidence) -> Finding:
     train, test = found.ours.fit.log_loss, found.scores.metrics["log_loss"]
     detail = f"log-loss is {train:.3f} on the training rows and {test.value:.3f} on the test rows"
     advice = f"The model overfits, or the test rows differ. {_simpler(found.ours)}"
-    return _judge((test.low or 0) > _OVERFIT_RATIO * train + _OVERFIT_NATS, detail, advice)
+    return judge((test.low or 0) > _OVERFIT_RATIO * train + _OVERFIT_NATS, detail, advice)
 
 
 def too_few_events(found: Evidence) -> Finding:
@@ -175,39 +161,11 @@ def too_few_events(found: Evidence) -> Finding:
     each = f"each of {counted(terms, 'term')}"
     detail = f"the rarest class has {events / terms:.1f} training rows for {each}"
     advice = f"Below {wanted}, estimates are unstable. {_simpler(found.ours)}"
-    return _judge(events < wanted * terms, detail, advice)
+    return judge(events < wanted * terms, detail, advice)
 
 
 def disagreement(found: Evidence) -> Finding:
-    ours, theirs = found.ours, found.theirs
-    fits = [model.fit for model in (theirs, *theirs.fold_models.values())]
-    reasons = {fit.termination_reason for fit in fits}
-    for fit in fits:
-        if fit.termination_reason not in (None, CUT_SHORT, CUT_SHORT_AHEAD):
-            detail = f"scikit-learn's {fit.solver} did not converge: {fit.termination_reason}"
-            advice = (
-                "Our fit is unaffected. If train_sklearn.solver names a solver, set it to auto."
-            )
-            return Finding("fired", detail, advice)
-    if theirs.family != "logistic" or theirs.fit.settings != ours.fit.settings:
-        return Finding("skipped", "the two trainers were given different objectives")
-
-    differs = found.largest_difference > _LARGEST_DISAGREEMENT
-    detail = f"the two fits' probabilities differ by up to {found.largest_difference:.2f}"
-    if digits := agreeing_digits(found.largest_difference):
-        detail = f"the two fits' probabilities agree to {counted(digits, 'decimal')}"
-    if samples := [fit.rows for fit in fits if fit.sampled]:
-        noise = sampling_noise(found.dataset, ours, min(samples))
-        differs = found.mean_difference > noise
-        detail = (
-            f"scikit-learn fitted a sample of {min(samples):,} rows, so probabilities differ "
-            f"by {found.mean_difference:.1g} on average; sampling explains up to {noise:.1g}"
-        )
-    if reasons != {None}:
-        detail += "; scikit-learn was cut short, and an empty train_sklearn.max_rows lets it finish"
-    if differs and CUT_SHORT in reasons:
-        return Finding("skipped", detail)
-    return _judge(differs, detail, "If our fit converged, please report this table.")
+    return compare_fits(found.dataset, found.ours, found.theirs, found.differences)
 
 
 def dependent_columns(found: Evidence) -> Finding:
@@ -226,7 +184,7 @@ def dependent_columns(found: Evidence) -> Finding:
         else "The penalty shares their effect among them. Predictions are sound; to read the "
         "coefficients, put one of each set in data.drop."
     )
-    return _judge(bool(named), _some(named) or "no term follows from others", advice)
+    return judge(bool(named), _some(named) or "no term follows from others", advice)
 
 
 CHECKS: list[tuple[Callable[[Evidence], Finding], Severity]] = [
@@ -241,10 +199,6 @@ CHECKS: list[tuple[Callable[[Evidence], Finding], Severity]] = [
     (disagreement, "warning"),
     (dependent_columns, "note"),
 ]
-
-
-def _judge(fires: bool, detail: str, advice: str) -> Finding:
-    return Finding("fired", detail, advice) if fires else Finding("passed", detail)
 
 
 def _some(findings: list[str], separator: str = "; ") -> str:

@@ -47,8 +47,8 @@ def design_effects(scored: Predictions, share: float = 1.0) -> dict[str, float]:
 def refitting_variance(by_fold: Sequence[Floats], probabilities: Floats, weights: Floats) -> float:
     """What folds add to the variance of a row's held-out loss, by training on each other's rows.
 
-    A row's label pulls the other folds' models, whose rows pull its own model back, and the spread
-    of the losses shows only half of that (Bengio and Grandvalet, 2004). The other half is the
+    A row's label pulls the other folds' models, whose rows pull its own model back, and the losses'
+    own variance shows only half of that (Bengio and Grandvalet, 2004). The other half is the
     variance of the fitted log-probabilities, which the jackknife over the folds' models estimates.
     `by_fold` holds each model's log-probabilities for the same rows, or two runs' differences.
     """

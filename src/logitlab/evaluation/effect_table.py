@@ -11,7 +11,7 @@ from logitlab.data.sampling import class_sample
 from logitlab.logistic.design import Design, concatenate
 from logitlab.models.classifier import Classifier
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 4_000_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 4_000_000  # enough for an importance to two digits
 
 
 class EffectRow(NamedTuple):

@@ -16,12 +16,13 @@ from logitlab.data.splitting import TEST
 from logitlab.evaluation.intervals import area_under_curve
 from logitlab.evaluation.scoring import judged_classes
 
+# A leak is too strong to hide in a sample.
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 1_000_000, 2000, 20_000
 _FOLDS = 5
 _BINS = 32  # of a number, besides its common values
 _COMMON_SHARE = 0.1  # of the rows: a value that so many have is a state, not a measurement
 _PRIOR_ROWS = 1e-3  # enough to rank a bin without rows between those of either class
-_MOST_HASHES = 4_000_000
+_MOST_HASHES = 4_000_000  # that are sorted in one place, to find copies
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from logitlab.evaluation.ranking import Ranking
 from logitlab.evaluation.scoring import Totals, judged_classes
 
 HEADLINE = ("accuracy", "log_loss", "auc", "precision", "recall", "specificity", "f1")
-
 REPORTED = (*HEADLINE, *CALIBRATION)  # in reports/metrics.json
 
 _EMPTY = {
@@ -26,7 +25,7 @@ _EMPTY = {
     "specificity": "every scored row is {}",
     "f1": "no scored row is {} or was predicted to be",
 }
-_COUNT_TWICE = ("f1", "auc", "average_precision")
+_COUNT_TWICE = ("f1", "auc", "average_precision")  # one mistake counts against two classes
 
 
 class Scores(Record):

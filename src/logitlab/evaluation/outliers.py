@@ -20,7 +20,7 @@ _MOST_ODD_VALUES = 5
 _FEWEST_OTHER_VALUES = 8
 _FAR = 8  # times the width of the other values
 # A skewed column's largest values lie at steady ratios, with exponential spacings of their logs.
-# One that is this many times the mean spacing has a chance of about 1 in 400.
+# One that is this many times the mean spacing has a probability of about 1 in 400.
 _SURPRISE = 6
 _NAMED_ROWS = 3
 

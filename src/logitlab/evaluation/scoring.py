@@ -93,9 +93,7 @@ def judged_classes(classes: int) -> range:
 @dataclass(frozen=True)
 class Totals:
     confusion: Floats  # weight by actual and predicted class
-    squared_weights: (
-        Floats  # the same of the cases' squared weights, which gives the effective row counts
-    )
+    squared_weights: Floats  # the same of the cases' squared weights, for effective row counts
     log_loss: Floats  # see _loss_sums
     brier: Floats
     calibration: Floats  # for each bin: weight, squared weight, predicted and observed

@@ -46,11 +46,15 @@ def describe_run(summary: Summary) -> Iterator[str]:
     if summary.simulated:
         scored += " (simulated)"
     yield f"{scored}, {setting}; 95% intervals in brackets"
+    agreement = next(check for check in summary.checks if check.name == "disagreement")
     shown = [metric for metric in _SHOWN if metric in summary.gd.metrics]
     table = [[" " * _NAME_WIDTH, *(TITLES[metric] for metric in shown), ""]]
     for name, scores in (("gd", summary.gd), ("sklearn", summary.sklearn)):
         cells = [estimate_cell(scores.metrics[metric]) for metric in shown]
-        table.append([name, *cells, "" if scores.converged else "NOT CONVERGED"])
+        # A scikit-learn fit that failed, and was not merely cut short, fires the check.
+        is_fault = name == "gd" or agreement.outcome == "fired"
+        mark = "NOT CONVERGED" if is_fault else "cut short"
+        table.append([name, *cells, "" if scores.converged else mark])
     guessing = (guessing_cell(summary.baseline.metrics, metric) for metric in shown)
     table.append(["majority", *guessing, ""])
     yield from aligned(table)
@@ -62,9 +66,8 @@ def describe_run(summary: Summary) -> Iterator[str]:
             yield f"{metric} is undefined: {reason}"
     for check in summary.fired:
         yield f"check {check.name} ({check.severity}): {check.detail}. {check.advice}"
-    for check in summary.checks:
-        if check.name == "disagreement" and check.outcome != "fired":
-            yield check.detail
+    if agreement.outcome != "fired":
+        yield agreement.detail
 
 
 def describe_classes(classes: Sequence[str], thresholds: Sequence[float | None]) -> str:

@@ -18,7 +18,7 @@ from logitlab.logistic.loss import class_probabilities
 from logitlab.models.classifier import Classifier
 from logitlab.parallel.blocks import Blocks
 
-_MOST_ROWS = 2_000_000
+_MOST_ROWS = 2_000_000  # that are ranked, which needs them all in one place
 
 
 def choose_threshold(

@@ -22,6 +22,7 @@ Style = dict[str, Any]
 Chart = Callable[["Canvas"], None]
 
 INK, MUTED, FAINT, ALERT = "#1b2533", "#566070", "#e6e9ee", "#D55E00"
+BACKDROP = "#c3c9d3"  # of what is shown only for context
 # From Okabe and Ito's and Paul Tol's palettes, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#882255", "#56B4E9", "#D55E00", "#999933")
 MODELS: dict[str, Style] = {

@@ -12,6 +12,7 @@ from logitlab.features.plain_terms import MISSING
 from logitlab.models.classifier import Effect
 from logitlab.reporting.canvas import (
     ALERT,
+    BACKDROP,
     COLOURS,
     FAINT,
     GUIDE,
@@ -27,7 +28,7 @@ from logitlab.reporting.number_text import odds_ratio, point_names
 from logitlab.reporting.odds_charts import in_simulated_rows, odds_of, tick_ratios
 
 _BARS, _BAR_HEIGHT = 24, 0.2  # of the histogram; the height is a share of the panel's
-_BAR: Style = {"color": "#c3c9d3", "linewidth": 0}
+_BAR: Style = {"color": BACKDROP, "linewidth": 0}
 _SQUASHED = 0.1  # if the middle half of the knots spans less of their range, wide gaps are cut
 _WIDEST_GAP = 2  # to so many median gaps
 _LETTERS_ACROSS = 40  # a heat map, before its names must stand upright
@@ -75,7 +76,7 @@ def _curve(found: Findings, curve: Effect, canvas: Canvas) -> None:
     if places is not knots:
         note += " Sparse stretches of the axis are shortened."
     if len(classes) > 1 and found.ours.reference is None:
-        note += " The gap between two classes is what counts."
+        note += " The distance between two classes is what counts."
     if len(shown) < len(classes):
         note += f" These {len(shown)} classes change most."
     if column.name in found.paired:
@@ -109,24 +110,24 @@ def _tick_knots(
     knots: Floats, places: Floats, column: Column, aside: float | None, canvas: Canvas
 ) -> None:
     is_date = column.kind == "date"
-    gaps = 2 if is_date or np.abs(knots).max() >= 1e6 else 4  # long labels need more room
+    steps = 2 if is_date or np.abs(knots).max() >= 1e6 else 4  # long labels need more room
     if places is knots and not is_date:
         whole = bool((knots == knots.round()).all())
         ticks = np.array(
-            MaxNLocator(gaps + 1, steps=[1, 2, 5, 10], integer=whole).tick_values(
+            MaxNLocator(steps + 1, steps=[1, 2, 5, 10], integer=whole).tick_values(
                 knots[0], knots[-1]
             )
         )
         values = ticks = ticks[(knots[0] <= ticks) & (ticks <= knots[-1])]
     elif places is knots:
-        values = ticks = np.linspace(knots[0], knots[-1], gaps + 1)
+        values = ticks = np.linspace(knots[0], knots[-1], steps + 1)
     else:
-        wanted = np.linspace(places[0], places[-1], gaps + 1)
+        wanted = np.linspace(places[0], places[-1], steps + 1)
         nearest = np.unique(np.abs(places - wanted[:, None]).argmin(axis=1))
         values, ticks = knots[nearest], places[nearest]
     labelled = dict(zip(ticks.tolist(), point_names(values.tolist(), column), strict=True))
     if aside is not None:
-        clear = aside - (0.3 if gaps == 2 else 0.2) * np.ptp(places)
+        clear = aside - (0.3 if steps == 2 else 0.2) * np.ptp(places)
         labelled = {at: name for at, name in labelled.items() if at < clear} | {aside: "missing"}
     canvas.axes.set_xticks(list(labelled), list(labelled.values()))
 

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from logitlab.evaluation.scoring import judged_classes
 from logitlab.reporting.canvas import (
     ALERT,
+    BACKDROP,
     COLOURS,
     GUIDE,
     INK,
@@ -20,11 +21,12 @@ from logitlab.reporting.canvas import (
     class_style,
 )
 from logitlab.reporting.findings import Findings
+from logitlab.reporting.number_text import count
 
 MOST_TABLED_CLASSES = 6  # with more, a confusion matrix is too wide for a table
 _MOST_NUMBERED_CLASSES = 20  # with more, a cell is too small for its count
 _WEAKEST = 4  # of more classes than colours, those whose curves are named
-_BACKGROUND: Style = {"color": "#c3c9d3", "linewidth": 1, "zorder": 1.5}
+_BACKGROUND: Style = {"color": BACKDROP, "linewidth": 1, "zorder": 1.5}
 
 
 def model_charts(found: Findings) -> dict[str, Chart]:
@@ -57,12 +59,12 @@ def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
     canvas.name_ticks(axes.xaxis, classes, 75 if slanted else 230 / size)
     axes.tick_params("x", labelrotation=90 if slanted else 0)
     if size <= _MOST_NUMBERED_CLASSES:
-        type_size = min(13, 330 / size / len(_count(counts.max())))
-        for (row, column), count in np.ndenumerate(counts):
-            if count or size <= MOST_TABLED_CLASSES:
+        type_size = min(13, 330 / size / len(count(counts.max())))
+        for (row, column), cell in np.ndenumerate(counts):
+            if cell or size <= MOST_TABLED_CLASSES:
                 colour = "white" if shares[row, column] > 0.7 else INK
                 style = {"ha": "center", "va": "center", "color": colour, "size": type_size}
-                axes.text(column, row, _count(count), style)
+                axes.text(column, row, count(cell), style)
     note = f"{found.titles[model]} on {found.scored_rows}. Darker is more of the actual class."
     canvas.describe("Confusion matrix", note, "predicted", "actual")
 
@@ -160,7 +162,3 @@ def _penalty(found: Findings, canvas: Canvas) -> None:
 
 def _unit_square(canvas: Canvas) -> None:
     canvas.axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
-
-
-def _count(weight: float) -> str:
-    return f"{weight:,.0f}" if weight >= 100 else f"{weight:.3g}"

@@ -35,10 +35,10 @@ class _Side:
     @classmethod
     def of(cls, margin: Margin) -> "_Side":
         if isinstance(margin, Number):
-            spread = (margin.mean - 2 * margin.std, margin.mean + 2 * margin.std)
-            low, high = margin.column.usual or spread
+            central = (margin.mean - 2 * margin.std, margin.mean + 2 * margin.std)
+            low, high = margin.column.usual or central
             count = 2 if (low, high) == (0, 1) else _LINE_POINTS
-            knots = np.linspace(*((low, high) if low < high else spread), count)
+            knots = np.linspace(*((low, high) if low < high else central), count)
             line = spline_of(margin.model_copy(update={"flags_missing": False}), knots)
             return cls(line, ((knots - margin.centre) / margin.scale)[:, None])
         if isinstance(margin, Spline):

@@ -1,7 +1,9 @@
 """From the dataset to our classifier, and to one for each fold that it is judged by."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from logitlab.training.preparation import prepare_rows
 from logitlab.training.tuning import Tuner
 
 _MOST_CHECKED_TERMS = 2000  # for dependence, when a penalty makes it harmless
+_GLIMPSED_ROWS = 50_000  # enough to hold all but the rarest levels
 
 
 def train_classifier(
@@ -127,10 +130,18 @@ def _harmless_dependence(problem: Problem, encoder: Encoder) -> dict[int, list[i
     if encoder.plain_terms > min(_MOST_CHECKED_TERMS, problem.rows):
         return None
     plain = np.arange(problem.terms) < encoder.plain_terms
-    problem = problem.select(plain)
     at = np.flatnonzero(encoder.reported & plain)
-    gram = gram_matrix(Centring.of(problem).problem(problem))[np.ix_(at, at)]
-    return {int(at[term]): at[parts].tolist() for term, parts in dependent_terms(gram).items()}
+
+    def dependent_in(rows: Problem) -> dict[int, list[int]]:
+        rows = rows.select(plain)
+        return dependent_terms(gram_matrix(Centring.of(rows).problem(rows))[np.ix_(at, at)])
+
+    # Terms that are independent in some of the rows are so in all.
+    if (stride := problem.rows // _GLIMPSED_ROWS) > 1:
+        some = problem.blocks.derive(methodcaller("take", slice(None, None, stride)))
+        if not dependent_in(replace(problem, blocks=some)):
+            return {}
+    return {int(at[term]): at[parts].tolist() for term, parts in dependent_in(problem).items()}
 
 
 def _named(dependent: dict[int, list[int]], terms: list[str]) -> dict[str, list[str]]:
