@@ -79,6 +79,12 @@ def test_params_are_laid_over_what_use_would_set(customers, params, check):
     assert check(logitlab.fit(customers, "label", params))
 
 
+def test_the_result_says_what_the_reader_left_out(customers):
+    result = logitlab.fit(customers.assign(country="NL"), "label", {"split": {"folds": None}})
+    assert 'left out "country": the same in every row' in result.notes
+    assert all("country" in shown for shown in (repr(result), result._repr_html_()))
+
+
 def test_a_leak_is_a_warning_even_if_the_result_is_never_shown(customers):
     with pytest.warns(UserWarning, match='target_leak.*"refund"'):
         logitlab.fit(customers.assign(refund=5 * customers.label), "label")
@@ -87,7 +93,8 @@ def test_a_leak_is_a_warning_even_if_the_result_is_never_shown(customers):
 @pytest.mark.parametrize(
     ("target", "params", "message"),
     [
-        ("lable", None, 'Did you mean "label"'),
+        ("lable", None, r'Did you mean "label"\? Set the target argument\.'),
+        ("label", [1], "params is a list"),
         ("label", {"model": {"spline": []}}, "model.spline is not a setting"),
         ("label", {"train_gd": {"solver": "gd"}}, "run in a project"),
     ],

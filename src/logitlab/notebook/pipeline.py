@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from logitlab.base.errors import LogitlabError
+from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.settings import Params, SolverSettings
 from logitlab.base.validation import validated
 from logitlab.crosscheck.sklearn_fit import train_check
@@ -28,6 +28,7 @@ from logitlab.training.logistic_fit import default_solver
 from logitlab.training.trainer import train_classifier
 
 _SPLIT_CHOICE = ("method", "group", "time")  # keys that go together
+_NAMING = {"data.target": "the target argument", "": ""}  # and no word of params.yaml
 
 
 def fit(
@@ -39,12 +40,26 @@ def fit(
     """
     if not isinstance(table, pd.DataFrame | str | Path):
         raise LogitlabError(f"the table is a {type(table).__name__}, not a DataFrame or a path.")
+    if not isinstance(params, Mapping | None):
+        raise LogitlabError(f"params is a {type(params).__name__}, not a dict like params.yaml.")
+    with naming_settings(_NAMING):
+        result = _run_stages(table, target, params or {})
+    for check in result.summary.fired:
+        if check.severity == "severe":
+            warnings.warn(f"{check.name}: {check.detail}. {check.advice}", stacklevel=2)
+    return result
+
+
+def _run_stages(
+    table: "pd.DataFrame | str | Path", target: str, params: Mapping[str, Any]
+) -> FitResult:
     source = frame_source(table) if isinstance(table, pd.DataFrame) else None
-    named = {"data": {"path": TITLE if source else str(table), "target": target}}
+    path = TITLE if source else str(Path(table).expanduser())
+    named = {"data": {"path": path, "target": target}}
     folder = TemporaryDirectory(prefix="logitlab-")
     root = Path(folder.name)
     try:
-        chosen, schema = _read(source, _laid_over(params or {}, named), root / paths.TABLE)
+        chosen, schema = _read(source, _laid_over(params, named), root / paths.TABLE)
         solver = _solver(chosen.train_gd)
         write_split(root / paths.TABLE, schema, chosen.split, root / paths.SPLIT)
         dataset = Dataset.open(root / paths.TABLE, schema, root / paths.SPLIT)
@@ -55,9 +70,6 @@ def fit(
     except BaseException:
         folder.cleanup()
         raise
-    for check in found.summary.fired:
-        if check.severity == "severe":
-            warnings.warn(f"{check.name}: {check.detail}. {check.advice}", stacklevel=2)
     return FitResult(chosen, found, theirs, losses, dataset, folder)
 
 

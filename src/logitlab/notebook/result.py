@@ -10,6 +10,7 @@ import pandas as pd
 
 from logitlab.base.settings import Params
 from logitlab.data.dataset import Dataset
+from logitlab.data.descriptions import describe_table
 from logitlab.evaluation.assessment import Assessment
 from logitlab.evaluation.assessment_files import write_assessment
 from logitlab.evaluation.plot_tables import ReportTable
@@ -51,6 +52,11 @@ class FitResult:
         return self._found.summary
 
     @property
+    def notes(self) -> list[str]:
+        """What `generate` and `train_gd` print: what was read, guessed, left out and fitted."""
+        return [*describe_table(self._dataset.schema), self._found.classifier.fit.describe()]
+
+    @property
     def model(self) -> TableClassifier:
         """As `load_model` gives it."""
         return TableClassifier(**dict(self._found.classifier))
@@ -83,16 +89,16 @@ class FitResult:
 
     def save(self, path: str | Path) -> None:
         """A model file, for `load_model` and for the commands' `--model`."""
-        save_model(self._found.classifier, Path(path))
+        save_model(self._found.classifier, Path(path).expanduser())
 
     def report(self, path: str | Path) -> None:
         """The pipeline's report, as one HTML file."""
         from logitlab.reporting.report import write_report  # matplotlib is slow to import
 
-        write_report(self._findings, self._dataset, Path(path))
+        write_report(self._findings, self._dataset, Path(path).expanduser())
 
     def __repr__(self) -> str:
-        return "\n".join(describe_run(self.summary))
+        return "\n".join([*self.notes, *describe_run(self.summary)])
 
     def _repr_html_(self) -> str:
         effects = self.effects.dropna(axis=1, how="all").head(_SHOWN_EFFECTS)
@@ -101,6 +107,7 @@ class FitResult:
             [
                 *(f"<p>{escape(sentence)}</p>" for sentence in conclusion(self._findings)),
                 *(table.to_html(float_format="{:.3f}".format, na_rep="") for table in tables),
+                f"<p><small>{'<br>'.join(map(escape, self.notes))}</small></p>",
             ]
         )
 

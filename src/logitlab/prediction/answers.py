@@ -94,7 +94,14 @@ def predict_frame(
         frame = pd.concat([kept, added], axis=1)
     else:
         parts = predict_file(
-            model, Path(table), pa.table, notes.append, read, allow_drift, ARGUMENTS, reasons
+            model,
+            Path(table).expanduser(),
+            pa.table,
+            notes.append,
+            read,
+            allow_drift,
+            ARGUMENTS,
+            reasons,
         )
         frames = [part.to_pandas() for part in parts]
         no_rows = pd.DataFrame(columns=answer_names(model, reasons))

@@ -36,7 +36,7 @@ class TableClassifier(Classifier):
 
 def load_model(path: str | Path) -> TableClassifier | Polynomial:
     """Open a model file, such as models/classifier.json or models/polyfit.json."""
-    model = read_model(Path(path), TableClassifier, Polynomial, NoCurve)
+    model = read_model(Path(path).expanduser(), TableClassifier, Polynomial, NoCurve)
     if isinstance(model, TableClassifier | Polynomial):
         return model
     raise LogitlabError(
