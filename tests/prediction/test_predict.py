@@ -127,7 +127,10 @@ def test_format_1_still_gives_the_predictions_that_it_gave(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["learnt", "named", "softmax", "polyfit"])
+@pytest.mark.parametrize(
+    "name",
+    ["learnt", "named", "softmax", "firth", "survey", "lasso", "gda", "naive_bayes", "polyfit"],
+)
 def test_format_2_opens_whole_and_gives_the_predictions_that_it_gave(name, tmp_path):
     file = FIXTURES.with_name("format_2") / f"{name}.json"
     predict(FIXTURES / "rows.csv", tmp_path / "out.csv", file)
@@ -136,6 +139,11 @@ def test_format_2_opens_whole_and_gives_the_predictions_that_it_gave(name, tmp_p
     stored = json.loads(file.read_bytes())
     del stored["format"], stored["kind"]
     assert load_model(file).model_dump(mode="json", exclude_unset=True) == stored
+
+
+def test_format_2_without_a_curve_says_so():
+    with pytest.raises(LogitlabError, match="holds no curve"):
+        load_model(FIXTURES.with_name("format_2") / "no_curve.json")
 
 
 def fixture_terms(degree, with_town):
