@@ -34,7 +34,7 @@ CASES = {
     "splines, pairs, 5 folds, `refit`": Case(CURVES | {"split.folds": 5, "model.refit": True}),
     "groups, no penalty": Case({"split.method": "group", "split.group": "id", "model.l2": 0}),
     "`derive`, `evaluate.by`": Case({"data.derive": DERIVED, "evaluate.by": ["place"]}),
-    "`gd`": Case({"train_gd.solver": "gd"}),
+    "`gd`, 200 steps": Case({"train_gd.solver": "gd", "train_gd.max_iter": 200}),
     "20 classes": Case(classes=20),
     "5,000 levels": Case(levels=5000),
     "elastic net, 2,000 columns (200 and 2,000 rows)": Case({"model.l1": 2}, columns=2000),

@@ -6,6 +6,7 @@ import check_environment  # noqa: F401
 import gradient_descent
 from logitlab.base.errors import run
 from logitlab.base.settings import SolverSettings
+from logitlab.base.wording import listed
 from logitlab.project import paths
 from logitlab.project.params import load_params
 from logitlab.project.stage_inputs import load_dataset
@@ -36,6 +37,8 @@ def main() -> None:
     save_model(model, paths.GD_MODEL)
     write_losses(losses, paths.LOSS)
     print(model.fit.describe())
+    if model.fit.left_out:
+        print(f"note: the training rows show no effect of {listed(model.fit.left_out)}")
     if model.fit.unused_auto:
         print(f"note: {model.fit.unused_auto}")
 

@@ -60,7 +60,7 @@ def test_the_model_to_ship_is_fitted_on_all_rows(project, settings):
     slopes = project.set(settings).run().csv("reports/coefficients.csv").estimate[1:3]
     expected = reference(frame)
     np.testing.assert_allclose(slopes, expected[1].coef_[0] / expected[0].scale_, rtol=1e-5)
-    assert not project.json("models/classifier.json")["fold_models"]
+    assert not project.json("models/classifier.json").get("fold_models")
     assert (project.json("reports/metrics.json")["gd"]["log_loss"] == single) == (
         "model.refit" in settings
     )

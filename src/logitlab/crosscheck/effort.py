@@ -59,7 +59,7 @@ class Shape:
             # liblinear penalises the intercept, which a large scale makes negligible.
             options = {"solver": "liblinear", "intercept_scaling": 1e3, "max_iter": 200}
             # It is the surer, but with a weak penalty each iteration takes many sweeps.
-            surer = [Method(options | {"tol": tol}, 25 * epoch, 40, 40) for tol in (1e-5, 1e-7)]
+            surer = [Method(options | {"tol": tol}, 25 * epoch, 40, 20) for tol in (1e-5, 1e-7)]
             return [*surer, saga]
         lbfgs = {"solver": "lbfgs", "max_iter": 10_000}
         methods = [Method(lbfgs | {"tol": tol}, self.pass_work, 150) for tol in (1e-8, 1e-12)]

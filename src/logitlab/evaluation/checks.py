@@ -209,7 +209,7 @@ def _some(findings: list[str], separator: str = "; ") -> str:
 def _is_suspect(column: ColumnStrength) -> bool:
     if column.rarest_class < _FEWEST_LEAK_ROWS:
         return False
-    return column.low >= _LEAK_AUC or column.by_states >= _LEAK_AUC_BY_STATES
+    return column.is_surely_above(_LEAK_AUC) or column.by_states >= _LEAK_AUC_BY_STATES
 
 
 def _simpler(model: Classifier) -> str:

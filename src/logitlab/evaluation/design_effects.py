@@ -22,15 +22,17 @@ def design_effects(scored: Predictions, share: float = 1.0) -> dict[str, float]:
     names = (*_METRICS, "cost") if scored.costs else _METRICS
     if scored.groups is None and (scored.counted or not len(scored.labels)):
         return dict.fromkeys([*names, *_VARIES_LIKE], 1.0)
-    cases, influence = scored.cases, np.array([metric_influence(m, scored)[1] for m in names])
-    moments = cases.moments(influence, np.ones_like(influence))
+    cases, influence = scored.cases, np.empty((len(names), len(scored.labels)))
+    for row, name in zip(influence, names, strict=True):  # a list of them would be a second copy
+        row[:] = metric_influence(name, scored)[1]
+    moments = cases.moments(influence, np.broadcast_to(1.0, influence.shape))
     found = (moments.variance().margin() / Z) ** 2
     # What the intervals take by themselves: Kish's number of rows in each class.
     weights, squares = cases.weights, cases.weights * cases.case_weights
     typical = np.bincount(scored.labels, squares) / np.maximum(
         np.bincount(scored.labels, weights), 1e-300
     )
-    assumed = influence**2 @ (weights * typical[scored.labels])
+    assumed = np.einsum("mr,mr,r->m", influence, influence, weights * typical[scored.labels])
     most = np.inf
     if cases.groups is not None:  # at worst, a cluster says no more than one of its rows
         most = moments.squared_information[0] / (squares * cases.case_weights**2).sum()

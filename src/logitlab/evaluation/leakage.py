@@ -31,9 +31,14 @@ class ColumnStrength:
 
     name: str
     auc: float
-    low: float  # of its 95% interval
     by_states: float  # the AUC from its levels, common values and missing values alone
     rarest_class: float  # rows
+    other_classes: float
+
+    def is_surely_above(self, auc: float) -> bool:
+        """By its 95% interval."""
+        sizes = self.rarest_class, self.other_classes
+        return self.auc >= auc and (area_under_curve(self.auc, *sizes).low or 0) >= auc
 
 
 @dataclass(frozen=True)
@@ -55,13 +60,13 @@ def column_strengths(
     score = partial(_held_out_auc, labels.astype(np.intp), cases, folds, len(class_sizes))
     sizes = np.bincount(labels.astype(np.intp), cases, len(class_sizes))
     rarest = max(float(sizes.min()), 1)
+    others = max(float(sizes.sum()) - rarest, 1)
     found = []
     for column, own in zip(columns, values, strict=True):
         states, bins = _binned(own, is_category=column.kind == "category")
         by_states = score(states) if states.any() else 0.5
         auc = by_states if bins is states else max(by_states, score(bins))
-        low = area_under_curve(auc, rarest, max(sizes.sum() - rarest, 1)).low or 0
-        found.append(ColumnStrength(column.name, auc, low, by_states, rarest))
+        found.append(ColumnStrength(column.name, auc, by_states, rarest, others))
     return sorted(found, key=lambda each: -each.auc)
 
 

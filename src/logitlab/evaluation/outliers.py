@@ -83,9 +83,10 @@ def _odd_values(ascending: Floats) -> int:
         distances = ascending[1:] - ascending[0]
         rest = distances[:-count][-_TAIL + _MOST_ODD_VALUES :]
         rest = rest[len(rest) // 2 :]
+        if (ratio := distances[-count] / rest[-1]) <= _FAR:
+            continue
         tail_index = np.log(rest[1:] / rest[0]).mean()  # Hill's estimate
-        ratio = distances[-count] / rest[-1]
-        if ratio > _FAR and count * np.log(ratio) > _SURPRISE * tail_index:
+        if count * np.log(ratio) > _SURPRISE * tail_index:
             return count
     return 0
 

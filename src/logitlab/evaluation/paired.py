@@ -62,7 +62,7 @@ def paired_changes(
     before = replace(before, costs=after.costs)
     old, new = ([metric_influence(name, side) for name in names] for side in (before, after))
     influence = np.array([ours - theirs for (_, theirs), (_, ours) in zip(old, new, strict=True)])
-    moments = after.cases.moments(influence, np.ones_like(influence))
+    moments = after.cases.moments(influence, np.broadcast_to(1.0, influence.shape))
     margins = moments.variance().margin(1 - 0.05 / tests)
     margins *= 1 + _SQUARED_SKEWNESS / max(moments.clusters, 1)
     differences = after.log_losses - before.log_losses

@@ -42,8 +42,9 @@ def prepare_rows(
     settings: ModelSettings,
     reference: Mapping[str, str],
     blocks: Blocks[Rows],
+    is_stored: bool = True,
 ) -> Prepared[Blocks[Rows]] | None:
-    """None if some class has no row."""
+    """None if some class has no row. `is_stored` is as in `learn_encoder`."""
     statistics = whole = summarise(blocks, columns, classes)
     if not whole.class_weights.all():
         return None
@@ -57,7 +58,7 @@ def prepare_rows(
                 f"missing values in {listed(incomplete)}.",
                 "List the emptiest in {data.drop}, or set {model.l2} above 0.",
             )
-    encoder = learn_encoder(blocks, statistics, columns, settings, reference)
+    encoder = learn_encoder(blocks, statistics, columns, settings, reference, is_stored)
     if settings.names_shapes and not settings.learns_shapes:
         from logitlab.additive.fixed_terms import fixed_terms  # linear fits skip its imports
 

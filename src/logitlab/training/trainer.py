@@ -80,8 +80,9 @@ def fit_model(
     with single_threaded_blas():
         if (prepared := prepare(training.rows)) is None:
             raise LogitlabError("some class has no training row.", "Check {split.method}.")
+        for_tuning = partial(prepare, is_stored=False)
         tuner = Tuner(
-            prepare, settings, solver, clusters=training.clusters, is_straight=is_straight
+            for_tuning, settings, solver, clusters=training.clusters, is_straight=is_straight
         )
         tuned = tuner.fit(prepared, training.tuning_folds())
         fitted, encoder, additive = tuned.fitted, tuned.encoder, tuned.additive
