@@ -106,6 +106,18 @@ def test_drift_names_a_known_level_whose_share_has_shifted(train, review, l2):
     assert drift["plan"].startswith(f'"basic" in "plan" is {(new.plan == "basic").mean():.1%} of')
 
 
+def test_a_small_memory_budget_ranks_a_sample_and_says_so(train, review, monkeypatch):
+    model, new = train(table_b()), table_b(2000, seed=1)
+    whole = review(new, model)["models"][0]["metrics"]
+    monkeypatch.setenv("LOGITLAB_MEMORY", "1KB")
+    assert review(new, model)["models"][0]["metrics"] == whole
+    monkeypatch.setattr("logitlab.monitoring.review._FEWEST_RANKED_CELLS", 2000)
+    found = review(new, model)["models"][0]
+    assert "from a seeded 50.0%" in found["notes"][-1]
+    assert found["metrics"]["log_loss"] == whole["log_loss"]
+    assert found["metrics"]["auc"]["low"] < whole["auc"]["value"] < found["metrics"]["auc"]["high"]
+
+
 def test_counts_and_trials_give_what_the_expanded_rows_give(train, review):
     def counts(seed):
         frame = table_b(200, seed)

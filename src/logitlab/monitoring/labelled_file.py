@@ -43,6 +43,7 @@ _NAMED = 3  # unknown labels
 class LabelledFile:
     schema: Schema  # its weight and group are those that the file has
     rows: Blocks[Rows]
+    cases: float
     columns: set[str]  # all that were read
     by: list[Column]
     drift: Drift
@@ -103,9 +104,11 @@ def read_labelled(model: Classifier, request: FileRequest, table: Path) -> Label
     worded = [note.worded(READ_OPTION) for note in notes]
     schema = schema.model_copy(update={"rows": stored, "unlabelled": unlabelled, "notes": worded})
     rows = LocalBlocks(table_loaders(table, schema))  # not kept: ranking needs the memory
-    return LabelledFile(
-        schema, rows, set(columns), [target if c.name == target.name else c for c in by], drift
-    )
+    labels = LocalBlocks(table_loaders(table, schema, []))
+    if not (cases := labels.sum(lambda block: float(block.cases.sum()))):
+        raise LogitlabError(f"every labelled row of {source.title} has weight 0.")
+    by = [target if column.name == target.name else column for column in by]
+    return LabelledFile(schema, rows, cases, set(columns), by, drift)
 
 
 def _roles(

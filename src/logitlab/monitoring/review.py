@@ -21,11 +21,16 @@ from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.metrics import Scores
 from logitlab.evaluation.paired import Change, Verdict, paired_changes, verdict
 from logitlab.evaluation.scorecards import Scorecard, share_to_rank
+from logitlab.evaluation.scoring import Predictions
 from logitlab.evaluation.segments import Segment, score_segments, segmenting
 from logitlab.models.classifier import Classifier
 from logitlab.models.criteria import Criteria
 from logitlab.monitoring.labelled_file import FileRequest, LabelledFile, read_labelled
 from logitlab.monitoring.shifts import drifted_columns, holds_training_rows, shifted_classes
+from logitlab.parallel.resources import memory_budget
+
+_RANKED_CELL_BYTES = 220  # for each row and class, as measured on two models and grouped rows
+_FEWEST_RANKED_CELLS = 1_000_000  # under any budget, which gives an AUC to about 0.001
 
 
 class ModelReview(Scores):
@@ -62,19 +67,20 @@ def review(
     criteria = last.criteria or Criteria()
     group = last.trained_on.split.group if last.trained_on else None
     request = FileRequest(path, criteria, group, by, read or {})
-    reviews, cards = [], []
+    reviews, ranked = [], []
     for name, model in models:
         with TemporaryDirectory(prefix="logitlab-") as scratch:
             file = read_labelled(model, request, Path(scratch, "table.parquet"))
-            found, card = _review_model(name, model.model_copy(update={"criteria": criteria}), file)
+            judged = model.model_copy(update={"criteria": criteria})
+            found, scored = _review_model(name, judged, file)
         reviews.append(found)
-        cards.append(card)
-    changes = _changes(*cards) if len(cards) == 2 else {}
+        ranked.append(scored)
+    changes = _changes(*ranked) if len(ranked) == 2 else {}
     return Review(
         source=file.schema.source,
         target=last.target,
         classes=last.classes,
-        rows=round(card.cases),
+        rows=round(file.cases),
         unlabelled=file.schema.unlabelled,
         costs=criteria.costs,
         models=reviews,
@@ -101,12 +107,11 @@ def _require_comparable(models: Sequence[tuple[str, Classifier]]) -> None:
 
 def _review_model(
     name: str, model: Classifier, file: LabelledFile
-) -> tuple[ModelReview, Scorecard]:
+) -> tuple[ModelReview, Predictions]:
+    """With the ranked rows."""
     schema, classes = file.schema, model.classes
     segmentings = [segmenting(file.rows, column) for column in file.by]
-    clusters, share = _clusters(file), share_to_rank(schema.rows, len(classes))
-    if not file.rows.sum(lambda rows: rows.cases.sum()):
-        raise LogitlabError(f"every labelled row of {schema.source} has weight 0.")
+    clusters, share = _clusters(file), _share_to_rank(schema.rows, len(classes))
     # Each card holds the ranked rows, so only one at a time is alive.
     guessing = partial(Scorecard.of_guessing, model, clusters=clusters, share=share)
     baseline = _card(file, guessing).scores(classes).metrics
@@ -137,7 +142,13 @@ def _review_model(
         saw_rows=holds_training_rows(model, file),
         notes=notes,
     )
-    return found, card
+    return found, card.ranked[0]
+
+
+def _share_to_rank(rows: int, classes: int) -> float:
+    """The pipeline's, or less if the memory budget can't hold so many rows in one place."""
+    cells = max(memory_budget() / _RANKED_CELL_BYTES, _FEWEST_RANKED_CELLS)
+    return min(share_to_rank(rows, classes), cells / (rows * classes))
 
 
 def _card(file: LabelledFile, score: Callable[[Rows], Scorecard]) -> Scorecard:
@@ -151,9 +162,8 @@ def _clusters(file: LabelledFile) -> str | None:
     return group if group and has_clusters(file.rows.map(lambda rows: rows), group) else None
 
 
-def _changes(before: Scorecard, after: Scorecard) -> dict[str, Change]:
+def _changes(old: Predictions, new: Predictions) -> dict[str, Change]:
     """The question is about these very models, so the luck of their training rows is no noise."""
-    old, new = before.predictions, after.predictions
     if not np.array_equal(old.labels, new.labels):
         raise LogitlabError(
             "the two models' marks for a missing value leave different rows without a class.",
