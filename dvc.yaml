@@ -258,8 +258,11 @@ stages:
       - src/logitlab/features/statistics.py
       - src/logitlab/features/usual_range.py
       - src/logitlab/ingest/__init__.py
+      - src/logitlab/ingest/building.py
       - src/logitlab/ingest/columns
+      - src/logitlab/ingest/count_tables.py
       - src/logitlab/ingest/formats
+      - src/logitlab/ingest/notes.py
       - src/logitlab/ingest/passes.py
       - src/logitlab/ingest/values
       - src/logitlab/logistic

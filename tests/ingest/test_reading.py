@@ -19,7 +19,8 @@ from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.read_settings import ReadSettings
 from logitlab.data.schema import Column
 from logitlab.ingest.formats import text
-from logitlab.ingest.frames import frame_source, read_frame, table_source
+from logitlab.ingest.formats.sources import table_source
+from logitlab.ingest.frames import frame_source, read_frame
 from logitlab.ingest.reading import conform, read_columns
 
 X = Column(name="x", kind="number")
@@ -322,5 +323,5 @@ def test_what_python_writes_is_read_back_wherever_blocks_end(
 def test_dates_agree_with_numpy(days):
     expected = np.array(days, "datetime64[D]").astype(float).tolist()
     for spelling in ("%Y-%m-%d", "%m/%d/%Y", "%d.%m.%Y", "%d %B %Y"):
-        table = table_source(pa.table({"day": [day.strftime(spelling) for day in days]}))
+        table = table_source(pa.table({"day": [day.strftime(spelling) for day in days]}), "t")
         assert conform(table, [DAY], ReadSettings(date_order="mdy"))["day"].to_pylist() == expected

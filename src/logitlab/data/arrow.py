@@ -20,10 +20,13 @@ def to_arrow(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+_NAN = to_arrow(np.array([np.nan]))[0]
+
+
 def to_floats(numbers: pa.Array) -> NDArray[np.float64]:
-    """Nulls become NaN."""
+    """Of float64, whose nulls become NaN."""
     if numbers.null_count:
-        numbers = pc.fill_null(numbers, to_arrow(np.array([np.nan]))[0])
+        numbers = pc.coalesce(numbers, _NAN)
     return to_numpy(numbers).astype(np.float64, copy=False)
 
 

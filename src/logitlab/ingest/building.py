@@ -10,28 +10,30 @@ from logitlab.base.wording import quoted
 from logitlab.data.levels import match_key
 from logitlab.data.schema import Column, Schema
 from logitlab.data.table_file import read_back, write_table
-from logitlab.examples.catalogue import build_example, is_example
+from logitlab.examples.catalogue import Example, build_example, is_example
 from logitlab.ingest.columns.derivation import require_levels
 from logitlab.ingest.columns.profiles import useless_columns
 from logitlab.ingest.columns.roles import Roles
 from logitlab.ingest.columns.weights import weight_kind
 from logitlab.ingest.count_tables import MOST_GRID_ROWS, refuse_count_table
-from logitlab.ingest.formats.sources import Source, TypedPart, open_source
+from logitlab.ingest.formats.sources import Source, open_source, table_source
 from logitlab.ingest.notes import CASE_MERGE, describe_changes, describe_merged, describe_merges
 from logitlab.ingest.passes import Pass, convert_table
 
 _TRIALS_NOTE = "each line is held as a row of successes (class 1) and one of failures (class 0)"
 
 
+def open_data(data: DataSettings, generate: GenerateSettings) -> tuple[Source, Example | None]:
+    if not is_example(path := Path(data.path)):
+        return open_source(path, [data.target], data.read), None
+    example = build_example(path, generate)
+    return table_source(example.table, example.title), example
+
+
 def build_table(
     data: DataSettings, generate: GenerateSettings, split: SplitSettings, destination: Path
 ) -> Schema:
-    path = Path(data.path)
-    example = build_example(path, generate) if is_example(path) else None
-    if example:
-        source = Source(example.title, [TypedPart(example.table, example.title)])
-    else:
-        source = open_source(path, [data.target], data.read)
+    source, example = open_data(data, generate)
     if example and data.positive is None and match_key(data.target) == "label":
         data = data.model_copy(update={"positive": example.positive})
     schema = build_from_source(source, data, split, destination)

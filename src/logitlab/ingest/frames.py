@@ -11,7 +11,7 @@ from logitlab.ingest.columns.dialect import Dialect, stored_form
 from logitlab.ingest.columns.kinds import describe, guess_kind
 from logitlab.ingest.columns.profiles import Profile, useless_columns
 from logitlab.ingest.columns.tallies import tally_block
-from logitlab.ingest.formats.sources import Source, TypedPart
+from logitlab.ingest.formats.sources import Source, table_source
 from logitlab.ingest.notes import describe_changes, describe_merges
 
 if TYPE_CHECKING:
@@ -31,11 +31,7 @@ class FrameReading:
 def frame_source(frame: "pd.DataFrame") -> Source:
     """The columns without the index."""
     columns = [_arrow_column(column) for _, column in frame.items()]
-    return table_source(pa.Table.from_arrays(columns, names=[str(name) for name in frame.columns]))
-
-
-def table_source(table: pa.Table) -> Source:
-    return Source(TITLE, [TypedPart(table, TITLE)])
+    return table_source(pa.Table.from_arrays(columns, list(map(str, frame.columns))), TITLE)
 
 
 def read_frame(frame: "pd.DataFrame", read: ReadSettings) -> FrameReading:

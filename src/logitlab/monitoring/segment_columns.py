@@ -21,9 +21,9 @@ from logitlab.data.names import Lookup
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column, Schema
 from logitlab.data.table_file import GroupFile
-from logitlab.examples.catalogue import build_example, is_example
+from logitlab.ingest.building import open_data
 from logitlab.ingest.columns.roles import Roles
-from logitlab.ingest.formats.sources import Source, TypedPart, open_source
+from logitlab.ingest.formats.sources import Source
 from logitlab.ingest.passes import convert_table
 
 
@@ -47,7 +47,8 @@ def segment_columns(
     # Beside the table, where Dask's workers can read it too.
     with scratch_folder(table) as scratch:
         path = scratch / "segments.parquet"
-        columns |= _convert(source or _open(params), params, others, path)
+        source = source or open_data(params.data, params.generate)[0]
+        columns |= _convert(source, params, others, path)
         file = GroupFile(path)
         if sum(file.sizes) != schema.rows:
             raise LogitlabError(
@@ -66,14 +67,6 @@ def _find(name: str, schema: Schema) -> str:
         f"{schema.source} has no column {quoted(name)}. {suggestion(name, known)}",
         "Set {evaluate.by in params.yaml}.",
     )
-
-
-def _open(params: Params) -> Source:
-    path = Path(params.data.path)
-    if not is_example(path):
-        return open_source(path, [params.data.target], params.data.read)
-    example = build_example(path, params.generate)
-    return Source(example.title, [TypedPart(example.table, example.title)])
 
 
 def _convert(source: Source, params: Params, names: list[str], path: Path) -> dict[str, Column]:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from logitlab.data.arrow import decoded, is_flat, joined_bytes, text_array, to_a
 
 _APOSTROPHE, _NOTHING = text_array(["'", ""])
 _NUMERALS = b"0123456789.-"
+_STARTS = [code for code in range(128) if re.match(FORMULA, chr(code))]  # of a formula
 _GZIP_LEVEL = 1  # higher ones take several times as long as the scoring
 
 
@@ -105,8 +107,9 @@ def _as_cells(column: pa.Array) -> pa.Array:
     if not is_flat(column.type):
         column = text_array([None if cell is None else str(cell) for cell in column.to_pylist()])
     text = column.cast(pa.string())
-    if not joined_bytes(text).tobytes().translate(None, _NUMERALS):  # spares most the regexes
-        return text
+    content = joined_bytes(text).tobytes()
+    if not content.translate(None, _NUMERALS) or not any(map(content.__contains__, _STARTS)):
+        return text  # which spares most columns the regexes
     coded = pc.dictionary_encode(text)
     text = coded.dictionary
     runs = pc.and_not(

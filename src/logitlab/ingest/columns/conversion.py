@@ -38,7 +38,7 @@ from logitlab.ingest.values.numerals import (
     without_missing,
 )
 
-_AS_DATES = "Format the column as dates, such as 2024-01-31."  # a sheet holds them as numbers
+_AS_DATES = "Write it as 2024-01-31, or list it in {data.read.missing} if it marks a missing value."
 _LARGEST_FRACTION = 2  # a column whose usual values stay below this may hold 50% as 0.5
 
 
@@ -215,10 +215,7 @@ class Converter:
             differs = ~np.isnan(otherwise) & (np.isnan(days) if order else days != otherwise)
             cause = f"is not in the order {order}" if order else "may have its day or month first"
             cells.refuse(differs, f"{cause}.", "Set {data.read.date_order} to dmy or mdy.")
-        if (unread := present & np.isnan(days)).any():
-            if plain_numbers(text, ".") is not None:
-                cells.refuse(unread, "is not a date.", _AS_DATES)
-            cells.refuse(unread, "is not a date.")
+        cells.refuse(present & np.isnan(days), "is not a date.", _AS_DATES)
         short = has_short_year(text)
         if self.column.first_year is None:
             cells.refuse(

@@ -151,6 +151,10 @@ class Source:
         return spelling
 
 
+def table_source(table: pa.Table, title: str) -> Source:
+    return Source(title, [TypedPart(table, title)])
+
+
 def open_source(path: Path, expected: Sequence[str], read: ReadSettings) -> Source:
     """`expected` holds names of columns that should be there, which help to find the header."""
     if not path.exists():
