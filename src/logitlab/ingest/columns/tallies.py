@@ -98,10 +98,8 @@ def tally_block(block: CellBlock, names: Iterable[str], read: ReadSettings) -> d
         elif is_number(cells.type):
             _tally_numbers(found, cells)
         else:
-            marks = read.marks_of(name)
-            counted = (
-                without_missing(as_text(cells), marks) if marks else as_text(cells)
-            ).value_counts()
+            text, marks = as_text(cells), read.marks_of(name)
+            counted = (without_missing(text, marks) if marks else text).value_counts()
             strip.append((found, counted))
             if (spellings := spellings + len(counted)) >= STRIP_CELLS:
                 _tally_text(strip)
@@ -146,15 +144,15 @@ def _tally_text(strip: Sequence[tuple[Tally, pa.StructArray]]) -> None:
             tallies[at].cells[name] = int(totals[at])
     for at, unit in readings.units.items():
         tallies[owners[at]].units[unit] += int(counts[at])
-    numbers, words = (_examples(text, each, edges) for each in (flags["number"], ~flags["number"]))
-    for found, (start, stop), *examples in zip(
-        tallies, pairwise(edges), numbers, words, strict=True
-    ):
-        found.numbers, found.words = examples
-        found.widths = set(np.flatnonzero(np.bincount(readings.widths[start:stop])).tolist()) - {0}
+    is_word = ~flags["number"]
+    numbers, words = _examples(text, ~is_word, edges), _examples(text, is_word, edges)
+    for at, found in enumerate(tallies):
+        found.numbers, found.words = numbers[at], words[at]
+        widths = np.bincount(readings.widths[edges[at] : edges[at + 1]])
+        found.widths = set(np.flatnonzero(widths).tolist()) - {0}
 
-    may_be_date = may_be_dates(text.filter(to_arrow(~flags["number"])))
-    for at in np.unique(owners[~flags["number"]][may_be_date]).tolist():
+    may_be_date = may_be_dates(text.filter(to_arrow(is_word)))
+    for at in np.unique(owners[is_word][may_be_date]).tolist():
         own = slice(edges[at], edges[at + 1])
         _tally_dates(tallies[at], text[own], counts[own])
 
