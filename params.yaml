@@ -13,7 +13,7 @@ data:
   trials:  # column of trials; the target then counts the successes
   derive: {}  # new columns, such as {per_month: "total / tenure"}
   read:
-    sheet:  # sheet of a workbook; null: the first
+    sheet:  # sheet of a workbook; null: the first that has the target
     separator:  # such as ";"; null: from the file
     decimal:  # "." or ","; null: from the file
     header:  # line of the column names, or 0 for none; null: from the file
@@ -43,7 +43,7 @@ split:
   seed: 0  # seed
   group:  # for method group: the column whose rows stay together
   time:  # for method time: the column whose latest rows are held out
-  folds:  # hold out every row once, in this many folds; null: one split by test_size
+  folds:  # hold out every row once, in this many folds, in place of test_size
 model:
   l2: 1.0  # ridge penalty, scikit-learn's 1/C; auto: by cross-validation
   l1: 0.0  # lasso penalty; auto: by cross-validation
@@ -51,8 +51,8 @@ model:
   standardize: true  # penalise numeric columns at unit variance
   class_weight:  # balanced: every class weighs the same
   degree: 1  # above 1: powers and interactions of the numeric columns
-  splines: []  # columns whose effect may bend; auto: those that the data show to
-  interactions: []  # pairs, such as [[age, sex]]; auto: those that earn their place
+  splines: []  # columns whose effect may bend; auto: chosen on the training rows
+  interactions: []  # pairs, such as [[age, sex]]; auto: chosen on the training rows
   min_level_rows: 5  # rarer levels are pooled
   refit: false  # ship a model fitted on all rows; the metrics stay held-out
 train_gd:
@@ -67,7 +67,7 @@ train_sklearn:
   model: logistic  # or gda, naive_bayes
   solver: auto  # or lbfgs, newton-cholesky, newton-cg, liblinear, sag, saga
   C:  # inverse ridge penalty; null: the objective of `model`
-  max_rows: 250000  # above this many training rows, fit a seeded sample; null: never
+  max_rows: 250000  # the most rows to fit, as a seeded sample; null: no limit on rows or work
 polyfit:
   path: data/data.txt  # the table that holds the curve
   x: height  # its input column; null: no curve

@@ -10,6 +10,9 @@ from typing import NoReturn
 
 from logitlab.base.wording import Message, Naming
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # a wide model is many small records, and no garbage
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # a shell's statuses for SIGINT and SIGPIPE
+
 
 class LogitlabError(ValueError):
     """A fault that the user can fix: its place and cause, then the way out, as in `Message`."""
@@ -50,6 +53,7 @@ def run(main: Callable[[], int | None]) -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     gc.freeze()  # or the collector would walk every imported module, again and again
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         status = main()
         gc.freeze()
@@ -59,7 +63,7 @@ def run(main: Callable[[], int | None]) -> NoReturn:
         sys.exit(f"error: {error}")
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        sys.exit(_BROKEN_PIPE)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {place}{error.strerror or error}")
@@ -67,4 +71,4 @@ def run(main: Callable[[], int | None]) -> NoReturn:
         sys.exit("error: out of memory. Set LOGITLAB_MEMORY to less, such as 1GB.")
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)

@@ -83,11 +83,8 @@ def write_text(text: str, path: Path) -> None:
     write_bytes(text.encode(), path)
 
 
-def write_json(content: object, path: Path, compact: bool = False) -> None:
-    """With `compact`, each list of numbers takes one line."""
+def write_json(content: object, path: Path) -> None:
     text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
-    if compact:  # text within quotes holds no line break
-        text = re.sub(r"\[\n[-+\de., \n]+\]", lambda found: "".join(found[0].split()), text)
     write_text(text + "\n", path)
 
 

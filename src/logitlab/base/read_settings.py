@@ -12,6 +12,7 @@ from logitlab.base.wording import quoted
 
 READ_OPTION = {"data.read.": "--read "}  # how commands name the keys of the section below
 EVERY_COLUMN = "*"  # in a map of marks
+MEANINGS = {"missing", "first_year", "percent"}  # the keys about what cells mean, not about layout
 ARGUMENTS = {"data.read.": "the read argument's ", "allow_drift": "allow_drift=True"}  # in Python
 
 

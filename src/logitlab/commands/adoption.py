@@ -8,7 +8,7 @@ from typing import Any
 
 from logitlab.base.errors import LogitlabError, naming_settings
 from logitlab.base.files import scratch_folder
-from logitlab.base.read_settings import EVERY_COLUMN, READ_OPTION, ReadSettings
+from logitlab.base.read_settings import EVERY_COLUMN, MEANINGS, READ_OPTION, ReadSettings
 from logitlab.base.settings import Params, PolyfitSettings
 from logitlab.data.expressions import names_in
 from logitlab.data.names import Lookup
@@ -30,7 +30,6 @@ _USE_OPTIONS = {
     "data.trials": "--trials",
     **READ_OPTION,
 }
-_MEANINGS = {"missing", "first_year", "percent"}  # the keys of data.read that are about values
 _WEIGHTING = ("weight", "weight_kind", "trials")
 
 
@@ -64,7 +63,7 @@ def adopt(old: Params, request: Request) -> tuple[Params, Schema]:
     if current.resolve() != file.resolve() and not is_example(current):
         read = read.model_copy(update={"sheet": None})
         # In a new export of the same table, -999 is still a missing value.
-        plain = ReadSettings(**read.model_dump(include=_MEANINGS if same_target else set()))
+        plain = ReadSettings(**read.model_dump(include=MEANINGS if same_target else set()))
         if read != plain:
             with suppress(LogitlabError):
                 return attempt(plain)

@@ -4,12 +4,14 @@ from logitlab.base.errors import LogitlabError
 from logitlab.base.wording import quoted, suggestion
 from logitlab.scaffold.bundle import SOURCE
 
+_FIRST_PAGE = "tutorial"
+
 
 def manual(page: str | None) -> None:
     files = [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")]
     pages = {file.stem.lower(): file.read_text(encoding="utf-8") for file in sorted(files)}
     if page is None:
-        for name, text in pages.items():
+        for name, text in sorted(pages.items(), key=lambda item: item[0] != _FIRST_PAGE):
             print(f"{name:<14}{text.splitlines()[0].removeprefix('# ')}")
         print(f"\n`logitlab manual PAGE` prints one. The files are in {SOURCE / 'docs'}")
         return

@@ -61,10 +61,10 @@ class HeldOut:
         return our_target == their_target and any(map(eq, ours, others))
 
     def cases(self) -> Cases:
-        parts = list(self.rows.map(lambda rows: rows.as_cases(self.schema.group)))
-        groups = [part.groups for part in parts if part.groups is not None]
-        weights = np.concatenate([part.weights for part in parts])
-        return Cases(weights, parts[0].counted, np.concatenate(groups) if groups else None)
+        blocks = list(self.rows.map(lambda rows: rows.as_cases(self.schema.group)))
+        groups = [block.groups for block in blocks if block.groups is not None]
+        weights = np.concatenate([block.weights for block in blocks])
+        return Cases(weights, blocks[0].counted, np.concatenate(groups) if groups else None)
 
     def predictions(
         self, positions: Integers, scorers: Integers, classes: list[str]
@@ -80,11 +80,11 @@ class HeldOut:
         start = rows.positions[0]
         inside = slice(*np.searchsorted(positions, [start, start + len(rows)]))
         at, scorers = positions[inside] - start, scorers[inside]
-        parts = [
+        by_scorer = [
             predictions_of(model, rows.take(at[scorers == scorer]), self.schema.target, classes)
             for scorer, model in enumerate(self.models)
         ]
-        return Predictions.join(parts).where(np.argsort(np.argsort(scorers, kind="stable")))
+        return Predictions.join(by_scorer).where(np.argsort(np.argsort(scorers, kind="stable")))
 
 
 class _Shared(NamedTuple):

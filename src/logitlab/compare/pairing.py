@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from logitlab.base.errors import LogitlabError
-from logitlab.base.read_settings import ReadSettings
+from logitlab.base.read_settings import MEANINGS, ReadSettings
 from logitlab.base.settings import Params
 from logitlab.compare.comparison import Pairing
 from logitlab.compare.held_out import HeldOut, pair
@@ -18,9 +18,6 @@ from logitlab.project import paths
 from logitlab.project.params import validate_params
 
 TableFile = tuple[Path, Schema]
-
-# These decide what a cell means, so each model keeps its own. The rest describe today's file.
-_MEANINGS = ("missing", "percent", "first_year")
 
 
 class Pairer:
@@ -99,8 +96,8 @@ def _held_out(results: Results, table: TableFile) -> HeldOut:
 
 
 def _readings(own: ReadSettings, source: ReadSettings) -> Iterator[ReadSettings]:
-    """The file may hold a new mark for a missing value, which only the later settings know."""
-    preferred = source.model_copy(update={key: getattr(own, key) for key in _MEANINGS})
+    """Each model keeps its own meanings, unless the file has a new mark for a missing value."""
+    preferred = source.model_copy(update={key: getattr(own, key) for key in MEANINGS})
     yield preferred
     if preferred.missing != source.missing:
         yield preferred.model_copy(update={"missing": source.missing})

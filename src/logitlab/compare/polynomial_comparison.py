@@ -7,6 +7,7 @@ import numpy as np
 from logitlab.base.records import Record
 from logitlab.base.wording import quoted
 from logitlab.evaluation.paired import Verdict
+from logitlab.polynomial.least_squares import TAIL
 from logitlab.polynomial.model import HeldOutErrors, Polynomial
 
 _ROUNDING = 2.0**-46  # a change in error below this share of the curve's size is rounding
@@ -96,4 +97,4 @@ def _paired_change(
     # The folds train on each other's rows, which variation between groups misses: each term that
     # only one curve has adds σ²·χ² of chance, with variance 2σ⁴, to the summed squared error.
     refitting = math.sqrt(2 * unshared_terms) * min(old.sum(), new.sum()) / rows.sum() / unit
-    return change, float(stdtrit(groups - 1, 1 - 0.025 / tests)) * math.hypot(sampling, refitting)
+    return change, float(stdtrit(groups - 1, 1 - TAIL / tests)) * math.hypot(sampling, refitting)

@@ -80,7 +80,7 @@ class Run:
         return path if path.is_file() else None
 
     def stale_parts(self, folders: bool = True) -> list[str]:
-        """What differs from dvc.lock. For the workspace, see `staleness`."""
+        """What differs from dvc.lock. For the workspace, go through `staleness`."""
         stale = [] if self._stages else [str(_LOCK)]
         for name, stage in self._stages.items():
             if name != _UNJUDGED_STAGE:

@@ -54,10 +54,10 @@ def unit_scorers(
         raise LogitlabError(f"was trained on counts that have changed or moved, {_NO_PROOF}")
     units = np.zeros((schema.rows, len(folds) + 1), np.int64)
     is_training = np.zeros(schema.rows, bool)
-    for parts in dealt.map(lambda parts: parts):
-        scorers = _scorers(parts.folds, ~is_old[parts.positions], folds, proof.split)
-        np.add.at(units, (parts.positions, scorers), parts.cases.astype(np.int64))
-        is_training[parts.positions[parts.folds != TEST]] = True
+    for block in dealt.map(lambda block: block):
+        scorers = _scorers(block.folds, ~is_old[block.positions], folds, proof.split)
+        np.add.at(units, (block.positions, scorers), block.cases.astype(np.int64))
+        is_training[block.positions[block.folds != TEST]] = True
     _require_same_rows(proof, rows, is_training & is_old)
     return units
 

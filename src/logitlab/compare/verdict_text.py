@@ -26,15 +26,15 @@ _HELD_OUT = "that both runs held out"
 
 def as_text(found: Comparison, which_rows: str = _HELD_OUT) -> str:
     """`which_rows` ends the phrase "on the 300 rows …"."""
-    passages = _parts(found, which_rows)
-    parts = (part if isinstance(part, str) else text_table(*part) for part in passages)
-    return "\n\n".join([f"{found.before} → {found.after}\nverdict: {found.verdict}", *parts])
+    passages = _passages(found, which_rows)
+    texts = (each if isinstance(each, str) else text_table(*each) for each in passages)
+    return "\n\n".join([f"{found.before} → {found.after}\nverdict: {found.verdict}", *texts])
 
 
 def as_markdown(found: Comparison) -> str:
-    parts = map(_as_short_markdown, _parts(found, _HELD_OUT))
+    texts = map(_as_short_markdown, _passages(found, _HELD_OUT))
     runs = markdown_text(f"{found.before} → {found.after}")
-    text = "\n\n".join([f"## Verdict: {found.verdict}", f"Compared: {runs}", *parts])
+    text = "\n\n".join([f"## Verdict: {found.verdict}", f"Compared: {runs}", *texts])
     if len(text.encode()) <= _MOST_MARKDOWN:
         return text
     whole_lines = text.encode()[:_MOST_MARKDOWN].rpartition(b"\n")[0].decode()
@@ -54,7 +54,7 @@ def _shortened(cell: str) -> str:
     return cell if len(cell) <= _MOST_CELL else f"{cell[:_MOST_CELL]}…"
 
 
-def _parts(found: Comparison, which_rows: str) -> Iterator[Passage]:
+def _passages(found: Comparison, which_rows: str) -> Iterator[Passage]:
     has_intervals = found.verdict not in ("not comparable", "no baseline")
     if found.caveat:
         yield found.caveat
@@ -84,9 +84,9 @@ def _parts(found: Comparison, which_rows: str) -> Iterator[Passage]:
         ]
         yield ["param", "before", "after"], rows
     if found.metrics:
-        header = ["metric", "before", "after", "change", "95% interval"][
-            : 5 if has_intervals else 3
-        ]
+        header = ["metric", "before", "after"]
+        if has_intervals:
+            header += ["change", "95% interval"]
         rows = [[name, *_cells(change)][: len(header)] for name, change in found.metrics.items()]
         yield header, rows
     if "cost" in found.metrics and (moved := _COSTS.get(verdict(found.metrics["cost"]))):
@@ -96,7 +96,8 @@ def _parts(found: Comparison, which_rows: str) -> Iterator[Passage]:
         yield ["moved most", "class", "before", "after"], rows
     for event, shapes in (("gained", found.shapes_added), ("lost", found.shapes_gone)):
         if shapes:
-            rest = f" and {len(shapes) - _MOST_SHAPES:,} more" if shapes[_MOST_SHAPES:] else ""
+            unnamed = len(shapes) - _MOST_SHAPES
+            rest = f" and {unnamed:,} more" if unnamed > 0 else ""
             yield f"The model {event} {', '.join(shapes[:_MOST_SHAPES])}{rest}."
     for check in found.new_checks:
         kind = "Severe check" if check.severity == "severe" else "Check"

@@ -15,7 +15,7 @@ from logitlab.data.schema import match_key
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.polynomial.degree_selection import FOLDS, FoldFactors, fold_of, group_errors
 from logitlab.polynomial.influence import cooks_distances, influential_points, shuffled_sample
-from logitlab.polynomial.least_squares import CurveFit, Points, fit_curve, measure
+from logitlab.polynomial.least_squares import TAIL, CurveFit, Points, fit_curve, measure
 from logitlab.polynomial.model import (
     DegreeScore,
     HeldOutErrors,
@@ -111,7 +111,7 @@ def _inference(fit: CurveFit) -> dict[str, Any]:
         "estimates": [_number(estimate) for estimate in fit.powers],
         "std_errors": [_number(fit.residual_sd * error) for error in fit.power_errors.tolist()],
         "residual_sd": _number(fit.residual_sd),
-        "t_quantile": _number(stdtrit(fit.degrees_of_freedom, 0.975)),
+        "t_quantile": _number(stdtrit(fit.degrees_of_freedom, 1 - TAIL)),
     }
 
 

@@ -13,6 +13,7 @@ from logitlab.parallel.blocks import Blocks, LocalBlocks
 from logitlab.polynomial.compensated import power_above, residual_products
 from logitlab.polynomial.newton_basis import Basis, leja_points
 
+TAIL = 0.025  # the probability beyond each edge of a 95% interval
 BLOCK_ROWS = 2**16 - 1  # one row more would cost the compensated sums a bit
 _SIZES = (1e-100, 1e100)  # squares and their sums stay far inside the range of float64
 _WELL_CONDITIONED = 1e7  # of AᵀA: up to here, a refinement gains nine digits or more

@@ -6,6 +6,7 @@ Gaussian elimination with pivoting on the powers of x, and keeps the columns far
 """
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,7 @@ import numpy as np
 from logitlab.base.arrays import Floats
 
 _SAME_VALUE = 1e-200  # share of the range within which telling two x apart would overflow
+_CANDIDATE_NODES = 1025  # evenly spaced, and finer than the 30 nodes of the highest degree lie
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def leja_points(x: Floats, most: int) -> tuple[Floats, list[float]]:
 
 @cache
 def _unit_nodes(degree: int) -> tuple[Floats, list[float]]:
-    points, growth = leja_points(np.linspace(0, 1, 1025), degree + 1)
+    points, growth = leja_points(np.linspace(0, 1, _CANDIDATE_NODES), degree + 1)
     return points[:-1], growth
 
 
@@ -131,4 +133,4 @@ def _quotient(numerator: int, denominator: int) -> float:
         value = numerator / denominator
     except OverflowError:
         return math.nan
-    return math.nan if numerator and abs(value) < 2.0**-1022 else value
+    return math.nan if numerator and abs(value) < sys.float_info.min else value

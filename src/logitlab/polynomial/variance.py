@@ -15,7 +15,7 @@ from pydantic import PositiveFloat, model_validator
 from logitlab.base.arrays import Floats
 from logitlab.base.records import Record
 from logitlab.parallel.blocks import Blocks
-from logitlab.polynomial.least_squares import CurveFit, Points, leverages
+from logitlab.polynomial.least_squares import TAIL, CurveFit, Points, leverages
 
 _KNOTS = 25  # fine enough to follow a jump, and still a small file
 _FEWEST_DEGREES_OF_FREEDOM = 10  # fewer residuals hardly give one variance
@@ -78,7 +78,7 @@ def fit_variance(blocks: Blocks[Points], fit: CurveFit, sample: Points) -> Varia
     return VarianceFunction(
         knots=knots.tolist(),
         ratios=np.exp(posterior.log_ratios).tolist(),
-        t_quantiles=stdtrit(degrees_of_freedom, 0.975).tolist(),
+        t_quantiles=stdtrit(degrees_of_freedom, 1 - TAIL).tolist(),
         root=((directions * np.sqrt(np.maximum(sizes, 0))).T @ fit.root).tolist(),
     )
 
