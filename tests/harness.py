@@ -14,6 +14,9 @@ import numpy as np
 import pandas as pd
 from ruamel.yaml import YAML
 
+from logitlab.base.package import exact_version
+from logitlab.scaffold.bundle import pinned, thinned
+
 ROOT = Path(__file__).resolve().parents[1]
 STAGES = ("generate", "split", "train_gd", "train_sklearn", "polyfit", "evaluate", "plot")
 SOURCES = (
@@ -36,13 +39,19 @@ class Project:
     root: Path
 
     @classmethod
-    def copy_to(cls, root):
+    def copy_to(cls, root, source=False):
+        """Without logitlab's `source`, which is slow to copy and to hash, it pins this one."""
+        skipped = None if source else shutil.ignore_patterns("logitlab")
         for name in SOURCES:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             if (ROOT / name).is_dir():
-                shutil.copytree(ROOT / name, root / name)
+                shutil.copytree(ROOT / name, root / name, ignore=skipped)
             elif (ROOT / name).exists():
                 shutil.copy(ROOT / name, root / name)
+        if not source:
+            pipeline, pins = root / "dvc.yaml", root / "requirements.txt"
+            pipeline.write_bytes(thinned(pipeline.name, pipeline.read_bytes()))
+            pins.write_bytes(pinned(pins.read_bytes(), exact_version()))
         return cls(root)
 
     def set(self, changes):

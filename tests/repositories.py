@@ -2,12 +2,17 @@
 
 import fcntl
 import os
+import re
+import shlex
 import shutil
 import site
 import subprocess
 import sys
 import sysconfig
-from contextlib import chdir
+from contextlib import chdir, contextmanager, redirect_stdout
+from copy import deepcopy
+from functools import cache
+from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
@@ -58,7 +63,7 @@ def mark(project):
 
 def other_logitlab(root):
     """A checkout of the same version with other code, and the environment that runs it."""
-    Project.copy_to(root)
+    Project.copy_to(root, source=True)
     append(root / "src/logitlab/base/limits.py")
     return {"PYTHONPATH": str(root / "src")}
 
@@ -81,6 +86,7 @@ def lend_environment(project):
         program = project.root / ".venv/bin" / name
         program.write_text(f'#!/bin/sh\nexec "{Path(sys.executable).parent / name}" "$@"\n')
         program.chmod(0o755)
+    (project.root / ".venv/bin/activate").touch()
     (project.root / ".venv/installed").touch()
     return project
 
@@ -118,17 +124,47 @@ def stale_stages(project):
         return set(repository.status())
 
 
-def reproduce(project, *targets):
-    """The stages that `dvc repro` chooses, run in this process, which spares their imports."""
+@contextmanager
+def _stages_in_process(project):
+    """DVC runs the stages in this process, which spares their imports. Yields their names."""
     ran = []
 
     def run(_shell, command, **_):
         ran.append(Path(command.split()[-1]).stem)
         project.run(ran[-1])
 
-    with chdir(project.root), dvc_repository() as repository, patch("dvc.stage.run._run", run):
+    with chdir(project.root), patch("dvc.stage.run._run", run), patch.dict(os.environ):
+        yield ran
+
+
+def reproduce(project, *targets):
+    """The stages that `dvc repro` chose, and ran."""
+    with _stages_in_process(project) as ran, dvc_repository() as repository:
         repository.reproduce(list(targets))
     return ran
+
+
+def dvc(project, *words):
+    """What a command of the real DVC prints, run with its stages in this process."""
+    from dvc.cli import parse_args
+    from dvc.ui import ui
+
+    printed, speaking = StringIO(), patch.object(ui, "_enabled", True)
+    with _stages_in_process(project), redirect_stdout(printed), speaking:
+        arguments = parse_args(list(map(str, words)))
+        assert not arguments.func(arguments).do_run()
+    return printed.getvalue()
+
+
+def typed(project, line):
+    """What a line of the manual prints."""
+    program, *words = shlex.split(line)
+    return dvc(project, *words) if program == "dvc" else project.shell("bash", "-c", line).stdout
+
+
+def command_blocks(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    return [block.replace("\\\n", "").splitlines() for block in blocks]
 
 
 def stages_run(done):
@@ -172,10 +208,30 @@ def _own_dvc_state(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _parse_each_yaml_text_once():
+    """DVC parses the same files again for each stage, which is half of its time in this process."""
+    real = YAML.load
+    parsed = cache(lambda text: real(YAML(typ="safe"), text))
+
+    def load(yaml, text):
+        is_plain = yaml.typ == ["safe"] and isinstance(text, str)
+        return deepcopy(parsed(text)) if is_plain else real(yaml, text)
+
+    with patch.object(YAML, "load", load):
+        yield
+
+
 @pytest.fixture
 def started(tmp_path):
-    """A copy of logitlab's own repository, with its source, under git and never reproduced."""
-    return identify(Project.copy_to(tmp_path / "project").commit())
+    """A project under git that was never reproduced."""
+    return Project.copy_to(tmp_path / "project").commit()
+
+
+@pytest.fixture
+def own_repository(tmp_path):
+    """The same, with logitlab's source."""
+    return Project.copy_to(tmp_path / "project", source=True).commit()
 
 
 @pytest.fixture
@@ -205,11 +261,11 @@ def _copy_of(name, factory, tmp_path, *options):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (shared / name).exists():
             if name == "checkout":
-                reproduce(first := Project.copy_to(tmp_path / "first").commit())
+                first = Project.copy_to(tmp_path / "first", source=True).commit()
             else:
                 Project(tmp_path).shell("logitlab", "init", "first", *options)
                 first = identify(Project(tmp_path / "first"))
-                first.shell("dvc", "repro")
+            reproduce(first)
             first.commit("Reproduce").root.rename(shared / name)
     # Spaces and Chinese in the path, so that every test of the pipeline covers them.
     copy = Project(shutil.copytree(shared / name, tmp_path / "my 项目"))

@@ -20,7 +20,7 @@ from logitlab.compare.runs import Run
 from logitlab.compare.verdict_text import as_markdown
 from logitlab.evaluation.paired import Change
 from logitlab.evaluation.text_tables import figure, markdown_table
-from repositories import append, replace, reproduce, stale_stages
+from repositories import append, dvc, replace, reproduce, stale_stages
 
 
 def table(rows=600):
@@ -56,6 +56,14 @@ def branch(main_branch, tmp_path):
     return project
 
 
+def own_package(project):
+    """A folder among the deps, which DVC hashes whole."""
+    (folder := project.root / "src/mine").mkdir()
+    (folder / "loss.py").touch()
+    replace(project.root / "dvc.yaml", "- src/split.py\n", "- src/split.py\n      - src/mine\n")
+    return folder
+
+
 def test_dropping_the_best_feature_is_worse_even_in_a_shallow_clone(branch, tmp_path):
     evaluated(branch.set({"data.drop": ["a"]})).commit()
     found = compare(branch, "main")
@@ -85,7 +93,7 @@ def test_dropping_the_best_feature_is_worse_even_in_a_shallow_clone(branch, tmp_
 
 def test_another_solver_or_threshold_is_no_detectable_change(branch):
     changes = ("-S", "train_gd.solver=sgd", "-S", "evaluate.threshold=0.8")
-    branch.shell("dvc", "exp", "run", "-n", "by-sgd", *changes, "evaluate")
+    dvc(branch, "exp", "run", "-n", "by-sgd", *changes, "evaluate")
     found = compare(branch, "main", "by-sgd")
     assert found["verdict"] == "no detectable change"
     assert found["flipped"] > 10
@@ -131,15 +139,16 @@ def test_a_run_without_test_rows_is_not_comparable_and_new_checks_are_shown(bran
     assert [check["name"] for check in found["new_checks"]] == ["target_leak"]
 
 
-@pytest.mark.parametrize(
-    "changed", ["params.yaml", "src/logitlab/logistic", "models/classifier.json"]
-)
+@pytest.mark.parametrize("changed", ["params.yaml", "src/mine", "models/classifier.json"])
 def test_stale_outputs_are_never_judged(branch, changed):
     if changed == "params.yaml":
         branch.set({"model.l2": 1000})
+    elif changed == "src/mine":
+        folder = own_package(branch)
+        evaluated(branch).commit()
+        append(folder / "loss.py")
     else:
-        name = changed if changed.endswith("json") else f"{changed}/loss.py"
-        (branch.root / name).write_bytes((branch.root / name).read_bytes() + b"\n")
+        append(branch.root / changed, "\n")
     for found in (compare(branch), compare(branch.commit(), "main", "change")):
         assert (found["verdict"], found["metrics"]) == ("not comparable", {})
         assert "stale" in found["reason"]
@@ -173,7 +182,7 @@ def test_a_stage_that_has_left_the_pipeline_makes_nothing_stale(customers):
 
 @pytest.mark.parametrize("litter", ["committed backup", "ignored notes", "ignored module", "CRLF"])
 def test_what_git_and_dvc_hash_differently_never_lets_a_worse_model_pass(branch, litter):
-    folder = branch.root / "src/logitlab/logistic"
+    folder = own_package(branch)
     if litter == "committed backup":
         (folder / "loss.py~").write_text("old")
         branch.shell("git", "add", "--force", folder / "loss.py~")

@@ -18,6 +18,7 @@ from logitlab.base.files import write_text
 from repositories import (
     activated,
     contents,
+    dvc,
     experiments,
     git,
     read_yaml,
@@ -114,7 +115,7 @@ def test_the_manual_s_steps_recover_a_killed_experiment(customers):
     assert contents(customers.root, "src", "data/customers.csv") == before
     model = read_yaml(customers.root / "params.yaml")["model"]
     assert (model["l1"], model["l2"]) == (0.5, 3)
-    customers.shell(*command, "train_gd")
+    dvc(customers, *command[1:], "train_gd")
     assert git(customers, "branch", "--show-current") == "main"
 
 

@@ -86,10 +86,12 @@ def test_an_empty_folder_is_filled_without_a_git_identity(tmp_path, monkeypatch)
     assert git(project, "status", "--porcelain", "--ignored") == ""
 
 
-def test_a_checkout_s_own_settings_stay_out_of_a_new_project(started, tmp_path):
-    started.set({"model.l2": 5}).shell("dvc", "remote", "add", "-d", "mine", tmp_path / "store")
-    own_code = {"PYTHONPATH": str(started.root / "src")}
-    started.shell("logitlab", "init", tmp_path / "a/b", env=own_code)
+def test_a_checkout_s_own_settings_stay_out_of_a_new_project(own_repository, tmp_path):
+    own_repository.set({"model.l2": 5}).shell(
+        "dvc", "remote", "add", "-d", "mine", tmp_path / "store"
+    )
+    own_code = {"PYTHONPATH": str(own_repository.root / "src")}
+    own_repository.shell("logitlab", "init", tmp_path / "a/b", env=own_code)
     bundle = read_bundle(next(tmp_path.glob("a/b/vendor/*")))
     assert bundle["params.yaml"] == (tmp_path / "a/b/params.yaml").read_bytes()
     assert read_yaml(tmp_path / "a/b/params.yaml") == read_yaml(ROOT / "params.yaml")
@@ -121,24 +123,24 @@ def test_bad_input_leaves_nothing_behind(tmp_path, table, file, target, message)
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_copy_makes_the_same_project_as_a_checkout(started, table, tmp_path, way):
+def test_an_installed_copy_makes_a_checkout_s_project(own_repository, table, tmp_path, way):
     outside = Project(tmp_path)
-    shutil.copytree(ROOT / "docs", started.root / "docs")
-    shutil.copy(table, started.root / "data")
-    started.shell("dvc", "add", "data/mine.csv")
+    shutil.copytree(ROOT / "docs", own_repository.root / "docs")
+    shutil.copy(table, own_repository.root / "data")
+    own_repository.shell("dvc", "add", "data/mine.csv")
     if way == "wheel":
-        outside.shell("python", "-m", "build", "--no-isolation", "-o", "dist", started.root)
+        outside.shell("python", "-m", "build", "--no-isolation", "-o", "dist", own_repository.root)
         with tarfile.open(next(tmp_path.glob("dist/*.tar.gz"))) as packed:
             names = packed.getnames()
         assert not [name for name in names if "/cache/" in name or name.endswith("mine.csv")]
         source = next(tmp_path.glob("dist/*.whl"))
     else:
-        source = f"git+{started.commit().root.as_uri()}"
-    outside.shell("logitlab", "init", "a/new", env={"PYTHONPATH": str(started.root / "src")})
+        source = f"git+{own_repository.commit().root.as_uri()}"
+    outside.shell("logitlab", "init", "a/new", env={"PYTHONPATH": str(own_repository.root / "src")})
     clean = borrowing_environment(tmp_path / "clean")
     options = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
     outside.shell("pip", "install", *options, source, env=clean)
-    shutil.rmtree(started.root)
+    shutil.rmtree(own_repository.root)
 
     outside.shell("logitlab", "init", "b/new", env=clean)
 
@@ -149,7 +151,7 @@ def test_make_works_in_a_clone_with_no_other_logitlab_in_reach(customers, tmp_pa
     teammate = clone(customers, tmp_path / "teammate")
     shutil.copy(customers.root / "data/customers.csv", teammate.root / "data")
     own = borrowing_environment(teammate.root / ".venv")
-    offline = {"PATH": "/usr/bin:/bin", "PIP_NO_INDEX": "1", "PYTHON": sys.executable}
+    offline = {"PATH": "/usr/bin:/bin", "PIP_NO_INDEX": "1", "PYTHON": sys.executable, "UV": ""}
 
     teammate.shell("make", env=offline)
 
@@ -162,5 +164,5 @@ def test_make_works_in_a_clone_with_no_other_logitlab_in_reach(customers, tmp_pa
 
     append(Path(home.stdout.strip()))
     assert teammate.shell("python", "src/split.py", env=own, check=False).returncode == 1
-    teammate.shell("make", "install", env=offline)
+    teammate.shell("make", "install", env=offline | {"UV": shutil.which("uv") or ""})
     teammate.shell("python", "src/split.py", env=own)

@@ -3,19 +3,23 @@
 import json
 import math
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import ROOT, STAGES, Project
+from logitlab.commands.init import init
 from logitlab.ingest.formats.sources import SUFFIXES
 from repositories import (
     MARK,
     append,
     clone,
     contents,
+    dvc,
     experiments,
     git,
     git_holds_rows,
+    identify,
     lend_environment,
     moved_to_ascii,
     other_logitlab,
@@ -138,13 +142,13 @@ def test_git_ignores_tables_wherever_they_lie_and_in_any_case(started):
 def test_an_experiment_commits_no_table_that_dvc_was_never_given(started):
     started.use(private_table()).commit()
     private_table().to_json(started.root / "scored.json")
-    started.shell("dvc", "exp", "run", "-S", "split.seed=1", "split")
+    dvc(started, "exp", "run", "-S", "split.seed=1", "split")
     assert len(experiments(started)) == 1
     assert not git_holds_rows(started)
 
 
 def test_dvc_sends_no_analytics_and_checks_for_no_updates(started):
-    lines = started.shell("dvc", "config", "--project", "--list").stdout.split()
+    lines = dvc(started, "config", "--project", "--list").split()
     assert lines == ["core.analytics=false", "core.check_update=false"]
 
 
@@ -153,7 +157,7 @@ def test_an_experiment_compares_with_its_base_in_a_clone_without_a_cache(reprodu
     done = reproduced.shell("dvc", "exp", "run", "--name", "textbook", *changes, "evaluate")
     assert stages_run(done) == ["train_gd", "train_sklearn", "evaluate"]
     assert reproduced.json("models/gd.json")["fit"]["solver"] == "gd"
-    shown = reproduced.shell("dvc", "exp", "show", "--csv").stdout
+    shown = dvc(reproduced, "exp", "show", "--csv")
     assert all(word in shown for word in ("textbook", "gd.log_loss", "train_gd.learning_rate"))
 
     other = clone(reproduced.commit(), tmp_path / "other")
@@ -169,34 +173,37 @@ def test_an_experiment_compares_with_its_base_in_a_clone_without_a_cache(reprodu
     assert "<DVC_METRIC" not in json.dumps(plots)
 
 
-def test_a_queued_run_uses_the_code_and_table_that_it_was_queued_with(checkout, tmp_path):
+def test_a_queued_run_uses_the_code_table_and_pin_that_it_was_queued_with(checkout, tmp_path):
     checkout = moved_to_ascii(checkout)
     private_table(2).to_csv(checkout.root / "stray.csv")
     private_table(1).head(300).to_csv(tmp_path / "next.csv", index=False)
     checkout.shell("logitlab", "use", tmp_path / "next.csv", "--target", "label")
     module = checkout.root / "src/logitlab/evaluation/assessment_files.py"
     append(module, MARK)
-    change = ("-S", "train_gd.learning_rate=0.01")
+    change = ("-S", "train_gd.learning_rate=0.01", "-S", "split.folds=null", "-S", "model.l2=1")
     checkout.shell("dvc", "exp", "run", "--queue", "-n", "one", *change, "evaluate")
     append(module, "raise SystemExit('this edit came later')\n")
 
-    # Even with the workspace's package on the path, as an editable install puts it.
-    checkout.shell("dvc", "exp", "run", "--run-all", env={"PYTHONPATH": str(checkout.root / "src")})
+    init(tmp_path / "upgraded", None, None, None, None)
+    upgraded, newer = identify(Project(tmp_path / "upgraded")), other_logitlab(tmp_path / "newer")
+    upgraded.shell("dvc", "exp", "run", "--queue", "-n", "one", "-S", "split.seed=2", "split")
+    upgraded.shell("logitlab", "upgrade", env=newer)
+
+    # Side by side, because a queue mostly waits.
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(upgraded.shell, "dvc", "exp", "run", "--run-all", env=newer)
+        # Even with the workspace's package on the path, as an editable install puts it.
+        editable = {"PYTHONPATH": str(checkout.root / "src")}
+        checkout.shell("dvc", "exp", "run", "--run-all", env=editable)
+        second.result()
 
     commit = experiments(checkout)["one"]
     assert json.loads(git(checkout, "show", f"{commit}:reports/metrics.json"))["mark"] == 1
     assert json.loads(git(checkout, "show", f"{commit}:models/gd.json"))["fit"]["solver"] == "gd"
     assert '"next.csv"' in git(checkout, "show", f"{commit}:reports/summary.json")
     assert not git_holds_rows(checkout)
-
-
-def test_a_run_queued_before_an_upgrade_fails_and_gives_no_result(reproduced, tmp_path):
-    reproduced, newer = moved_to_ascii(reproduced), other_logitlab(tmp_path / "newer")
-    reproduced.shell("dvc", "exp", "run", "--queue", "-n", "one", "-S", "split.seed=2", "split")
-    reproduced.shell("logitlab", "upgrade", env=newer)
-    reproduced.shell("dvc", "exp", "run", "--run-all", env=newer)
-    assert experiments(reproduced) == {}
-    assert "is pinned to logitlab" in reproduced.shell("dvc", "queue", "logs", "one").stdout
+    assert experiments(upgraded) == {}
+    assert "is pinned to logitlab" in upgraded.shell("dvc", "queue", "logs", "one").stdout
 
 
 @pytest.mark.parametrize(

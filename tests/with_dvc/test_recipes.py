@@ -21,7 +21,7 @@ from logitlab.reporting.concept_charts import concept_charts
 from logitlab.reporting.curve_charts import curve_charts
 from logitlab.reporting.lettering import Lettering
 from logitlab.reporting.plane_charts import plane_charts
-from repositories import experiments, git, identify
+from repositories import command_blocks, experiments, git, identify, typed, without_plot
 
 INTRODUCTION, *_parts = re.split(
     r"^## (.*)\n", (ROOT / "docs/recipes.md").read_text(encoding="utf-8"), flags=re.MULTILINE
@@ -32,16 +32,11 @@ LEFTOVERS = {"data.path": "data/examples/iris.yaml", "evaluate.threshold": 0.99,
 TESTED = set()
 
 
-def commands(text):
-    block = re.search(r"```sh\n(.*?)```", text, re.DOTALL)[1]
-    return block.replace("\\\n", "").splitlines()
-
-
 class Lesson:
     def __init__(self, project, heading):
         self.project = project.set(LEFTOVERS)
         self.text = " ".join(SECTIONS[heading].replace("−", "-").split())
-        self.left = commands(SECTIONS[heading])
+        (self.left,) = command_blocks(SECTIONS[heading])
 
     def run(self):
         """The commands up to the next experiment or sweep, or the rest. Returns what is printed."""
@@ -49,7 +44,7 @@ class Lesson:
         assert self.left
         while self.left and not command.startswith(("dvc exp run", "logitlab sweep")):
             command = self.left.pop(0)
-            printed += self.project.shell("sh", "-c", command).stdout
+            printed += typed(self.project, command)
         return printed
 
     def shows(self, found, *printed):
@@ -185,7 +180,7 @@ def test_weight_from_height(lesson):
 
 def test_the_set_up_and_why_not_squared_loss(tmp_path):
     """In a project that has never run, as the page's readers have it."""
-    make, enter = commands(INTRODUCTION)
+    ((make, enter),) = command_blocks(INTRODUCTION)
     Project(tmp_path).shell("sh", "-c", make)
     lesson = Lesson(identify(Project(tmp_path / shlex.split(enter)[1])), "Why not squared loss")
     lesson.run()
@@ -203,6 +198,7 @@ def test_the_set_up_and_why_not_squared_loss(tmp_path):
 @recipe("Stochastic against batch descent")
 def test_four_solvers(lesson):
     optimum, losses = lesson.estimates("sklearn"), {}
+    without_plot(lesson.project)
     lesson.run()
     lesson.run()
     page = (lesson.project.root / "dvc_plots/index.html").read_text(encoding="utf-8")
@@ -232,6 +228,7 @@ def leaderboard(printed, *keys):
 
 @recipe("Harder data")
 def test_harder_data(lesson):
+    without_plot(lesson.project)
     runs = leaderboard(lesson.run(), "n_classes", "n_clusters_per_class")
     assert list(runs.mark == "?") == list(runs.n_classes == 4)
     means = runs.groupby(["n_classes", "n_clusters_per_class"])[["accuracy", "log_loss"]].mean()

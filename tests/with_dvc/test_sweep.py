@@ -11,6 +11,7 @@ from logitlab.commands.sweep import sweep
 from logitlab.sweep.leaderboard import print_leaderboard
 from repositories import (
     contents,
+    dvc,
     experiments,
     git,
     git_holds_rows,
@@ -34,7 +35,7 @@ def state(project):
 
 
 def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(customers):
-    mark(customers)
+    mark(without_plot(customers))
     (customers.root / "data/customers.csv").chmod(0o644)
     private_table(1).head(300).to_csv(customers.root / "data/customers.csv", index=False)
     (customers.root / "notes.md").write_text(private_table().to_csv())
@@ -50,7 +51,7 @@ def test_runs_are_dvc_s_own_experiments_with_the_workspace_s_code_and_rows(custo
     assert done.stdout.splitlines()[1].split()[:2] == ["*", "grid-1"]
     assert state(customers) == before
     assert not git_holds_rows(customers)
-    shown = customers.shell("dvc", "exp", "show", "--csv").stdout
+    shown = dvc(customers, "exp", "show", "--csv")
     assert [name in shown for name in ("grid-1", "grid-2", "grid-3")] == [True, False, True]
 
     # The last run followed two others in the same copy, and still equals DVC's to the byte.

@@ -188,7 +188,7 @@ def test_a_pinned_project_moves_to_other_code_even_in_a_shallow_clone(reproduced
         upgrade(project)
 
 
-def test_logitlab_s_own_repository_is_left_alone(project):
-    own = {"PYTHONPATH": str(project.root / "src")}
-    done = project.shell("logitlab", "upgrade", env=own, check=False)
+def test_logitlab_s_own_repository_is_left_alone(own_repository):
+    own = {"PYTHONPATH": str(own_repository.root / "src")}
+    done = own_repository.shell("logitlab", "upgrade", env=own, check=False)
     assert (done.returncode, "logitlab's own source" in done.stderr) == (1, True)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import ROOT, Project
-from repositories import append, clone, git, read_yaml, reproduce, without_plot
+from repositories import append, clone, dvc, git, read_yaml, reproduce, without_plot
 
 WORKFLOW = ROOT / ".github/workflows/report.yml"
 STEPS = {step.get("name"): step for step in read_yaml(WORKFLOW)["jobs"]["report"]["steps"]}
@@ -81,8 +81,8 @@ def test_no_expression_is_pasted_into_a_script_and_the_report_outlives_failures(
 
 
 def test_dropping_the_best_feature_fails_the_gate_and_keeps_one_comment(customers, tmp_path):
-    customers.shell("dvc", "remote", "add", "--default", "store", tmp_path / "store")
-    customers.commit().shell("dvc", "push", "data/customers.csv.dvc")
+    dvc(customers, "remote", "add", "--default", "store", tmp_path / "store")
+    dvc(customers.commit(), "push", "data/customers.csv.dvc")
     merge_branch(customers, {"data.drop": ["a"]})
     job = Job(customers, tmp_path)
 
@@ -150,7 +150,7 @@ def test_fresh_results_pass_even_if_another_cpu_made_them(reproduced):
     model = reproduced.json("models/gd.json")
     model["coefficients"][0][0] *= 1 + 1e-15
     (reproduced.root / "models/gd.json").write_text(json.dumps(model))
-    reproduced.shell("dvc", "commit", "--force")
+    dvc(reproduced, "commit", "--force")
     done = check_results(reproduced)
     assert done.returncode == 0, done.stderr
     assert "gd.log_loss" in done.stdout
@@ -173,7 +173,7 @@ def test_stale_code_params_and_reports_fail(reproduced, file, old, new, stage):
 
 
 def test_results_that_were_forced_into_the_lock_fail(reproduced):
-    reproduced.set({"model.l2": 2}).shell("dvc", "commit", "--force")
+    dvc(reproduced.set({"model.l2": 2}), "commit", "--force")
     done = check_results(reproduced)
     assert done.returncode == 1
     assert "reports/metrics.json is not what the code gives" in done.stderr
