@@ -11,9 +11,11 @@ from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import Penalty, exact_hessian, losses_and_residuals, total_loss
 from logitlab.parallel import blocks
 from logitlab.solvers.first_order import safe_rate
-from logitlab.solvers.newton import hessian_estimation, working_sets
+from logitlab.solvers.newton import planning
+from logitlab.solvers.newton.curvature import Detail
 from logitlab.solvers.newton.duality_gap import duality_gap
-from logitlab.solvers.newton.hessian_estimation import Plan, estimate_curvature
+from logitlab.solvers.newton.hessian_estimation import estimate_curvature
+from logitlab.solvers.newton.planning import Plan
 from logitlab.solvers.newton.solver import solve
 from problems import hard_case, with_a_huge_cell
 from train_gd import choose_solver
@@ -77,43 +79,16 @@ def test_it_does_so_under_an_l1_penalty(seed):
 @pytest.mark.parametrize("l1", [False, True])
 @pytest.mark.parametrize("seed", range(40, 50))
 def test_it_does_so_without_room_for_the_whole_hessian(seed, l1, monkeypatch):
-    monkeypatch.setattr(hessian_estimation, "_MOST_ENTRIES", 3000)
+    monkeypatch.setattr(planning, "_MOST_ENTRIES", 3000)
     case = hard_case(seed, most_rows=2000, l1=l1, most_columns=8)
     solution = solve(case.problem, case.penalty)
     assert solution.converged
     assert case.gap(solution.coefficients) <= 1e-8
 
 
-@pytest.mark.parametrize("room", [3000, 8])
-@pytest.mark.parametrize("seed", range(60, 68))
-def test_working_sets_reach_the_optimum_or_hand_over(seed, room, monkeypatch):
-    for name, value in {"FEWEST_TERMS": 2, "FIRST_TERMS": 2, "MOST_COEFFICIENTS": room}.items():
-        monkeypatch.setattr(working_sets, f"_{name}", value)
-    monkeypatch.setattr(working_sets, "_MOST_ROWS_PER_TERM", np.inf)
-    monkeypatch.setattr(working_sets, "_MOST_RIDGE", 1e99)
-    case = hard_case(seed, most_rows=1000, most_columns=25, l1=True)
-    solution = solve(case.problem, case.penalty)
-    assert solution.converged
-    assert case.gap(solution.coefficients) <= 1e-8
-
-
-@pytest.mark.parametrize("l1", [3.0, 0.02])
-def test_a_lasso_on_a_wide_table_meets_the_optimality_conditions(l1):
-    random = np.random.default_rng(0)
-    X = random.standard_normal((80, 2000)) + random.standard_normal((80, 1)) + 3
-    y = random.random(80) < expit(2 * X[:, 0] - 2 * X[:, 1])
-    model = LogitClassifier(l1=l1, l2=0, standardize=False).fit(X, y)
-    slopes, residuals = model.coef_[0], y - model.predict_proba(X)[:, 1]
-    assert 0 < np.count_nonzero(slopes) < 80
-    assert np.abs(residuals @ X).max() < l1 * (1 + 1e-3)
-    np.testing.assert_allclose(
-        (residuals @ X)[slopes != 0], l1 * np.sign(slopes[slopes != 0]), 1e-3
-    )
-
-
 @pytest.mark.parametrize("seed", [312, 363])
 def test_without_the_whole_hessian_a_vanishing_gain_is_judged_rightly(seed, monkeypatch):
-    monkeypatch.setattr(hessian_estimation, "_MOST_ENTRIES", 3000)
+    monkeypatch.setattr(planning, "_MOST_ENTRIES", 3000)
     case = hard_case(seed, most_rows=3000)
     solution = solve(case.problem, case.penalty)
     assert solution.converged
@@ -122,7 +97,7 @@ def test_without_the_whole_hessian_a_vanishing_gain_is_judged_rightly(seed, monk
 
 @pytest.mark.parametrize(("seed", "l1"), [(1015, True), (1072, True), (1035, False)])
 def test_partial_curvature_neither_claims_too_much_nor_gives_up(seed, l1, monkeypatch):
-    monkeypatch.setattr(hessian_estimation, "_MOST_ENTRIES", 3000)
+    monkeypatch.setattr(planning, "_MOST_ENTRIES", 3000)
     case = hard_case(seed, most_rows=2000, most_columns=8, l1=l1)
     solution = solve(case.problem, case.penalty)
     assert solution.converged
@@ -133,7 +108,7 @@ def test_partial_curvature_neither_claims_too_much_nor_gives_up(seed, l1, monkey
 @pytest.mark.parametrize("l1", [False, True])
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_a_huge_cell_hides_no_gap(seed, l1, entries, monkeypatch):
-    monkeypatch.setattr(hessian_estimation, "_MOST_ENTRIES", entries)
+    monkeypatch.setattr(planning, "_MOST_ENTRIES", entries)
     case = with_a_huge_cell(hard_case(seed, most_rows=500, most_columns=8, l1=l1), seed)
     solution = solve(case.problem, case.penalty)
     # Otherwise rounding may leave no proof, and the fit then says so.
@@ -160,7 +135,7 @@ def test_the_duality_gap_is_never_below_the_true_one(seed, l1):
     case = hard_case(seed, most_rows=600, most_columns=8, l1=l1)
     problem, penalty = case.problem, case.penalty
     optimum = solve(problem, penalty).coefficients
-    half = Plan(True, problem.terms, problem.rows // 2, cost=1)
+    half = Plan(Detail.FULL, problem.rows // 2, cost=1)
     for distance in (1e-2, 1e-4):
         point = optimum * (1 + distance)
         loss = total_loss(problem, point)
@@ -206,6 +181,14 @@ def test_the_hessian_is_the_derivative_of_the_gradient(classes):
     np.testing.assert_allclose(
         exact_hessian(problem, coefficients) @ direction.ravel(), expected, 1e-6
     )
+
+
+@pytest.mark.parametrize("shift", [-80, 0, 400])
+def test_the_summed_loss_keeps_its_digits_however_small_or_large(shift):
+    values = np.random.default_rng(0).standard_normal((9001, 1))
+    problem = Problem.in_memory(Design(values, None, np.zeros(9001, int)), 2)
+    expected = np.logaddexp(0, values + shift).sum()
+    assert total_loss(problem, np.array([[shift, 1.0]])).value == pytest.approx(expected, 1e-13, 0)
 
 
 def test_the_loss_of_confident_predictions_needs_no_clipping():

@@ -15,10 +15,9 @@ from logitlab.base.arrays import Floats
 from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Loss, total_loss
 from logitlab.solvers.line_search import Trial, line_search
-from logitlab.solvers.newton.curvature import two_loops
+from logitlab.solvers.newton.history import History
 from logitlab.solvers.solution import Solution
 
-_MEMORY = 30  # steps
 _MARGIN = 30  # the gap is estimated with an approximate Hessian, so the test is this much stricter
 _LEAST_GAP = 1e-13  # rounding errors hide any less
 
@@ -34,20 +33,18 @@ def minimise(
     """γ, to within this share of the objective's minimum."""
     objective = partial(_objective, problem, transform)
     ridge, here = start, objective(start)
-    secant_pairs: list[tuple[Floats, Floats, float]] = []
+    history, no_ridge = History(start.shape), np.zeros(1)  # the gradient includes ours
     objectives = []
     for _ in range(max_iter):
         objectives.append(here.value)
-        step = two_loops(secant_pairs[-_MEMORY:], here.gradient, precondition)
+        step = history.step(here.gradient, precondition, no_ridge)
         first = Trial(0.0, here.value, float(np.vdot(step, here.gradient)), here)
         if -first.slope / 2 <= max(gap, _LEAST_GAP) * here.value / _MARGIN:
             return Solution(ridge, objectives, True)
         found = line_search(partial(_trial, objective, ridge, step), first)
         if found is None:
             break
-        move, change = found.length * step, found.state.gradient - here.gradient
-        if (curvature := float(np.vdot(move, change))) > 0:
-            secant_pairs.append((move, change, curvature))
+        history.add(move := found.length * step, found.state.gradient - here.gradient)
         ridge, here = ridge + move, found.state
     return Solution(ridge, objectives, False)
 

@@ -1,5 +1,7 @@
 """A matrix as the estimator's input."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ from scipy.sparse import csr_array
 
 from logitlab.base.arrays import Floats
 from logitlab.base.settings import ModelSettings
+from logitlab.features.plain_terms import INTERCEPT
 from logitlab.logistic.centring import Centring
 from logitlab.logistic.design import Design, Problem
 from logitlab.training.preparation import Prepared
@@ -14,8 +17,24 @@ from logitlab.training.preparation import Prepared
 _ROUNDING = 1e-13  # share of a column's mean square below which its variance is zero
 
 
+@dataclass(frozen=True)
+class MatrixTerms(Sequence[str]):
+    """Named only when asked for: on a wide matrix that would take a tenth of the fit's time."""
+
+    columns: int
+    names: Sequence[str] | None
+
+    def __len__(self) -> int:
+        return 1 + self.columns
+
+    def __getitem__(self, term: Any) -> Any:
+        if (column := range(-1, self.columns)[term]) < 0:
+            return INTERCEPT
+        return f"x{column}" if self.names is None else self.names[column]
+
+
 def prepare_matrix(
-    terms: list[str], classes: int, settings: ModelSettings, design: Design
+    terms: Sequence[str], classes: int, settings: ModelSettings, design: Design
 ) -> Prepared[Design] | None:
     """The matrix is never copied: standardising it is the same as scaling the penalty."""
     class_weights = np.bincount(design.labels, design.weights, classes).astype(np.float64)

@@ -26,9 +26,8 @@ from logitlab.estimators.frame_input import (
     in_blocks,
     numeric_matrix,
 )
-from logitlab.estimators.inputs import matrix_design, prepare_matrix
+from logitlab.estimators.inputs import MatrixTerms, matrix_design, prepare_matrix
 from logitlab.features.encoder import Encoder
-from logitlab.features.plain_terms import INTERCEPT
 from logitlab.logistic.design import Design
 from logitlab.logistic.loss import class_log_probabilities, class_probabilities
 from logitlab.parallel.resources import single_threaded_blas
@@ -128,11 +127,15 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         if encoder:
             shown = encoder.report(shown)
         self.intercept_, self.coef_ = shown[:, 0], shown[:, 1:]
-        self.terms_ = (encoder.terms if encoder else prepared.terms)[1:]
+        self._terms = encoder.terms if encoder else prepared.terms
         self.l2_ = tuned.settings.l2 if settings.penalised else 0.0
         self.l1_, self.penalty_scores_ = float(tuned.settings.l1), tuned.penalty_scores
         self.n_iter_ = len(tuned.fitted.objectives)
         return self
+
+    @property
+    def terms_(self) -> list[str]:
+        return list(self._terms)[1:]
 
     def decision_function(self, X: Any) -> Floats:
         logits = self._logits(X)
@@ -169,9 +172,11 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             ensure_all_finite=not reset,
         )
 
+    def _matrix_terms(self) -> MatrixTerms:
+        return MatrixTerms(self.n_features_in_, getattr(self, "feature_names_in_", None))
+
     def _names(self) -> list[str]:
-        numbered = (f"x{at}" for at in range(self.n_features_in_))
-        return list(getattr(self, "feature_names_in_", numbered))
+        return list(self._matrix_terms())[1:]
 
     def _logits(self, X: Any) -> Floats:
         check_is_fitted(self, "coef_")
@@ -210,7 +215,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             prepare: Any = partial(prepare_rows, X.columns, classes, settings, {})
         else:
             rows = replace(matrix_design(X), labels=labels, weights=weights)
-            prepare = partial(prepare_matrix, [INTERCEPT, *self._names()], classes, settings)
+            prepare = partial(prepare_matrix, self._matrix_terms(), classes, settings)
 
         def as_input(part: Any) -> Any:
             return in_blocks(part) if isinstance(X, Table) else part

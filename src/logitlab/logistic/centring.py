@@ -12,7 +12,7 @@ from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.logistic.design import Design, Problem
 
 _FAR = 30  # ranges from zero: a Hessian then loses about four digits
-_GLIMPSED_ROWS = 64
+_GLIMPSED_ROWS, _GLIMPSED_CELLS = (8, 64), 2**13  # the fewest and the most rows
 _OUTLYING_ONE_IN = 16  # at each end, so that a huge cell can't hide where the others lie
 
 
@@ -24,7 +24,8 @@ class Centring:
     def of(cls, problem: Problem, every_column: bool = False) -> "Centring":
         """To about the median. Moving costs a copy in each pass, so it is usually for far ones."""
         rows = np.sort(next(rows for rows in problem.blocks.map(_some_rows) if len(rows)), axis=0)
-        middle, outlying = rows[len(rows) // 2].astype(np.float64), len(rows) // _OUTLYING_ONE_IN
+        middle = rows[len(rows) // 2].astype(np.float64)
+        outlying = round(len(rows) / _OUTLYING_ONE_IN + 0.01)
         if every_column:
             return cls(middle)
         ends = rows[[outlying, -1 - outlying]]
@@ -68,4 +69,6 @@ def _stays_far(columns: Integers, values: Floats, block: Design) -> Mask:
 
 
 def _some_rows(block: Design) -> Floats:
-    return block.dense[:: 1 + len(block) // _GLIMPSED_ROWS]
+    fewest, most = _GLIMPSED_ROWS
+    rows = min(max(_GLIMPSED_CELLS // block.dense_terms, fewest), most)
+    return block.dense[:: max(1, len(block) // rows)][:rows]

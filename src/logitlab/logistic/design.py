@@ -7,7 +7,7 @@ each term, the intercept first. Two classes have one logit; more have one each.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from operator import methodcaller
 from typing import Any
@@ -19,10 +19,11 @@ from logitlab.parallel.blocks import Blocks, LocalBlocks
 
 _CACHE_CELLS = 2**19  # 4 MB, so that the gradient finds in cache what the logits have just read
 _BLOCK_CELLS = 2**22  # 32 MB: what a thread holds at once
+GATHERED_CELLS = 2**23  # 64 MB, which always fits in memory
 _MOST_SMALL_BLOCKS = 8  # below that size, only as many blocks as keep a few threads busy
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Design:
     dense: Floats  # float32 too, which `cache_blocks` widens
     sparse: Any  # a SciPy CSR array, or None
@@ -44,6 +45,11 @@ class Design:
     @property
     def cells(self) -> int:
         return len(self) + self.dense.size + (0 if self.sparse is None else self.sparse.nnz)
+
+    @cached_property
+    def _transposed(self) -> Any:
+        """It shares its numbers, but takes as long to make as a small product does."""
+        return self.sparse.T
 
     def __sizeof__(self) -> int:
         """By this, both our memory budget and Dask's know what keeping the block costs."""
@@ -81,7 +87,10 @@ class Design:
             return self
         split = self.dense_terms
         sparse = self.sparse[:, terms[split:]] if terms[split:].any() else None
-        return replace(self, dense=self.dense[:, terms[1:split]], sparse=sparse)
+        columns = np.flatnonzero(terms[1:split])
+        by_row = self.dense.flags.c_contiguous
+        dense = self.dense.take(columns, axis=1) if by_row else self.dense[:, columns]
+        return Design(dense, sparse, self.labels, self.weights, self.inflation)
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -119,7 +128,7 @@ class Design:
         """V·X, of shape (len(values), terms), for values of shape (any, rows)."""
         parts = [values.sum(axis=1, keepdims=True), _summed_products(values, self.dense)]
         if self.sparse is not None:
-            parts.append((self.sparse.T @ values.T).T)
+            parts.append((self._transposed @ values.T).T)
         return np.concatenate(parts, axis=1)
 
     def square_sums(self) -> Floats:
@@ -144,13 +153,13 @@ class Design:
         result[1:split, 1:split] = np.dot(scaled.T, scaled)  # NumPy computes only half of this
         if self.sparse is not None:
             scaled *= root[:, None]
-            result[0, split:] = self.sparse.T @ weights
-            result[1:split, split:] = (self.sparse.T @ scaled).T
+            result[0, split:] = self._transposed @ weights
+            result[1:split, split:] = (self._transposed @ scaled).T
             if head > split:
                 rows = self.sparse.copy()
                 rows.data *= np.repeat(weights, np.diff(rows.indptr))
                 result[split:, :split] = result[:split, split:].T
-                result[split:, split:] = (self.sparse.T @ rows).toarray()
+                result[split:, split:] = (self._transposed @ rows).toarray()
         return result
 
     def matrix(self, sparse: bool = False) -> Any:
@@ -177,6 +186,8 @@ def _summed_products(values: Floats, matrix: Floats) -> Floats:
     """values @ matrix, letting other threads run: `@` holds the GIL unless its result has over 500
     entries, and `dot` copies a slice of a column-major matrix."""
     rows, columns = matrix.shape
+    if len(values) * columns > 500:
+        return values @ matrix
     if matrix.flags.forc or rows < 1000:
         return np.dot(values, matrix)
     count = 1 + 500 // (len(values) * columns)
@@ -230,6 +241,14 @@ class Problem:
             count += count % 2  # so that two cores finish together
         return cls.of(design.split(min(count, len(design))), classes)
 
+    @classmethod
+    def merged(cls, designs: Sequence[Design], classes: int) -> "Problem":
+        """With small blocks joined, which would cost more to hand to a thread than to compute."""
+        work = sum(design.cells for design in designs) * max(1, classes // 2)
+        size = math.ceil(len(designs) / max(1, work // _CACHE_CELLS * 2))
+        starts = range(0, len(designs), size)
+        return cls.of([concatenate(designs[at : at + size]) for at in starts], classes)
+
     def select(self, terms: Mask) -> "Problem":
         if terms.all():
             return self
@@ -241,6 +260,14 @@ class Problem:
             dense_terms=dense,
             cells=self.cells - self.rows * (self.dense_terms - dense),
         )
+
+    def gathered(self, terms: Mask) -> "Problem":
+        """As `select`, but a few terms are brought together here, where a pass takes few calls."""
+        if terms.all() or self.rows * np.count_nonzero(terms[: self.dense_terms]) > GATHERED_CELLS:
+            return self.select(terms)
+        if self.cells - self.rows * self.dense_terms > GATHERED_CELLS:
+            return self.select(terms)
+        return Problem.merged(list(self.blocks.map(methodcaller("select", terms))), self.classes)
 
     def reweighted(self, class_factors: Floats | None) -> "Problem":
         return replace(self, blocks=by_class_weight(self.blocks, class_factors))

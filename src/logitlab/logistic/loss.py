@@ -6,7 +6,7 @@ The intercept's l2 and l1 are zero. Everything is computed from logits, in float
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
@@ -15,11 +15,13 @@ from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.logistic.design import Design, Problem
 
 _LARGEST_EXPONENT = 700.0  # e⁷¹⁰ overflows
+_LARGEST_FACTOR = 1e150  # whose square does not
+_FEWEST_PAIRED = 2000  # rows, from which pairing saves more than its calls cost
 # Below this, a row adds nothing to a gradient or a Hessian, whatever its values.
 NEGLIGIBLE_PROBABILITY = 1e-250
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Penalty:
     l2: Floats  # for each term
     l1: Floats | None  # for each term; None when the objective is smooth
@@ -37,12 +39,17 @@ class Penalty:
     def is_zero(self) -> bool:
         return self.l1 is None and not self.l2.any()
 
-    @property
+    @cached_property
+    def is_smooth(self) -> Mask:
+        """For each term, whether it has no L1 penalty."""
+        return np.ones(len(self.l2), bool) if self.l1 is None else self.l1 == 0
+
+    @cached_property
     def is_free(self) -> Mask:
         """For each term, whether it has no penalty."""
-        return (self.l2 if self.l1 is None else self.l2 + self.l1) == 0
+        return (self.l2 == 0) & self.is_smooth
 
-    @property
+    @cached_property
     def covers_slopes(self) -> bool:
         return not self.is_free[1:].any()
 
@@ -70,14 +77,36 @@ def block_loss(coefficients: Floats, block: Design) -> Loss:
     value, gradient = 0.0, np.zeros(coefficients.shape)
     with np.errstate(all="ignore"):  # a wild trial step gives an infinite loss, which callers test
         for rows in block.cache_blocks(len(coefficients)):
-            losses, residuals = losses_and_residuals(rows.logits(coefficients), rows.labels)
-            value += rows.weighted(losses).sum()
+            odds, excess, residuals = _odds_and_residuals(rows.logits(coefficients), rows.labels)
+            value += (
+                _summed_log1p(odds) if rows.weights is None else rows.weighted(np.log1p(odds)).sum()
+            )
+            value += 0 if excess is None else rows.weighted(excess).sum()
             gradient += rows.project(rows.weighted(residuals))
     return Loss(float(value), gradient)
 
 
 def losses_and_residuals(logits: Floats, labels: Integers) -> tuple[Floats, Floats]:
-    """Each row's loss, and its derivative ŷ − y. Overwrites the logits.
+    """Each row's loss, and its derivative ŷ − y. Overwrites the logits."""
+    odds, excess, residuals = _odds_and_residuals(logits, labels)
+    return np.log1p(odds) + (0 if excess is None else excess), residuals
+
+
+def _summed_log1p(odds: Floats) -> float:
+    """Logarithms are the dearest part of a pass, and log(1+a) + log(1+b) = log(1 + a+b+ab)."""
+    total = 0.0
+    while len(odds) >= _FEWEST_PAIRED and odds.max() < _LARGEST_FACTOR:
+        half, odd = divmod(len(odds), 2)
+        total += np.log1p(odds[-1]) if odd else 0
+        first, second = odds[:half], odds[half : 2 * half]
+        odds = first * second
+        odds += first
+        odds += second
+    return total + np.log1p(odds).sum()
+
+
+def _odds_and_residuals(logits: Floats, labels: Integers) -> tuple[Floats, Floats | None, Floats]:
+    """Each row's loss is log(1 + odds) + excess.
 
     This is the sigmoid or softmax and the cross-entropy of src/gradient_descent.py, fused and in
     place for speed. Both keep their relative precision when they are tiny, which near-separable
@@ -91,11 +120,9 @@ def losses_and_residuals(logits: Floats, labels: Integers) -> tuple[Floats, Floa
             excess = np.maximum(wrong - _LARGEST_EXPONENT, 0)
             np.minimum(wrong, _LARGEST_EXPONENT, out=wrong)
         odds = np.exp(wrong, out=wrong)
-        losses = np.log1p(odds)
         sign *= odds
-        odds += 1
-        sign /= odds  # ± odds / (1 + odds): the sigmoid of the wrong class's log-odds
-        return losses if excess is None else losses + excess, sign[None]
+        sign /= odds + 1  # ± odds / (1 + odds): the sigmoid of the wrong class's log-odds
+        return odds, excess, sign[None]
 
     logits = np.ascontiguousarray(logits)
     flat, rows = logits.reshape(-1), len(labels)
@@ -108,7 +135,7 @@ def losses_and_residuals(logits: Floats, labels: Integers) -> tuple[Floats, Floa
     others = logits.sum(axis=0)
     flat[actual] = -others
     logits /= others + own
-    return np.log1p(others + (own - 1)) - own_logit, logits
+    return others + (own - 1), -own_logit, logits
 
 
 def class_log_probabilities(logits: Floats) -> Floats:
@@ -140,7 +167,8 @@ def pair_grams(rows: Design, probabilities: Floats, precision: type = np.float64
         parts = np.split(probabilities, np.cumsum([len(rows) for rows in blocks])[:-1], axis=1)
         products = sum(map(partial(_class_products, precision), blocks, parts))
         ones, others = np.triu_indices(len(probabilities), 1)
-        return np.reshape(products, (len(probabilities), rows.terms) * 2)[ones, :, others]
+        grams = np.reshape(products, (len(probabilities), rows.terms) * 2)[ones, :, others]
+        return (grams + grams.mT) / 2  # rounding must not give the classes' sum any curvature
     pairs = combinations(probabilities, 2)
     return np.array([rows.gram(rows.weighted(p * q), rows.terms, precision) for p, q in pairs])
 

@@ -13,7 +13,7 @@ State = TypeVar("State")
 
 ROUNDING = 1e-10  # share of the objective that logits with cancelling terms can get wrong
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
-_CURVATURE_CONDITION = 0.9  # Wolfe's: the share of the first slope that may be left
+CURVATURE_CONDITION = 0.9  # Wolfe's: the share of the first slope that may be left
 _MOST_OVERSHOOT = 0.8  # on a parabola, the objective has fallen while the slope is below this
 _MOST_DOUBLINGS = 12  # a logit that each step moves by one is then past all overflow
 _MOST_TRIALS = 60
@@ -30,7 +30,7 @@ class Trial(Generic[State]):
 def line_search(
     evaluate: Callable[[float], Trial[State]],
     start: Trial[State],
-    steep: float = _CURVATURE_CONDITION,
+    steep: float = CURVATURE_CONDITION,
 ) -> Trial[State] | None:
     """None if no length lowers the objective.
 
@@ -59,7 +59,7 @@ def _backtrack(
         trial = evaluate(length)
         if not _improves(low, trial):
             high = trial
-        elif trial.slope < _CURVATURE_CONDITION * start.slope:
+        elif trial.slope < CURVATURE_CONDITION * start.slope:
             low = trial  # it has not yet met what stopped the longer step
         else:
             return trial

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
-
-import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
@@ -66,7 +65,7 @@ def fit_logistic(
     dependent = _dependent_terms(problem) if penalty.is_zero else {}
     kept = KeptTerms.without(dependent, problem.terms)
     problem, penalty = kept.restrict(problem, penalty)
-    names = np.array(terms, object)[kept.mask]
+    names = list(compress(terms, kept.mask)) if dependent else terms
 
     solution = _firth(problem, penalty, solver.settings) if firth else solver(problem, penalty)
     # Small steps prove nothing, so a first-order fit is judged against the true optimum.
@@ -108,13 +107,13 @@ def describe_excess(share: float) -> str:
 
 
 def _newton_termination(
-    problem: Problem, solution: Solution, settings: SolverSettings, terms: np.ndarray
+    problem: Problem, solution: Solution, settings: SolverSettings, terms: Sequence[str]
 ) -> str | None:
     if solution.converged:
         return None
     if len(solution.objectives) >= settings.max_iter:
         return _RAN_OUT.format(settings.max_iter)
-    largest = terms[1 + problem.blocks.sum(Design.square_sums)[1:].argmax()]
+    largest = terms[1 + int(problem.blocks.sum(Design.square_sums)[1:].argmax())]
     return f"rounding errors stopped all progress, and the largest values are in {quoted(largest)}"
 
 
@@ -144,7 +143,7 @@ def _firth(problem: Problem, penalty: Penalty, settings: SolverSettings) -> Solu
     return replace(solution, coefficients=centring.undo(solution.coefficients))
 
 
-def _separation(problem: Problem, solution: Solution, terms: np.ndarray) -> Separation | None:
+def _separation(problem: Problem, solution: Solution, terms: Sequence[str]) -> Separation | None:
     centring = Centring.of(problem)
     problem, near = centring.problem(problem), centring.apply(solution.coefficients)
     if solution.converged and has_finite_optimum(problem, near, Information.at(problem, near)):
@@ -152,4 +151,4 @@ def _separation(problem: Problem, solution: Solution, terms: np.ndarray) -> Sepa
     found = find_separation(problem)
     if found is None:
         return None
-    return Separation(complete=found.complete, terms=terms[found.terms].tolist())
+    return Separation(complete=found.complete, terms=[terms[at] for at in found.terms])

@@ -29,7 +29,7 @@ class Prepared(Generic[Input]):
     class_weights: Floats  # the summed row weights of each class
     scales: Floats  # by which the penalty weighs each term
     encode: Callable[[Input], Blocks[Design]]  # for more rows
-    terms: list[str]
+    terms: Sequence[str]
     encoder: Encoder | None = None  # a matrix is used as it is
     cases: int = 0
     incomplete: int = 0  # cases left out for a missing value

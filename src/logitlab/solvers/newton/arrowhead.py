@@ -1,4 +1,5 @@
-"""The arrowhead preconditioner: exact in its first rows (head), diagonal in the rest (tail)."""
+"""The arrowhead preconditioner: for each logit, exact in its first rows (head) and diagonal in the
+rest (tail)."""
 
 from typing import Any
 
@@ -8,65 +9,106 @@ from logitlab.base.arrays import Floats, Mask
 from logitlab.logistic.cholesky import Cholesky
 from logitlab.logistic.loss import Penalty
 
+_LEAST_RESISTANCE = 0.3  # to a move of all classes together, as a share of one class's curvature
+
 
 class Arrowhead:
-    def __init__(self, head: Floats, diagonal: Floats, penalty: Penalty) -> None:
-        size = self._size = len(head)
-        self._corner = head[:, :size] + np.diag(penalty.l2[:size])
-        self._edge = head[:, size:]
-        self._tail = diagonal[size:] + penalty.l2[size:]
-        self._factorise(np.ones(size, bool))
+    def __init__(self, heads: Floats, diagonal: Floats, runs: Any, penalty: Penalty) -> None:
+        """`heads` is of shape (logits, head, terms), and `runs` is from `indicator_runs`."""
+        size = self._size = heads.shape[1]
+        self._heads, self._runs, self._l2 = heads, runs, penalty.l2
+        self._corners = heads[:, :, :size] + np.diag(penalty.l2[:size])
+        self._ridge, self._diagonal = penalty.l2[size:], diagonal[:, size:]
+        self._inverses, self._reach = np.zeros_like(self._corners), heads[:, :, size:].copy()
+        self._pivots = np.ones_like(self._diagonal)
+        self._free_head = np.ones((len(heads), size), bool)
+        self._coupling: tuple[Floats, Cholesky] | None = None
+        for logit in range(len(heads)):
+            self._factorise(logit)
+        self.restrict(None)
 
-        # The indicators of one column add up to the intercept, so only the ridge, and levels held
-        # at zero, resist raising them against it. A diagonal can't see that; they get a correction.
-        self._runs: Any = None
-        if len(self._tail):
-            self._runs = _indicator_runs(head[0, 0], self._edge[0], diagonal[size:])
-            self._run_squares = self._runs**2
-        self._ridge, self._diagonal = penalty.l2[size:], diagonal[size:]
-
-    def _factorise(self, free: Mask) -> None:
-        self._free = free
-        self._factor = Cholesky(self._corner[np.ix_(free, free)])
-        edge = self._edge[free]
-        self._reach = self._factor.solve(edge) if edge.size else edge
-        unexplained = np.maximum(self._tail - (edge * self._reach).sum(axis=0), 1e-12 * self._tail)
-        self._pivots = np.where(unexplained > 0, unexplained, 1.0)
-
-    def solve(self, vector: Floats, free: Mask | None) -> Floats:
+    def restrict(self, free: Mask | None) -> None:
+        """From now on only these coefficients move, or else all."""
         size = self._size
-        if free is not None and not np.array_equal(free[:size], self._free):
-            self._factorise(free[:size])
-        result = np.zeros_like(vector)
-        head, tail = vector[:size][self._free], vector[size:]
-        result[size:] = (tail - head @ self._reach) / self._pivots
-        if free is not None:
-            result *= free
-        result[:size][self._free] = self._factor.solve(head) - self._reach @ result[size:]
-        if self._runs is not None and self._runs.nnz:
-            moving = True if free is None else free[size:]
-            resistance = self._run_squares @ np.where(moving, self._ridge, self._diagonal)
-            push = self._runs @ (tail * moving) - vector[0]
+        if free is not None and size > 1:
+            changed = np.flatnonzero((free[:, :size] != self._free_head).any(axis=1))
+            self._free_head = free[:, :size]
+            for logit in changed.tolist():
+                self._factorise(logit)
+            if len(free) > 1 and not self._diagonal.size and (len(changed) or not self._coupling):
+                self._couple_classes()
+        self._moving = True if free is None else free[:, size:]
+        self._scales = self._moving / self._pivots
+        if self._runs is not None:
+            stiffness = np.where(self._moving, self._ridge, self._diagonal)
+            self._run_resistance = self._runs.power(2) @ stiffness.T
+
+    def solve(self, vectors: Floats) -> Floats:
+        head, tail = vectors[:, None, : self._size], vectors[:, self._size :]
+        new_tail = (tail - _times(head, self._reach)) * self._scales
+        new_head = (head @ self._inverses - new_tail[:, None] @ self._reach.mT)[:, 0]
+        if self._runs is not None:
+            push = self._runs @ (tail * self._moving).T - vectors[:, 0]
+            resistance = self._run_resistance
             raised = np.divide(push, resistance, out=np.zeros_like(push), where=resistance > 0)
-            result[size:] += (raised @ self._runs) * moving
-            result[0] -= raised.sum()
-        return result
+            new_tail += (self._runs.T @ raised).T * self._moving
+            new_head[:, 0] -= raised.sum(axis=0)
+        if self._coupling:
+            following, factor = self._coupling
+            new_head += following @ factor.solve((head @ following).sum(axis=0)[0])
+        return np.concatenate([new_head, new_tail], axis=1)
+
+    def _factorise(self, logit: int) -> None:
+        free, edge = self._free_head[logit], self._heads[logit, :, self._size :]
+        square = np.ix_(free, free)
+        self._inverses[logit] = 0
+        self._inverses[logit][square] = Cholesky(self._corners[logit][square]).inverse()
+        self._reach[logit] = self._inverses[logit] @ edge
+        tail = self._diagonal[logit] + self._ridge
+        unexplained = np.maximum(tail - (edge * self._reach[logit]).sum(axis=0), 1e-12 * tail)
+        self._pivots[logit] = np.where(unexplained > 0, unexplained, 1.0)
+
+    def _couple_classes(self) -> None:
+        """Only the ridge, and coefficients held at zero, resist moving a term in all classes at
+        once. No class's own block can see that; this is Woodbury's correction for it."""
+        following = self._inverses @ self._heads
+        # Written as squares, which rounding can't make negative.
+        staying = np.eye(self._size) - following
+        resistance = (
+            staying.mT @ self._heads @ staying + _LEAST_RESISTANCE / len(staying) * self._heads
+        )
+        resistance += following.mT @ (self._l2[:, None] * following)
+        self._coupling = following, Cholesky(resistance.sum(axis=0))
 
 
-def _indicator_runs(total: float, sums: Floats, squares: Floats) -> Any:
-    """A sparse row for each run of indicators, in any units: the factors that add them up to one.
+def _times(rows: Floats, matrices: Floats) -> Floats:
+    """Each row times its matrix. NumPy's `@` is slow where a row has one entry."""
+    return (rows * matrices if rows.shape[2] == 1 else rows @ matrices)[:, 0]
 
-    An indicator's sum²/squares is the weight of its rows, and over a run those make the total.
+
+def indicator_runs(heads: Floats, diagonal: Floats) -> Any:
+    """A sparse row for each run of indicators in the tail: the factors that add them up to one, in
+    any units. None if there is no run.
+
+    Such a run adds up to the intercept, so only the ridge, and levels held at zero, resist raising
+    it against that. A diagonal can't see this, and `Arrowhead` corrects for it. An indicator's
+    sum²/squares is the weight of its rows, and over a run those make the total.
     """
-    from scipy.sparse import csr_array
-
+    size = heads.shape[1]
+    total, sums, squares = heads[0, 0, 0], heads[0, 0, size:], diagonal[0, size:]
     factors = np.divide(sums, squares, out=np.zeros_like(sums), where=squares > 0)
     filled = np.append(0, np.cumsum(sums * factors) / (total or 1))
     stops = np.minimum(np.searchsorted(filled, filled + 1 - 1e-10), len(sums))
-    runs = [range(0)]
+    starts, end = [], 0
     for start in np.flatnonzero(np.abs(filled[stops] - filled - 1) < 1e-10).tolist():
-        if start >= runs[-1].stop:
-            runs.append(range(start, stops[start]))
-    terms = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-    edges = np.cumsum([len(run) for run in runs])
-    return csr_array((factors[terms], terms, edges), shape=(len(runs) - 1, len(sums)))
+        if start >= end:
+            starts.append(start)
+            end = stops[start]
+    if not starts:
+        return None
+    from scipy.sparse import csr_array
+
+    lengths = stops[starts] - starts
+    edges = np.append(0, np.cumsum(lengths))
+    terms = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], lengths)
+    return csr_array((factors[terms], terms, edges), shape=(len(starts), len(sums)))

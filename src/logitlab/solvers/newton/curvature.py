@@ -5,30 +5,43 @@ Numerical Optimization, chapters 6 and 7). The penalty is added only when a step
 one model serves a whole path of penalties.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from abc import abstractmethod
+from enum import IntEnum, auto
+from functools import cached_property
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Mask
+from logitlab.base.arrays import Floats
 from logitlab.logistic.cholesky import Cholesky
 from logitlab.logistic.design import Design, Problem
-from logitlab.logistic.information import MOST_COEFFICIENTS
-from logitlab.logistic.loss import Loss, Penalty, assemble_hessian, class_probabilities, pair_grams
+from logitlab.logistic.loss import Loss, Penalty
 from logitlab.parallel.blocks import Blocks
-from logitlab.solvers.newton.arrowhead import Arrowhead
-from logitlab.solvers.newton.duality_gap import DualPoint, penalty_gap
-from logitlab.solvers.newton.lasso import clamp, minimise_quadratic, orthant
+from logitlab.solvers.newton.duality_gap import DualPoint
+from logitlab.solvers.newton.history import History
+from logitlab.solvers.newton.lasso import minimise_quadratic
+from logitlab.solvers.newton.stepping import StepRule
 
-_REMEMBERED_STEPS = 30
 _LEAST_CURVATURE_RATIO = 1e-8  # a BFGS update that leaves less could make the Hessian indefinite
-_SecantPair = tuple[Floats, Floats, float]  # a move, the change in the gradient, and their product
 
 
-class _Curvature:
-    heads: Floats  # the first rows of each logit's own block of the Hessian
-    diagonal: Floats  # of shape (logits, terms)
+class Detail(IntEnum):
+    """How much of the Hessian is measured. Each has the intercept's rows and the diagonal."""
+
+    DIAGONAL = auto()
+    POOLED = auto()  # one covariance of the terms serves every class
+    DENSE_TERMS = auto()  # their rows in each class's own block
+    BY_CLASS = auto()  # each class's own block
+    FULL = auto()
+
+    def head(self, dense_terms: int, terms: int) -> int:
+        """The terms whose rows of the Hessian are measured."""
+        return {Detail.DIAGONAL: 1, Detail.DENSE_TERMS: dense_terms}.get(self, terms)
+
+
+class Curvature(StepRule):
+    def __init__(self, detail: Detail, heads: Floats, diagonal: Floats, history: History) -> None:
+        """`heads` are the first rows of each logit's own block of the Hessian."""
+        self.detail, self.heads, self.diagonal, self.history = detail, heads, diagonal, history
 
     @cached_property
     def term_means(self) -> Floats:
@@ -37,44 +50,50 @@ class _Curvature:
         means[:, 0] = 0
         return means
 
+    def learn(self, move: Floats, gradient_change: Floats) -> None:
+        self.history.add(move, gradient_change)
 
-class FullCurvature(_Curvature):
+    @abstractmethod
+    def likely_gap(
+        self, problem: Problem, coefficients: Floats, loss: Loss, penalty: Penalty, decrease: float
+    ) -> float:
+        """What `duality_gap` should find, at no cost."""
+
+    @abstractmethod
+    def dual_point(
+        self, problem: Problem, coefficients: Floats, loss: Loss, penalty: Penalty, thorough: bool
+    ) -> DualPoint | None:
+        """None if it can bound nothing."""
+
+
+class FullCurvature(Curvature):
     """The whole Hessian over the flattened coefficients. Under L1, steps are proximal Newton's."""
 
     def __init__(self, hessian: Floats, rows: Blocks[Design], count: int, at: Floats) -> None:
         """It was measured on about `count` of the rows, at these coefficients."""
+        heads = np.einsum("kikj->kij", hessian.reshape(*at.shape, *at.shape))
+        diagonal = hessian.diagonal().reshape(at.shape)
+        super().__init__(Detail.FULL, heads, diagonal, History(at.shape))
         self._measured, self._rows, self._count, self._at = hessian, rows, count, at
-        self.heads = np.einsum("kikj->kij", hessian.reshape(*at.shape, *at.shape))
-        self.diagonal = hessian.diagonal().reshape(at.shape)
         self._updated = hessian  # after the steps that have left the history
-        self._history: list[tuple[Floats, Floats]] = []
         self._factorised: tuple[Penalty, Floats, Cholesky] | None = None
 
     def step(self, coefficients: Floats, gradient: Floats, penalty: Penalty) -> Floats:
         if penalty.l1 is not None or self._factorised is None or self._factorised[0] is not penalty:
             self._absorb_history()
-        return self._solve(self._updated, coefficients, gradient, penalty, self._history)
-
-    def advance(self, coefficients: Floats, step: Floats, penalty: Penalty) -> Floats:
-        return coefficients + step
-
-    def l1_slope(self, coefficients: Floats, step: Floats, l1: Floats) -> float:
-        return float(((np.abs(coefficients + step) - np.abs(coefficients)) @ l1).sum())
-
-    def learn(self, move: Floats, gradient_change: Floats) -> None:
-        self._history.append((move, gradient_change))
+        return self._solve(self._updated, coefficients, gradient, penalty, self.history)
 
     def likely_gap(
         self, problem: Problem, coefficients: Floats, loss: Loss, penalty: Penalty, decrease: float
     ) -> float:
-        """What `duality_gap` should find, at no cost. A sample's bound is looser by its share."""
+        """A sample's bound is looser by its share."""
         return decrease * problem.rows / self._count
 
     def dual_point(
         self, problem: Problem, coefficients: Floats, loss: Loss, penalty: Penalty, thorough: bool
     ) -> DualPoint | None:
         gradient = loss.gradient + penalty.l2 * coefficients
-        step = self._solve(self._measured, coefficients, gradient, penalty, [])
+        step = self._solve(self._measured, coefficients, gradient, penalty, History(gradient.shape))
         is_exact = penalty.covers_slopes or not self._factor(self._measured, penalty).jitter
         return DualPoint(step, self._rows, self._at) if is_exact else None
 
@@ -84,7 +103,7 @@ class FullCurvature(_Curvature):
         coefficients: Floats,
         gradient: Floats,
         penalty: Penalty,
-        history: list[tuple[Floats, Floats]],
+        history: History,
     ) -> Floats:
         shape = coefficients.shape
         if penalty.l1 is not None:
@@ -93,8 +112,7 @@ class FullCurvature(_Curvature):
                 shape
             )
         solve = self._factor(hessian, penalty).solve
-        pairs = _secant_pairs(history, penalty)
-        return two_loops(pairs, gradient, lambda right: solve(right.ravel()).reshape(shape))
+        return history.step(gradient, lambda right: solve(right.ravel()).reshape(shape), penalty.l2)
 
     def _factor(self, hessian: Floats, penalty: Penalty) -> Cholesky:
         known = self._factorised
@@ -103,8 +121,7 @@ class FullCurvature(_Curvature):
         return known[2]
 
     def _absorb_history(self) -> None:
-        while self._history:
-            move, seen = map(np.ravel, self._history.pop(0))
+        for move, seen in self.history.drain():
             expected = self._updated @ move
             curvatures = np.array([move @ seen, move @ expected])
             if curvatures.min() <= _LEAST_CURVATURE_RATIO * np.abs(curvatures).max():
@@ -126,120 +143,3 @@ class FullCurvature(_Curvature):
             ]
         np.einsum("kiki->ki", blocks)[...] += penalty.l2
         return hessian
-
-
-class PartialCurvature(_Curvature):
-    """For problems too wide for the whole Hessian: L-BFGS, from an arrowhead for each logit.
-
-    Under L1 each step stays in one orthant, as in Andrew and Gao's OWL-QN.
-    """
-
-    def __init__(self, heads: Floats, diagonal: Floats) -> None:
-        self.heads, self.diagonal = heads, diagonal
-        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED_STEPS)
-        self._penalty: Penalty | None = None
-        self._arrowheads: list[Arrowhead] = []
-        self._signs = np.zeros(0)
-
-    def step(self, coefficients: Floats, gradient: Floats, penalty: Penalty) -> Floats:
-        if penalty is not self._penalty:
-            self._penalty = penalty
-            by_logit = zip(self.heads, self.diagonal, strict=True)
-            self._arrowheads = [Arrowhead(head, diagonal, penalty) for head, diagonal in by_logit]
-        free = None
-        if penalty.l1 is not None:
-            # Terms enter and stop as if they were centred, or each would upset the intercept.
-            self._signs = orthant(coefficients, self._centred(gradient), penalty.l1)[0]
-            free = (self._signs != 0) | (penalty.l1 == 0)
-            gradient = (gradient + penalty.l1 * self._signs) * free
-
-        pairs, scale = _secant_pairs(self._history, penalty, free), 1.0
-        if pairs:
-            _, change, curvature = pairs[-1]
-            scale = curvature / np.vdot(change, self._precondition(change, free))
-        return two_loops(pairs, gradient, lambda right: scale * self._precondition(right, free))
-
-    def advance(self, coefficients: Floats, step: Floats, penalty: Penalty) -> Floats:
-        if penalty.l1 is None:
-            return coefficients + step
-        reached = clamp(coefficients + step, self._signs, penalty.l1)
-        reached[:, 0] += ((coefficients + step - reached) * self.term_means).sum(axis=1)
-        return reached
-
-    def l1_slope(self, coefficients: Floats, step: Floats, l1: Floats) -> float:
-        return float(((self._signs * step) @ l1).sum())
-
-    def learn(self, move: Floats, gradient_change: Floats) -> None:
-        self._history.append((move, gradient_change))
-
-    def likely_gap(
-        self, problem: Problem, coefficients: Floats, loss: Loss, penalty: Penalty, decrease: float
-    ) -> float:
-        return decrease + penalty_gap(coefficients, self._centred(loss.gradient), loss, penalty)
-
-    def dual_point(
-        self, problem: Problem, coefficients: Floats, loss: Loss, penalty: Penalty, thorough: bool
-    ) -> DualPoint | None:
-        """Newton's step in the intercepts or, if thorough, the dense terms. The penalty must pay
-        for the others."""
-        if not penalty.covers_slopes:
-            return None
-        is_feasible = problem.logits * problem.dense_terms <= MOST_COEFFICIENTS
-        head = np.arange(problem.terms) < (problem.dense_terms if thorough and is_feasible else 1)
-        grams = problem.blocks.sum(partial(_head_grams, coefficients, head))
-        at, own = coefficients[:, head], penalty.select(head)
-        exact = FullCurvature(
-            assemble_hessian(grams, problem.classes), problem.blocks, problem.rows, at
-        )
-        step = problem.zeros()
-        step[:, head] = exact.step(at, loss.gradient[:, head] + own.l2 * at, own)
-        return DualPoint(step, problem.blocks, coefficients)
-
-    def _centred(self, gradient: Floats) -> Floats:
-        return gradient - self.term_means * gradient[:, :1]
-
-    def _precondition(self, vector: Floats, free: Mask | None) -> Floats:
-        masks = [None] * len(vector) if free is None else free
-        by_logit = zip(self._arrowheads, vector, masks, strict=True)
-        result = np.array([arrowhead.solve(row, mask) for arrowhead, row, mask in by_logit])
-        if len(result) > 1 and free is None:
-            result -= result.mean(axis=0)
-        return result
-
-
-def _head_grams(coefficients: Floats, head: Mask, block: Design) -> Floats:
-    grams = (
-        pair_grams(rows.select(head), class_probabilities(rows.logits(coefficients)))
-        for rows in block.cache_blocks(len(coefficients))
-    )
-    return np.asarray(sum(grams))
-
-
-def _secant_pairs(
-    history: Iterable[tuple[Floats, Floats]], penalty: Penalty, free: Mask | None = None
-) -> list[_SecantPair]:
-    pairs = []
-    for move, change in history:
-        change = change + penalty.l2 * move
-        if free is not None:
-            move, change = move * free, change * free
-        if (curvature := float(np.vdot(move, change))) > 0:
-            pairs.append((move, change, curvature))
-    return pairs
-
-
-def two_loops(
-    pairs: list[_SecantPair], gradient: Floats, solve: Callable[[Floats], Floats]
-) -> Floats:
-    """The L-BFGS step, from the matrix that `solve` inverts."""
-    step, alphas = -gradient, []
-    for move, change, curvature in reversed(pairs):
-        alphas.append(np.vdot(move, step) / curvature)
-        step -= alphas[-1] * change
-    step = solve(step)
-    for (move, change, curvature), alpha in zip(pairs, reversed(alphas), strict=True):
-        step += (alpha - np.vdot(change, step) / curvature) * move
-    return step
-
-
-Curvature = FullCurvature | PartialCurvature

@@ -12,28 +12,47 @@ _FIRST_TERMS = 20  # that may enter at once
 _NEGLIGIBLE_GAIN = 1e-6  # of what the rounds have gained so far
 
 
-def orthant(coefficients: Floats, gradient: Floats, l1: Floats) -> tuple[Floats, Floats]:
-    """The signs that descent keeps or gives, and the objective's slope among those signs.
-
-    A zero whose gradient the penalty outweighs gets sign 0 and slope 0: it stays where it is.
-    """
-    leaving_zero = np.where(np.abs(gradient) > l1, -np.sign(gradient), 0)
-    signs = np.where(coefficients != 0, np.sign(coefficients), leaving_zero)
-    return signs, np.where((signs != 0) | (l1 == 0), gradient + l1 * signs, 0)
+def orthant(coefficients: Floats, gradient: Floats, l1: Floats) -> Floats:
+    """The signs that descent keeps or gives. A zero whose gradient l1 outweighs gets none."""
+    leaving_zero = (np.abs(gradient) > l1) & (coefficients == 0)
+    return np.sign(coefficients - gradient * leaving_zero)
 
 
-def clamp(coefficients: Floats, signs: Floats, l1: Floats) -> Floats:
-    """Stop at zero whatever has left its orthant."""
-    return np.where((coefficients * signs <= 0) & (l1 > 0), 0.0, coefficients)
+def orthant_slope(signs: Floats, gradient: Floats, l1: Floats) -> Floats:
+    """The objective's gradient among those signs."""
+    return (gradient + l1 * signs) * (signs != 0)
 
 
-def minimise_quadratic(hessian: Floats, gradient: Floats, start: Floats, l1: Floats) -> Floats:
+def terms_in_use(coefficients: Floats) -> Mask:
+    mask = np.asarray(coefficients.any(axis=0))
+    mask[0] = True
+    return mask
+
+
+def promising_terms(
+    coefficients: Floats, gradient: Floats, l1: Floats, near: float, fewest: int, growth: float
+) -> Mask:
+    """The terms in use, and the strongest of those whose gradient passes `near` times their l1:
+    `growth` for each in use, or `fewest` if that is more."""
+    mask = terms_in_use(coefficients)
+    sizes = np.abs(gradient).max(axis=0)
+    entering = np.flatnonzero((sizes > near * l1) & ~mask)
+    if len(entering) > (most := max(fewest, int(growth * np.count_nonzero(mask)))):
+        entering = entering[np.argpartition(l1[entering] / sizes[entering], most)[:most]]
+    mask[entering] = True
+    return mask
+
+
+def minimise_quadratic(
+    hessian: Floats, gradient: Floats, start: Floats, l1: Floats, rounds: int = _MOST_ROUNDS
+) -> Floats:
     """The step d that minimises gᵀd + ½·dᵀHd + Σ l1·|start + d|, by active sets."""
     step, settled, gained = np.zeros_like(start), False, 0.0
     sizes = np.sqrt(np.maximum(hessian.diagonal(), 1e-200))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(rounds):
         coefficients = start + step
-        signs, slope = orthant(coefficients, gradient, l1)
+        signs = orthant(coefficients, gradient, l1)
+        slope = orthant_slope(signs, gradient, l1)
         entering = np.flatnonzero((coefficients == 0) & (signs != 0) & (l1 > 0))
         if settled and not len(entering):
             break
@@ -63,8 +82,8 @@ def _moves(
         free = (signs != 0) | (l1 == 0)
         while True:
             step, at = np.where(free, 0, -coefficients), np.flatnonzero(free)
-            rows = hessian[at]
-            step[at] = -Cholesky(rows[:, at]).solve(slope[at] + rows @ step)
+            part = hessian if len(at) == len(free) else hessian.take(at, 0).take(at, 1)
+            step[at] = -Cholesky(part).solve((slope + hessian @ step)[at])
             if not (crossed := may_stop & ((coefficients + step) * signs < 0)).any():
                 return step
             free &= ~crossed
@@ -80,3 +99,18 @@ def _moves(
         move, stopped = length * step, crossing[reach <= length]
         move[stopped] = -coefficients[stopped]
         yield move, not len(crossing)
+
+
+def least_penalised(coefficients: Floats, l2: Floats, l1: Floats) -> Floats:
+    """Adding one number to a term in every class changes no probability, so no curvature guides a
+    step that way. This adds the numbers that lower the penalty most, as glmnet does."""
+    classes = len(coefficients)
+    ordered = np.sort(coefficients, axis=0)
+    # Between two neighbours the penalty is a parabola, and these are the lowest points of each.
+    balance = l1 * np.arange(classes, -classes, -2)[:, None]
+    with np.errstate(
+        all="ignore"
+    ):  # without a ridge it is a line, and a level one asks for no shift
+        lowest = np.nan_to_num((l2 * coefficients.sum(axis=0) + balance) / (classes * l2))
+    shifts = np.minimum(lowest, ordered).max(axis=0)
+    return coefficients - shifts * (l1 > 0)

@@ -2,8 +2,11 @@
 all rows are read only a few times."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.settings import SolverSettings
@@ -12,18 +15,24 @@ from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Penalty
 from logitlab.parallel.resources import single_threaded_blas
 from logitlab.solvers.newton.curvature import Curvature
-from logitlab.solvers.newton.descent import Descent, Iterate
-from logitlab.solvers.newton.hessian_estimation import estimate_curvature, plan_estimate
+from logitlab.solvers.newton.descent import Descent
+from logitlab.solvers.newton.hessian_estimation import estimate_curvature
+from logitlab.solvers.newton.planning import plan_estimate
+from logitlab.solvers.newton.proof import relative_gap
+from logitlab.solvers.newton.row_space import RowSpace
+from logitlab.solvers.newton.stepping import Iterate
 from logitlab.solvers.newton.subsampling import by_leverage, draw, growing_samples
-from logitlab.solvers.newton.working_sets import solve_by_working_sets, suits_working_sets
+from logitlab.solvers.newton.working_sets import WorkingSets, suits_working_sets
 from logitlab.solvers.solution import Solution
 
 DEFAULT_GAP = 1e-8
 _INFERENCE_GAP = 1e-12  # so that even an estimate far smaller than its error has all its digits
 _PATH_ITERATIONS = 1000
+# Up to so many rows, their products with each other cost less than the passes that they save.
+_ROW_SPACE_ROWS, _PATH_ROW_SPACE_ROWS = 1000, 3000
 _SAMPLE_GAP = 0.2  # of a sample's own error: solving it more closely would be wasted
 _SAMPLE_ITERATIONS = 25
-_EASY_PASSES = 6  # a sample that takes more is decided by a few of its rows
+_EASY_STEPS = 6  # a sample that takes more is decided by a few of its rows
 _MISLED = 1.5  # a loss this many times its sample's shows that the sample missed outliers
 _LEAST_GAIN = 0.03  # share of the loss that halving the coefficients must save
 # Up to these sizes one more step takes microseconds, and one more Hessian too.
@@ -52,13 +61,51 @@ def solve(
 ) -> Solution:
     """A converged solution is proved to be within `gap` of the minimum, relatively."""
     with single_threaded_blas():
-        if not suits_working_sets(problem, penalty):
+        first = _solve_wide(problem, penalty, start, gap, max_iter, seed)
+        if first is None:
             return _solve_whole(problem, penalty, start, gap, max_iter, seed)
-        first = _by_working_sets(problem, penalty, start, gap, max_iter, prove=True)
         if first.converged or not (left := max_iter - len(first.objectives)):
             return first
         rest = _solve_whole(problem, penalty, first.coefficients, gap, left, seed)
         return replace(rest, objectives=first.objectives + rest.objectives)
+
+
+def solve_path(problem: Problem, penalties: Iterable[Penalty], seed: int) -> Iterator[Floats]:
+    """Coefficients for each penalty, from those of the last. They serve to choose one: unproved."""
+    fits: dict[tuple[bool, bool], Callable[[Penalty], Floats]] = {}
+    for penalty in penalties:
+        if (kind := (penalty.l1 is None, penalty.is_zero)) not in fits:
+            fits[kind] = _warm_fits(problem, penalty, seed)
+        yield fits[kind](penalty)
+
+
+def _warm_fits(problem: Problem, first: Penalty, seed: int) -> Callable[[Penalty], Floats]:
+    if space := RowSpace.of(problem, first, _PATH_ROW_SPACE_ROWS, np.float64):
+        fit = _warm_fits(space.problem, space.penalty(first), seed)
+        return lambda penalty: space.expand(fit(space.penalty(penalty)))
+    method: WorkingSets | Descent
+    if suits_working_sets(problem, first):
+        centring, method = _working_sets(problem, None)
+    else:
+        centring, method = _prepare(problem, first, None, seed)
+    run = partial(method.run, tolerance=DEFAULT_GAP / 10, max_iter=_PATH_ITERATIONS, prove=False)
+    return lambda penalty: centring.undo(run(penalty).coefficients)
+
+
+def _solve_wide(
+    problem: Problem, penalty: Penalty, start: Floats | None, gap: float, max_iter: int, seed: int
+) -> Solution | None:
+    """None if no method for wide tables suits. Unless it has converged, it serves as a start."""
+    if suits_working_sets(problem, penalty):
+        centring, sets = _working_sets(problem, start)
+        found = sets.run(penalty, gap, max_iter, prove=True)
+        return replace(found, coefficients=centring.undo(found.coefficients))
+    if start is None and (space := RowSpace.of(problem, penalty, _ROW_SPACE_ROWS, np.float32)):
+        found = _solve_whole(space.problem, space.penalty(penalty), None, gap / 3, max_iter, seed)
+        reached = Iterate.at(problem, space.expand(found.coefficients))
+        is_close = relative_gap(problem, reached, penalty) <= gap
+        return Solution(reached.coefficients, found.objectives, is_close)
+    return None
 
 
 def _solve_whole(
@@ -81,28 +128,10 @@ def _solve_whole(
     return replace(solution, coefficients=centring.undo(coefficients))
 
 
-def solve_path(problem: Problem, penalties: Iterable[Penalty], seed: int) -> Iterator[Floats]:
-    """Coefficients for each penalty, from those of the last. They serve to choose one: unproved."""
-    descent, reached, gap = None, None, DEFAULT_GAP / 10
-    for penalty in penalties:
-        if descent is None and suits_working_sets(problem, penalty):
-            found = _by_working_sets(problem, penalty, reached, gap, _PATH_ITERATIONS, prove=False)
-            reached = found.coefficients
-            if found.converged:
-                yield reached
-                continue
-        if descent is None:
-            centring, descent = _prepare(problem, penalty, reached, seed)
-        yield centring.undo(descent.run(penalty, gap, _PATH_ITERATIONS, prove=False).coefficients)
-
-
-def _by_working_sets(
-    problem: Problem, penalty: Penalty, start: Floats | None, gap: float, max_iter: int, prove: bool
-) -> Solution:
+def _working_sets(problem: Problem, start: Floats | None) -> tuple[Centring, WorkingSets]:
     centring = Centring.of(problem)
     start = problem.zeros() if start is None else centring.apply(start)
-    found = solve_by_working_sets(centring.problem(problem), penalty, start, gap, max_iter, prove)
-    return replace(found, coefficients=centring.undo(found.coefficients))
+    return centring, WorkingSets(centring.problem(problem), start)
 
 
 def _prepare(
@@ -134,13 +163,13 @@ def _warm_start(problem: Problem, samples: list[Problem], penalty: Penalty, seed
             continue
         coefficients, expected = solution.coefficients, solution.objectives[-1]
         curvature = rough.curvature
-        if rough.passes > _EASY_PASSES and not redrawn:
+        if len(solution.objectives) > _EASY_STEPS and not redrawn:
             # Finding the rows that decide the fit costs less than missing them.
             rates = by_leverage(largest, problem, coefficients, curvature, penalty)
             del rough, sample, samples[:]  # to make room
             samples, redrawn = [draw(problem, rates, seed + 1)], True
         elif not samples:
-            plan = plan_estimate(sample, penalty, problem.rows / sample.rows / 2, 0, precise=True)
+            plan = plan_estimate(sample, penalty, curvature, problem.rows / sample.rows / 2, True)
             curvature = estimate_curvature(sample, coefficients, plan, curvature, penalty, seed)
     return Descent(problem, _cautious(problem, coefficients, expected), curvature, seed)
 

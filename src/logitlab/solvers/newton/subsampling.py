@@ -1,6 +1,5 @@
 """Samples of the rows, weighted to stand for them all, that the solver starts and measures on."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -8,17 +7,15 @@ import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.seeded import oversampling
-from logitlab.logistic.design import Design, Problem, concatenate
+from logitlab.logistic.design import GATHERED_CELLS, Design, Problem
 from logitlab.logistic.loss import Penalty, class_probabilities
 from logitlab.solvers.newton.curvature import Curvature
 
 SamplingRates = Callable[[Design], Floats | float]  # each row's probability of being drawn
 
 _GROWTH = 8
-_SAMPLE_CELLS = 2**23  # a sample always fits in memory
 # A smaller sample costs as much in calls as it saves, or is too noisy to start from.
 _FEWEST_ROWS, _ROWS_PER_TERM, _ROWS_PER_COEFFICIENT = 1500, 15, 5
-_BLOCK_WORK = 2**18  # smaller blocks cost more to hand to a thread than to compute
 _GLIMPSED_ROWS = 4096  # of a block, to see how rare its classes are
 _MOST_IMBALANCE = 4
 # These keep a sample representative and in memory, however wrong the leverages are.
@@ -27,7 +24,7 @@ _LEAST_RATE, _MOST_ROWS = 1 / 4, 8  # as multiples of those asked for
 
 def growing_samples(problem: Problem, seed: int) -> list[Problem]:
     """Each is a sample of the next. A small problem has none."""
-    share = min(1 / _GROWTH, _SAMPLE_CELLS / problem.cells)
+    share = min(1 / _GROWTH, GATHERED_CELLS / problem.cells)
     per_term = max(_ROWS_PER_TERM, _ROWS_PER_COEFFICIENT * problem.logits)
     if share * problem.rows < max(_FEWEST_ROWS, per_term * problem.terms):
         return []
@@ -36,11 +33,7 @@ def growing_samples(problem: Problem, seed: int) -> list[Problem]:
 
 
 def draw(problem: Problem, rates: SamplingRates, seed: int) -> Problem:
-    blocks = list(problem.blocks.map(partial(thinned, rates, seed)))
-    wanted = max(1, sum(block.cells for block in blocks) * problem.logits // _BLOCK_WORK)
-    size = math.ceil(len(blocks) / wanted)
-    merged = [concatenate(blocks[at : at + size]) for at in range(0, len(blocks), size)]
-    return Problem.of(merged, problem.classes)
+    return Problem.merged(list(problem.blocks.map(partial(thinned, rates, seed))), problem.classes)
 
 
 def thinned(rates: SamplingRates, seed: int, block: Design) -> Design:

@@ -1,84 +1,153 @@
 """The lasso on a wide table, where most coefficients stay zero.
 
-Each round solves for the terms in use and for those that most want to enter, as Celer and skglm do.
-Only one pass a round reads all columns.
+Each round descends in the terms that are in use and those that most want to enter, as Celer and
+skglm do. Only one pass a round reads all columns. A round takes Newton's steps or those of L-BFGS,
+whichever should cost less.
+
+Stopping rule: as in `descent`, the duality gap of the whole problem.
 """
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from logitlab.base.arrays import Floats, Mask
+from logitlab.base.progress import progress
 from logitlab.logistic.dependence import KeptTerms
 from logitlab.logistic.design import Problem
-from logitlab.logistic.loss import Loss, Penalty, exact_hessian
-from logitlab.solvers.newton.curvature import FullCurvature
-from logitlab.solvers.newton.descent import Descent, Iterate
-from logitlab.solvers.newton.duality_gap import DualPoint, duality_gap
+from logitlab.logistic.information import MOST_COEFFICIENTS
+from logitlab.logistic.loss import Loss, Penalty
+from logitlab.solvers.newton.curvature import Detail
+from logitlab.solvers.newton.damped import DampedNewton
+from logitlab.solvers.newton.duality_gap import penalty_gap
+from logitlab.solvers.newton.hessian_estimation import estimate_curvature
+from logitlab.solvers.newton.lasso import promising_terms, terms_in_use
+from logitlab.solvers.newton.planning import Plan, newton_cost
+from logitlab.solvers.newton.proof import relative_gap
+from logitlab.solvers.newton.stepping import Iterate, Proposal, StepRule
 from logitlab.solvers.solution import Solution
 
 _FEWEST_TERMS, _MOST_ROWS_PER_TERM = 200, 10  # of a wide table
-_MOST_RIDGE = 5  # over the lasso's square. More keeps many terms in use, and suits L-BFGS
-_FIRST_TERMS = 30
-_GROWTH = 1.6  # of the working set over the terms in use
-_MOST_COEFFICIENTS = 3000  # of a working set, whose Hessian is factorised many times
-_MOST_ROUNDS = 100
-_ROUGH_GAP = 1e-2
-_ROUGH_SHARE = 0.02  # of the last round's gain: solving the next more closely would be wasted
-_MARGIN = 30  # by which the predicted decrease must undercut the gap before a proof is tried
+_FEWEST_ENTERING, _ROWS_PER_ENTERING = 100, 2
+_GROWTH = 1.5  # entering terms for each that is in use
+_NEAR = 0.9, 0.98  # share of its l1 from which a gradient may come to outweigh it: early, and late
+_MOST_ROUNDS, _MOST_PROOFS = 60, 3  # the general solver then takes over
+_SETTLED = 0.1  # the gap below which few terms will still enter or leave
+_ROUGH_SHARE = 0.2  # of the gap, to which a round solves until then
+_FIRST_PROOF = 0.5  # share of the allowed gap at which a proof is first tried
+# Steps of L-BFGS that one of Newton's saves: in general, and once the terms of a plain lasso have
+# settled, because its gap falls only as fast as the gradient does.
+_SAVED_STEPS, _SAVED_LATE_STEPS = 3.5, 35
+_NEWTON_STEPS = 4  # Newton takes over when L-BFGS has spent what so many of its steps cost
+_NEWTON_CONTRACTION = 1e-3  # of the predicted decrease, by the last step, at least
+_EARLY_STEPS, _EARLY_NEWTON_STEPS = 8, 2  # of a round, while some terms must still wait to enter
+_MOST_STEPS, _MOST_NEWTON_STEPS = 100, 20
+_TEST_EARLY = 3  # times the predicted decrease at which the gap should be small enough
 
 
 def suits_working_sets(problem: Problem, penalty: Penalty) -> bool:
-    # A term enters for all classes at once, so with more of them a set saves less.
-    least = max(_FEWEST_TERMS, problem.rows * problem.logits / _MOST_ROWS_PER_TERM)
-    is_wide = problem.terms >= least
-    if not is_wide or penalty.l1 is None:
-        return False
-    return bool((penalty.l2 < _MOST_RIDGE * penalty.l1**2)[1:].all())
+    is_wide = problem.terms >= max(_FEWEST_TERMS, problem.rows / _MOST_ROWS_PER_TERM)
+    return is_wide and not penalty.is_smooth[1:].any()
 
 
-def solve_by_working_sets(
-    problem: Problem, penalty: Penalty, start: Floats, gap: float, max_iter: int, prove: bool
-) -> Solution:
-    """If it has not converged, too many terms are in use, or the proof failed. It is then a start
-    for the general solver."""
-    assert penalty.l1 is not None
-    at, objectives = Iterate.at(problem, start), list[float]()
-    mask, tolerance = _in_use(start), _ROUGH_GAP
-    for _ in range(_MOST_ROUNDS):
-        kept = KeptTerms(mask)
-        part, own = kept.restrict(problem, penalty)
-        within = Iterate(at.coefficients[:, mask], Loss(at.loss.value, at.loss.gradient[:, mask]))
-        found = Descent(part, within, None, seed=0).run(
-            own, tolerance, max_iter - len(objectives), prove=False
+class WorkingSets:
+    """Keeps its iterate, so that it can go on under another penalty."""
+
+    def __init__(self, problem: Problem, start: Floats) -> None:
+        self.problem, self.iterate = problem, Iterate.at(problem, start)
+        self.iterate.require_finite()
+
+    def run(self, penalty: Penalty, tolerance: float, max_iter: int, prove: bool) -> Solution:
+        """Without `prove`, it stops on the predicted decrease."""
+        objectives: list[float] = []
+        goal, failures = _Goal(_FIRST_PROOF * tolerance, 0 if prove else tolerance), 0
+        for _ in progress(range(_MOST_ROUNDS), "fitting", total=0):
+            part = _Round(self.problem, penalty, self.iterate, len(objectives))
+            is_solved = part.descend(goal, objectives, max_iter)
+            self.iterate = Iterate.at(self.problem, part.coefficients)
+            if is_solved and not _must_wait(self.iterate, penalty, part.terms):
+                if not prove or self._is_proved(penalty, tolerance, thorough=failures > 0):
+                    return Solution(self.iterate.coefficients, objectives, True)
+                goal, failures = replace(goal, gap=goal.gap / 10), failures + 1
+            if len(objectives) >= max_iter or failures == _MOST_PROOFS:
+                break
+        return Solution(self.iterate.coefficients, objectives, False)
+
+    def _is_proved(self, penalty: Penalty, tolerance: float, thorough: bool) -> bool:
+        used = terms_in_use(self.iterate.coefficients)
+        is_feasible = self.problem.logits * used.sum() <= MOST_COEFFICIENTS
+        terms = used if thorough and is_feasible else None
+        return relative_gap(self.problem, self.iterate, penalty, terms) <= tolerance
+
+
+@dataclass(frozen=True, slots=True)
+class _Goal:
+    """Either is enough. Both are shares of the objective."""
+
+    gap: float
+    decrease: float
+
+
+class _Round:
+    def __init__(self, whole: Problem, penalty: Penalty, at: Iterate, earlier_steps: int) -> None:
+        assert penalty.l1 is not None
+        gradient, self._objective = at.loss.gradient, at.objective(penalty)
+        gap = penalty_gap(at.coefficients, gradient, at.loss, penalty) / self._objective
+        near = float(np.clip(1 - 2 * gap, *_NEAR))
+        fewest = max(_FEWEST_ENTERING, whole.rows // _ROWS_PER_ENTERING)
+        terms = promising_terms(at.coefficients, gradient, penalty.l1, near, fewest, _GROWTH)
+        is_early = _must_wait(at, penalty, terms)
+        is_settled = gap < _SETTLED and not is_early
+
+        self.terms, self._rough_gap = terms, 0 if is_settled else _ROUGH_SHARE * gap
+        self._problem, self._penalty = whole.gathered(terms), penalty.select(terms)
+        self._at = Iterate(at.coefficients[:, terms], Loss(at.loss.value, gradient[:, terms]))
+        used = max(terms_in_use(self._at.coefficients).sum(), min(terms.sum(), whole.rows) // 2)
+        saved = _SAVED_LATE_STEPS if is_settled and not penalty.l2.any() else _SAVED_STEPS
+        self._is_newton = newton_cost(self._problem, used) <= max(
+            saved, earlier_steps / _NEWTON_STEPS
         )
-        objectives += found.objectives
-        at = Iterate.at(problem, kept.scatter(found.coefficients))
-        in_use = _in_use(at.coefficients)
-        pull = np.abs(at.loss.gradient).max(axis=0) / np.where(in_use, np.inf, penalty.l1)
-        entering = np.count_nonzero(pull[~mask] > 1)
-        if not entering and tolerance == gap / _MARGIN:
-            is_close = _gap(problem, penalty, at) <= gap if prove else found.converged
-            return Solution(at.coefficients, objectives, is_close)
-        used = int(in_use.sum())
-        gain = found.objectives[0] / found.objectives[-1] - 1 if mask[1:].any() else 1
-        tolerance = np.clip(_ROUGH_SHARE * gain * bool(entering), gap / _MARGIN, _ROUGH_GAP)
-        size = min(max(int(_GROWTH * used), used + _FIRST_TERMS), problem.terms)
-        if size * problem.logits > _MOST_COEFFICIENTS or len(objectives) >= max_iter:
-            break
-        mask = in_use.copy()
-        mask[np.argsort(-pull, kind="stable")[: size - used]] = True
-    return Solution(at.coefficients, objectives, False)
+        if self._is_newton:
+            self._steps = _EARLY_NEWTON_STEPS if is_early else _MOST_NEWTON_STEPS
+        else:
+            self._steps = _EARLY_STEPS if is_early else _MOST_STEPS
+
+    @property
+    def coefficients(self) -> Floats:
+        return KeptTerms(self.terms).scatter(self._at.coefficients)
+
+    def descend(self, goal: _Goal, objectives: list[float], max_iter: int) -> bool:
+        """Returns whether these terms have reached the goal, or can go no further."""
+        rule, objective = self._rule(), self._objective
+        worth_testing = enough = max(goal.gap, self._rough_gap)
+        for _ in range(min(self._steps, max_iter - len(objectives))):
+            objectives.append(objective)
+            proposal = Proposal.of(rule, self._penalty, self._at)
+            if (found := proposal.search(self._problem, objective)[0]) is None:
+                return True
+            self._at, objective = found.state, found.objective
+            decrease = proposal.decrease / objective
+            if self._is_newton and found.length == 1:
+                decrease *= _NEWTON_CONTRACTION
+            if decrease <= goal.decrease:
+                return True
+            if decrease <= worth_testing:
+                loss = self._at.loss
+                gap = penalty_gap(self._at.coefficients, loss.gradient, loss, self._penalty)
+                if (gap := decrease + gap / objective) <= enough:
+                    return gap <= goal.gap
+                worth_testing = _TEST_EARLY * decrease * enough / gap
+        return False
+
+    def _rule(self) -> StepRule:
+        if self._is_newton:
+            return DampedNewton(self._problem, self._objective)
+        plan = Plan(Detail.DIAGONAL, self._problem.rows, cost=1)
+        return estimate_curvature(
+            self._problem, self._at.coefficients, plan, None, self._penalty, 0
+        )
 
 
-def _in_use(coefficients: Floats) -> Mask:
-    return coefficients.any(axis=0) | (np.arange(coefficients.shape[1]) == 0)
-
-
-def _gap(problem: Problem, penalty: Penalty, at: Iterate) -> float:
-    """The whole problem's duality gap, from Newton's step in the terms that are in use."""
-    kept = KeptTerms(mask := _in_use(at.coefficients))
-    part, own = kept.restrict(problem, penalty)
-    coefficients = at.coefficients[:, mask]
-    exact = FullCurvature(exact_hessian(part, coefficients), part.blocks, part.rows, coefficients)
-    step = exact.step(coefficients, at.smooth_gradient(penalty)[:, mask], own)
-    dual = DualPoint(kept.scatter(step), problem.blocks, at.coefficients)
-    return duality_gap(at.coefficients, at.loss, penalty, dual) / at.objective(penalty)
+def _must_wait(at: Iterate, penalty: Penalty, terms: Mask) -> bool:
+    """Whether the gradient of some other term outweighs its l1."""
+    return bool(((np.abs(at.loss.gradient) > penalty.l1) & ~terms).any())

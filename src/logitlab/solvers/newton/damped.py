@@ -1,0 +1,45 @@
+"""Newton's steps under L1, from a fresh Hessian of only the terms that are in use or about to be.
+
+With more such terms than rows that Hessian is singular. Damping it by its diagonal, as Levenberg
+and Marquardt do, keeps the steps short, and fades as the gradient does.
+"""
+
+import math
+
+import numpy as np
+
+from logitlab.base.arrays import Floats
+from logitlab.logistic.design import Problem
+from logitlab.logistic.loss import Penalty, exact_hessian
+from logitlab.solvers.newton.lasso import (
+    minimise_quadratic,
+    orthant,
+    orthant_slope,
+    promising_terms,
+)
+from logitlab.solvers.newton.stepping import StepRule
+
+_DAMPING = 0.3  # times the root of the share of the objective that single terms could still gain
+_FEWEST_ENTERING = 30
+
+
+class DampedNewton(StepRule):
+    def __init__(self, problem: Problem, objective: float) -> None:
+        self._problem, self._objective = problem, objective
+
+    def step(self, coefficients: Floats, gradient: Floats, penalty: Penalty) -> Floats:
+        assert penalty.l1 is not None
+        logits, step = len(coefficients), np.zeros(coefficients.shape)
+        mask = promising_terms(coefficients, gradient, penalty.l1, 1, _FEWEST_ENTERING, 1)
+        at, gradient = coefficients[:, mask], gradient[:, mask].ravel()
+        l2, l1 = (np.concatenate([each[mask]] * logits) for each in (penalty.l2, penalty.l1))
+
+        hessian = exact_hessian(self._problem.gathered(mask), at)
+        diagonal = np.einsum("ii->i", hessian)
+        diagonal += l2
+        slope = orthant_slope(orthant(at.ravel(), gradient, l1), gradient, l1)
+        gain = slope @ (slope / np.maximum(diagonal, 1e-200))
+        diagonal *= 1 + _DAMPING * math.sqrt(min(gain / self._objective, 100))
+        found = minimise_quadratic(hessian, gradient, at.ravel(), l1, rounds=1)
+        step[:, mask] = found.reshape(at.shape)
+        return step
