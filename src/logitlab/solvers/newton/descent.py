@@ -19,7 +19,7 @@ from logitlab.solvers.newton.duality_gap import duality_gap
 from logitlab.solvers.newton.hessian_estimation import estimate_curvature
 from logitlab.solvers.newton.planning import Plan
 from logitlab.solvers.newton.schedule import Schedule
-from logitlab.solvers.newton.stepping import Iterate, Proposal
+from logitlab.solvers.newton.stepping import Iterate, ProposedStep
 from logitlab.solvers.solution import Solution
 
 _LEAST_TOLERANCE = 1e-14  # the objective itself has few more digits
@@ -53,7 +53,7 @@ class Descent:
             if penalty.is_zero and objective <= _SEPARATED * objectives[0]:
                 return Solution(at.coefficients, objectives, False)
 
-            proposal = Proposal.of(curvature, penalty, at)
+            proposal = ProposedStep.of(curvature, penalty, at)
             gap = proposal.decrease
             if prove:
                 gap = curvature.likely_gap(self.problem, at.coefficients, at.loss, penalty, gap)
@@ -67,7 +67,7 @@ class Descent:
             if not is_stuck:
                 if plan := schedule.due(curvature, penalty, prove, proposal.decrease, excess):
                     curvature = self._measure(penalty, plan)
-                    proposal = Proposal.of(curvature, penalty, at)
+                    proposal = ProposedStep.of(curvature, penalty, at)
                 is_stuck = schedule.is_at_best
                 if length := self._search(proposal, objective):
                     continue
@@ -88,7 +88,7 @@ class Descent:
         curvature, start = self.curvature, self.iterate
         if afresh or curvature is None:
             curvature = self._measure(penalty, self._schedule.plan(curvature, penalty, True))
-        step = Proposal.of(curvature, penalty, start).step
+        step = ProposedStep.of(curvature, penalty, start).step
         reached = Iterate.at(self.problem, curvature.advance(start.coefficients, step))
         is_sound = reached.objective(penalty) <= start.objective(penalty) * (1 + _LEAST_TOLERANCE)
         return (reached if is_sound else start).coefficients
@@ -98,7 +98,7 @@ class Descent:
         dual = curvature.dual_point(self.problem, at.coefficients, at.loss, penalty, thorough)
         return math.inf if dual is None else duality_gap(at.coefficients, at.loss, penalty, dual)
 
-    def _search(self, proposal: Proposal, objective: float) -> float:
+    def _search(self, proposal: ProposedStep, objective: float) -> float:
         """Move along the step. Returns the step length."""
         steep = CURVATURE_CONDITION if self._schedule.is_stale else _EXPONENTIAL_SLOPE
         found, passes = proposal.search(self.problem, objective, steep)

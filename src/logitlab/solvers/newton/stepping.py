@@ -51,7 +51,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, slots=True)
-class Proposal:
+class ProposedStep:
     rule: StepRule
     penalty: Penalty
     start: Iterate
@@ -59,7 +59,7 @@ class Proposal:
     decrease: float  # of the objective, as the rule predicts it
 
     @classmethod
-    def of(cls, rule: StepRule, penalty: Penalty, start: Iterate) -> "Proposal":
+    def of(cls, rule: StepRule, penalty: Penalty, start: Iterate) -> "ProposedStep":
         gradient = start.smooth_gradient(penalty)
         step = rule.step(start.coefficients, gradient, penalty)
         slope = float(np.vdot(gradient, step))

@@ -24,7 +24,7 @@ from logitlab.solvers.newton.hessian_estimation import estimate_curvature
 from logitlab.solvers.newton.lasso import promising_terms, terms_in_use
 from logitlab.solvers.newton.planning import Plan, newton_cost
 from logitlab.solvers.newton.proof import relative_gap
-from logitlab.solvers.newton.stepping import Iterate, Proposal, StepRule
+from logitlab.solvers.newton.stepping import Iterate, ProposedStep, StepRule
 from logitlab.solvers.solution import Solution
 
 _FEWEST_TERMS, _MOST_ROWS_PER_TERM = 200, 10  # of a wide table
@@ -122,7 +122,7 @@ class _Round:
         worth_testing = enough = max(goal.gap, self._rough_gap)
         for _ in range(min(self._steps, max_iter - len(objectives))):
             objectives.append(objective)
-            proposal = Proposal.of(rule, self._penalty, self._at)
+            proposal = ProposedStep.of(rule, self._penalty, self._at)
             if (found := proposal.search(self._problem, objective)[0]) is None:
                 return True
             self._at, objective = found.state, found.objective
