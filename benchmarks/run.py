@@ -31,7 +31,10 @@ BENCHMARKS = {
     "large": lambda _, seed: import_module("solver").race("Large fits", simulated.LARGE, seed),
     "small": lambda _, seed: import_module("solver").race("Small fits", simulated.SMALL, seed),
     "other": lambda _, seed: import_module("solver").race("Other fits", simulated.OTHER, seed),
-    "wide": lambda _, seed: import_module("wide").race(seed),
+    "wide": lambda _, seed: import_module("solver").race("Wide fits", simulated.WIDE, seed),
+    "classes": lambda _, seed: import_module("solver").race(
+        "Many classes", simulated.MANY_CLASSES, seed
+    ),
     "cv": lambda _, seed: import_module("solver").cross_validation(seed),
     "accuracy": lambda _, seed: import_module("accuracy").race(seed),
     "polynomial": lambda *_: polynomial(),

@@ -1,4 +1,4 @@
-"""Simulated problems for the solver: the seven large kinds, and small ones."""
+"""Simulated problems for the solver: tall, small, wide, and with many classes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -61,6 +61,27 @@ def one_hot(rows, random, levels=(5, 15, 30, 50, 200, 500, 1500, 3000)):
     return matrix, draw_labels(matrix @ random.normal(0, 0.5, (sum(levels), 1)), random)
 
 
+def wide(rows, columns, random, correlated=False):
+    """With 20 columns that matter. Correlated columns share factors, and follow their neighbours."""
+    matrix = random.standard_normal((columns, rows))
+    if correlated:
+        for at in range(1, columns):
+            matrix[at] = 0.8 * matrix[at - 1] + 0.6 * matrix[at]
+        matrix += 0.3 * random.standard_normal((columns, 4)) @ random.standard_normal((4, rows))
+    logits = matrix[:: columns // 20][:20].T @ random.standard_normal((20, 1))
+    return np.ascontiguousarray(matrix.T), draw_labels(2.5 * logits / logits.std(), random)
+
+
+def words(rows, columns, random, is_even=False):
+    """Sparse: 60 words a row, some far commoner than others unless `is_even`."""
+    shares = np.ones(columns) if is_even else 1 / np.arange(10, columns + 10)
+    codes = random.choice(columns, 60 * rows, p=shares / shares.sum())
+    cells = (np.ones(codes.size), (np.repeat(np.arange(rows), 60), codes))
+    matrix = sparse.csr_matrix(cells, (rows, columns))
+    logits = matrix @ (random.standard_normal((columns, 1)) * (random.random((columns, 1)) < 0.05))
+    return matrix, draw_labels(2.5 * (logits - logits.mean()) / logits.std(), random)
+
+
 def unscaled(make, random):
     """The same problem with each column in its own units, away from zero where it is dense."""
     matrix, labels = make(random)
@@ -99,5 +120,39 @@ OTHER = {
     "1M × 100, correlated": partial(dense, 1_000_000, 100, correlated=True),
     "500k × 50, column-major": partial(converted, _MEDIUM, np.asfortranarray),
     "500k × 50, float32": partial(converted, _MEDIUM, lambda matrix: matrix.astype(np.float32)),
-    "50k × 30, 30 classes": partial(dense, 50_000, 30, classes=30),
+}
+
+
+def _penalised(name, make, *penalties):
+    return {f"{name}, l2 {l2}, l1 {l1}": (make, l2, l1) for l2, l1 in penalties}
+
+
+_CORRELATED = partial(wide, correlated=True)
+WIDE = (
+    _penalised("200 × 1,000", partial(wide, 200, 1000), (0, 5), (0, 0.1), (1, 0))
+    | _penalised("250 × 1,200, correlated", partial(_CORRELATED, 250, 1200), (0, 0.02), (10, 0))
+    | _penalised("300 × 8,000", partial(wide, 300, 8000), (0, 15), (0, 2), (1, 1), (1, 0))
+    | _penalised("200 × 15,000, correlated", partial(_CORRELATED, 200, 15_000), (0, 0.05), (1, 0))
+    | _penalised("1,000 × 5,000, correlated", partial(_CORRELATED, 1000, 5000), (1, 1), (100, 0))
+    | _penalised("5,000 × 2,000", partial(wide, 5000, 2000), (0, 5))
+    | _penalised("5,000 × 20,000", partial(wide, 5000, 20_000), (0, 40), (100, 0))
+    | _penalised("500 × 5,000, sparse", partial(words, 500, 5000, is_even=True), (0, 0.5), (1, 0))
+    | _penalised("5,000 × 20,000, sparse", partial(words, 5000, 20_000), (0, 1), (0.1, 0.1), (1, 0))
+)
+_CLASSES = partial(dense, correlated=True)
+MANY_CLASSES = (
+    _penalised("50k × 30, 30 classes", partial(dense, 50_000, 30, classes=30), (1, 0), (0, 5))
+    | _penalised("30k × 50, 100 classes", partial(dense, 30_000, 50, classes=100), (1, 0))
+    | _penalised(
+        "10k × 20, 50 classes, correlated",
+        partial(_CLASSES, 10_000, 20, classes=50),
+        (1, 0),
+        (0, 2),
+    )
+)
+CROSS_VALIDATED = {
+    "2,000 × 20": partial(dense, 2000, 20, correlated=True),
+    "100,000 × 50": partial(dense, 100_000, 50, correlated=True),
+    "200 × 2,000": partial(_CORRELATED, 200, 2000),
+    "1,000 × 10,000, sparse": partial(words, 1000, 10_000),
 }

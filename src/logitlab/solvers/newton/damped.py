@@ -19,13 +19,18 @@ from logitlab.solvers.newton.lasso import (
 )
 from logitlab.solvers.newton.stepping import StepRule
 
-_DAMPING = 0.3  # times the root of the share of the objective that single terms could still gain
+_DAMPING = 0.3  # at most, times the root of the share of the objective that single terms could gain
+_EASING = 5  # by which the damping falls when it alone held a step back, or rises after a wild one
+_WHOLE = 0.9  # of a step: less was cut short
 _FEWEST_ENTERING = 30
 
 
 class DampedNewton(StepRule):
-    def __init__(self, problem: Problem, objective: float) -> None:
+    def __init__(self, problem: Problem, objective: float, last: StepRule | None) -> None:
+        """It goes on with the damping of the `last` rule, if that has one."""
         self._problem, self._objective = problem, objective
+        self._damping: float = last._damping if isinstance(last, DampedNewton) else _DAMPING
+        self._step, self._stiffness = problem.zeros(), 0.0
 
     def step(self, coefficients: Floats, gradient: Floats, penalty: Penalty) -> Floats:
         assert penalty.l1 is not None
@@ -39,7 +44,15 @@ class DampedNewton(StepRule):
         diagonal += l2
         slope = orthant_slope(orthant(at.ravel(), gradient, l1), gradient, l1)
         gain = slope @ (slope / np.maximum(diagonal, 1e-200))
-        diagonal *= 1 + _DAMPING * math.sqrt(min(gain / self._objective, 100))
-        found = minimise_quadratic(hessian, gradient, at.ravel(), l1, rounds=1)
+        added = diagonal * self._damping * math.sqrt(min(gain / self._objective, 100))
+        diagonal += added
+        found = minimise_quadratic(hessian, gradient, at.ravel(), l1, enough=1)
         step[:, mask] = found.reshape(at.shape)
+        self._step, self._stiffness = step, float(found @ (added * found))
         return step
+
+    def learn(self, move: Floats, gradient_change: Floats) -> None:
+        if np.vdot(move, self._step) < _WHOLE * np.vdot(self._step, self._step):
+            self._damping = min(self._damping * _EASING, _DAMPING)
+        elif self._stiffness > np.vdot(move, gradient_change):
+            self._damping /= _EASING

@@ -15,7 +15,7 @@ from logitlab.logistic.design import Problem
 from logitlab.logistic.loss import Penalty
 from logitlab.solvers.line_search import CURVATURE_CONDITION
 from logitlab.solvers.newton.curvature import Curvature
-from logitlab.solvers.newton.duality_gap import duality_gap
+from logitlab.solvers.newton.duality_gap import UNPROVED_SHARE, duality_gap
 from logitlab.solvers.newton.hessian_estimation import estimate_curvature
 from logitlab.solvers.newton.planning import Plan
 from logitlab.solvers.newton.schedule import Schedule
@@ -54,9 +54,9 @@ class Descent:
                 return Solution(at.coefficients, objectives, False)
 
             proposal = ProposedStep.of(curvature, penalty, at)
-            gap = proposal.decrease
-            if prove:
-                gap = curvature.likely_gap(self.problem, at.coefficients, at.loss, penalty, gap)
+            decrease = proposal.decrease
+            gap = curvature.likely_gap(self.problem, at.coefficients, at.loss, penalty, decrease)
+            gap = gap if prove else max(decrease, UNPROVED_SHARE * gap)
             is_stuck = watch.has_stagnated(objective, gap)
             if prove and gap <= tolerance * objective:
                 gap = self._gap(curvature, penalty, thorough=False)
@@ -65,7 +65,7 @@ class Descent:
                 return Solution(at.coefficients, objectives, True)
 
             if not is_stuck:
-                if plan := schedule.due(curvature, penalty, prove, proposal.decrease, excess):
+                if plan := schedule.due(curvature, penalty, prove, decrease, excess):
                     curvature = self._measure(penalty, plan)
                     proposal = ProposedStep.of(curvature, penalty, at)
                 is_stuck = schedule.is_at_best

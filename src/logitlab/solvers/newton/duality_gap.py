@@ -24,6 +24,8 @@ from logitlab.logistic.design import Design
 from logitlab.logistic.loss import NEGLIGIBLE_PROBABILITY, Loss, Penalty, class_probabilities
 from logitlab.parallel.blocks import Blocks
 
+# A predicted decrease is not believed below this share of the bound: it may miss a flat direction.
+UNPROVED_SHARE = 1e-6
 _MOST_FALL = 0.5  # share of a probability that q may take away; the rest is room for rounding
 _KL_PER_CHI_SQUARE = 0.62  # within that fall, KL(q ‖ p) ≤ 0.62 · Σ (q − p)² / p
 

@@ -1,5 +1,6 @@
 """Steps under an L1 penalty, which end on exact zeros."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,12 +45,15 @@ def promising_terms(
 
 
 def minimise_quadratic(
-    hessian: Floats, gradient: Floats, start: Floats, l1: Floats, rounds: int = _MOST_ROUNDS
+    hessian: Floats, gradient: Floats, start: Floats, l1: Floats, enough: float = math.inf
 ) -> Floats:
-    """The step d that minimises gᵀd + ½·dᵀHd + Σ l1·|start + d|, by active sets."""
+    """The step d that minimises gᵀd + ½·dᵀHd + Σ l1·|start + d|, by active sets.
+
+    It ends sooner once `enough` rounds have found the best step for their zeros.
+    """
     step, settled, gained = np.zeros_like(start), False, 0.0
     sizes = np.sqrt(np.maximum(hessian.diagonal(), 1e-200))
-    for _ in range(rounds):
+    for _ in range(_MOST_ROUNDS):
         coefficients = start + step
         signs = orthant(coefficients, gradient, l1)
         slope = orthant_slope(signs, gradient, l1)
@@ -66,8 +70,8 @@ def minimise_quadratic(
                 step = np.where(coefficients + move == 0, -start, step + move)
                 gradient, settled = gradient + change, is_optimal
                 break
-        gained += max(gain, 0)
-        if gain <= 0 or (settled and gain <= _NEGLIGIBLE_GAIN * gained):
+        gained, enough = gained + max(gain, 0), enough - int(settled)
+        if gain <= 0 or not enough or (settled and gain <= _NEGLIGIBLE_GAIN * gained):
             break
     return step
 

@@ -4,7 +4,6 @@ all rows are read only a few times."""
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -81,15 +80,24 @@ def solve_path(problem: Problem, penalties: Iterable[Penalty], seed: int) -> Ite
 
 def _warm_fits(problem: Problem, first: Penalty, seed: int) -> Callable[[Penalty], Floats]:
     if space := RowSpace.of(problem, first, _PATH_ROW_SPACE_ROWS, np.float64):
-        fit = _warm_fits(space.problem, space.penalty(first), seed)
-        return lambda penalty: space.expand(fit(space.penalty(penalty)))
+        reduced = _warm_fits(space.problem, space.penalty(first), seed)
+        return lambda penalty: space.expand(reduced(space.penalty(penalty)))
     method: WorkingSets | Descent
     if suits_working_sets(problem, first):
         centring, method = _working_sets(problem, None)
     else:
         centring, method = _prepare(problem, first, None, seed)
-    run = partial(method.run, tolerance=DEFAULT_GAP / 10, max_iter=_PATH_ITERATIONS, prove=False)
-    return lambda penalty: centring.undo(run(penalty).coefficients)
+
+    def fit(penalty: Penalty) -> Floats:
+        found = method.run(penalty, DEFAULT_GAP / 10, _PATH_ITERATIONS, prove=False)
+        reached = centring.undo(found.coefficients)
+        if found.converged or isinstance(method, Descent):
+            return reached
+        return _solve_whole(
+            problem, penalty, reached, DEFAULT_GAP, _PATH_ITERATIONS, seed
+        ).coefficients
+
+    return fit
 
 
 def _solve_wide(

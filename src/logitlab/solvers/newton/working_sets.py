@@ -19,7 +19,7 @@ from logitlab.logistic.information import MOST_COEFFICIENTS
 from logitlab.logistic.loss import Loss, Penalty
 from logitlab.solvers.newton.curvature import Detail
 from logitlab.solvers.newton.damped import DampedNewton
-from logitlab.solvers.newton.duality_gap import penalty_gap
+from logitlab.solvers.newton.duality_gap import UNPROVED_SHARE, penalty_gap
 from logitlab.solvers.newton.hessian_estimation import estimate_curvature
 from logitlab.solvers.newton.lasso import promising_terms, terms_in_use
 from logitlab.solvers.newton.planning import Plan, newton_cost
@@ -56,13 +56,15 @@ class WorkingSets:
     def __init__(self, problem: Problem, start: Floats) -> None:
         self.problem, self.iterate = problem, Iterate.at(problem, start)
         self.iterate.require_finite()
+        self._rule: StepRule | None = None
 
     def run(self, penalty: Penalty, tolerance: float, max_iter: int, prove: bool) -> Solution:
         """Without `prove`, it stops on the predicted decrease."""
         objectives: list[float] = []
         goal, failures = _Goal(_FIRST_PROOF * tolerance, 0 if prove else tolerance), 0
         for _ in progress(range(_MOST_ROUNDS), "fitting", total=0):
-            part = _Round(self.problem, penalty, self.iterate, len(objectives))
+            part = _Round(self.problem, penalty, self.iterate, len(objectives), self._rule)
+            self._rule = part.rule
             is_solved = part.descend(goal, objectives, max_iter)
             self.iterate = Iterate.at(self.problem, part.coefficients)
             if is_solved and not _must_wait(self.iterate, penalty, part.terms):
@@ -89,7 +91,14 @@ class _Goal:
 
 
 class _Round:
-    def __init__(self, whole: Problem, penalty: Penalty, at: Iterate, earlier_steps: int) -> None:
+    def __init__(
+        self,
+        whole: Problem,
+        penalty: Penalty,
+        at: Iterate,
+        earlier_steps: int,
+        last: StepRule | None,
+    ) -> None:
         assert penalty.l1 is not None
         gradient, self._objective = at.loss.gradient, at.objective(penalty)
         gap = penalty_gap(at.coefficients, gradient, at.loss, penalty) / self._objective
@@ -107,9 +116,13 @@ class _Round:
         self._is_newton = newton_cost(self._problem, used) <= max(
             saved, earlier_steps / _NEWTON_STEPS
         )
+        self.rule: StepRule
         if self._is_newton:
+            self.rule = DampedNewton(self._problem, self._objective, last)
             self._steps = _EARLY_NEWTON_STEPS if is_early else _MOST_NEWTON_STEPS
         else:
+            plan, start = Plan(Detail.DIAGONAL, whole.rows, cost=1), self._at.coefficients
+            self.rule = estimate_curvature(self._problem, start, plan, None, self._penalty, seed=0)
             self._steps = _EARLY_STEPS if is_early else _MOST_STEPS
 
     @property
@@ -118,7 +131,7 @@ class _Round:
 
     def descend(self, goal: _Goal, objectives: list[float], max_iter: int) -> bool:
         """Returns whether these terms have reached the goal, or can go no further."""
-        rule, objective = self._rule(), self._objective
+        rule, objective = self.rule, self._objective
         worth_testing = enough = max(goal.gap, self._rough_gap)
         for _ in range(min(self._steps, max_iter - len(objectives))):
             objectives.append(objective)
@@ -129,23 +142,16 @@ class _Round:
             decrease = proposal.decrease / objective
             if self._is_newton and found.length == 1:
                 decrease *= _NEWTON_CONTRACTION
-            if decrease <= goal.decrease:
-                return True
-            if decrease <= worth_testing:
+            if decrease <= max(worth_testing, goal.decrease):
                 loss = self._at.loss
                 gap = penalty_gap(self._at.coefficients, loss.gradient, loss, self._penalty)
-                if (gap := decrease + gap / objective) <= enough:
+                gap = decrease + gap / objective
+                if max(decrease, UNPROVED_SHARE * gap) <= goal.decrease:
+                    return True
+                if gap <= enough:
                     return gap <= goal.gap
                 worth_testing = _TEST_EARLY * decrease * enough / gap
         return False
-
-    def _rule(self) -> StepRule:
-        if self._is_newton:
-            return DampedNewton(self._problem, self._objective)
-        plan = Plan(Detail.DIAGONAL, self._problem.rows, cost=1)
-        return estimate_curvature(
-            self._problem, self._at.coefficients, plan, None, self._penalty, 0
-        )
 
 
 def _must_wait(at: Iterate, penalty: Penalty, terms: Mask) -> bool:
