@@ -14,7 +14,8 @@ from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import Penalty
 from logitlab.parallel.cluster import ClusterBlocks
 from logitlab.solvers.newton.solver import solve
-from solver import GAP, objective
+from simulated import objective
+from solver import GAP
 from timing import best_time, heading, report
 
 ROWS, COLUMNS, BLOCKS = 2_000_000, 40, 16

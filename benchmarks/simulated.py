@@ -62,7 +62,7 @@ def one_hot(rows, random, levels=(5, 15, 30, 50, 200, 500, 1500, 3000)):
 
 
 def wide(rows, columns, random, correlated=False):
-    """With 20 columns that matter. Correlated columns share factors, and follow their neighbours."""
+    """20 columns matter. Correlated ones share factors, and follow their neighbours."""
     matrix = random.standard_normal((columns, rows))
     if correlated:
         for at in range(1, columns):
