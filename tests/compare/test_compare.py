@@ -162,7 +162,7 @@ def test_stale_outputs_are_never_judged(branch, changed):
 def test_a_small_workspace_is_found_stale_whenever_dvc_finds_it_so(customers, changed):
     (customers.root / "dvc.lock").touch()
     with chdir(customers.root):
-        assert Run("workspace", None).staleness()() == []
+        assert Run.workspace().staleness()() == []
         Path(changed).chmod(0o644)
         if changed == "params.yaml":
             customers.set({"model.l1": 3})
@@ -171,7 +171,7 @@ def test_a_small_workspace_is_found_stale_whenever_dvc_finds_it_so(customers, ch
         else:
             append(Path(changed), "\n")
         assert stale_stages(customers)
-        assert Run("workspace", None).staleness()()
+        assert Run.workspace().staleness()()
 
 
 def test_a_stage_that_has_left_the_pipeline_makes_nothing_stale(customers):

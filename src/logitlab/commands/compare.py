@@ -5,14 +5,14 @@ import sys
 from typing import Literal
 
 from logitlab.base.errors import LogitlabError
-from logitlab.compare.runs import WORKSPACE, Run
+from logitlab.compare.runs import Run
 
 
 def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_worse: bool) -> int:
     if len(revisions) > 2:
         raise LogitlabError(f"compare takes at most two revisions, and got {len(revisions)}.")
     before = Run.at(revisions[0] if revisions else "HEAD")
-    after = Run.at(revisions[1]) if len(revisions) == 2 else WORKSPACE
+    after = Run.at(revisions[1]) if len(revisions) == 2 else Run.workspace()
     stale_parts = after.staleness()
 
     # Imported while `dvc status` may be running.

@@ -54,6 +54,10 @@ class Run:
         commit = resolve_revision(revision)
         return cls(name or revision, committed_files(commit, _PLACES) if commit else {})
 
+    @classmethod
+    def workspace(cls) -> "Run":
+        return cls("workspace", None)
+
     def read(self, path: Path) -> bytes | None:
         if self.files is not None:
             return self.files.get(path.as_posix())
@@ -145,9 +149,6 @@ class Run:
         except (YAMLError, yaml.YAMLError):
             raise LogitlabError(f"{path} of {self.name} is not valid YAML.") from None
         return content if isinstance(content, dict) else {}
-
-
-WORKSPACE = Run("workspace", None)
 
 
 def _entries(stage: Mapping[str, Any]) -> list[dict[str, Any]]:
