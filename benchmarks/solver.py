@@ -4,6 +4,7 @@ Each peer gets its loosest tolerance that reaches the gap, and its better number
 """
 
 import os
+import signal
 import time
 import tracemalloc
 import warnings
@@ -22,21 +23,31 @@ from timing import best_time, heading, in_child, report
 
 GAP = 1e-8
 THREADS = sorted({1, os.cpu_count()}, reverse=True)
-PATIENCE = 30.0  # seconds; a peer that needs more is reported at this
+PATIENCE = 20.0  # seconds; a peer that needs more is reported at this
 NO_PEER = "none within that time"
 
 
-def _trial(make, matrix, labels, threads, gap_of=None, worth=np.inf):
-    """Seconds, and the gap that was left. A fit that closes it within `worth` is timed again."""
+def _trial(make, matrix, labels, threads, gap_of=None, limit=0, repeat_below=3):
+    """Seconds, and the gap that was left. A quick fit that closes it is timed again.
+
+    Call it in a child process, which ends if the fit takes over `limit` seconds.
+    """
     warnings.simplefilter("ignore")
     with threadpool_limits(threads):
+        signal.setitimer(signal.ITIMER_REAL, limit)
         start = time.perf_counter()
         model = make().fit(matrix, labels)
         seconds = time.perf_counter() - start
+        signal.setitimer(signal.ITIMER_REAL, 0)
         gap = gap_of(model) if gap_of else 0
-        if gap <= GAP and seconds < min(worth, 3):
+        if gap <= GAP and seconds < repeat_below:
             seconds = min(seconds, best_time(lambda: make().fit(matrix, labels), 0.5, 1))
         return seconds, gap
+
+
+def _limit(best):
+    """A first run is cold, and other threads may suit a peer better, so it gets some slack."""
+    return min(1.5 * best + 0.1, PATIENCE)
 
 
 def _fastest_peer(matrix, labels, l2, l1, gap_of):
@@ -45,15 +56,14 @@ def _fastest_peer(matrix, labels, l2, l1, gap_of):
         given = peers.by_column(matrix) if name in ("skglm", "glum") else matrix
         exponent = 2.0
         while exponent <= 12:
-            fit = partial(_trial, partial(make, 10**-exponent), given, labels)
-            fit = partial(fit, gap_of=gap_of, worth=2 * best[1] + 0.05)
-            timeout = min(1.5 + 4 * best[1], PATIENCE)
-            seconds, gap = in_child(partial(fit, THREADS[0]), timeout) or (np.inf, 1)
-            if seconds > 2 * best[1] + 0.05:
+            fit = partial(_trial, partial(make, 10**-exponent), given, labels, gap_of=gap_of)
+            if not (first := in_child(partial(fit, THREADS[0], limit=_limit(best[1])))):
                 break
+            seconds, gap = first
             if gap <= GAP:
                 is_threaded = name not in ("skglm", "saga", "liblinear")
-                others = [in_child(partial(fit, n), timeout) for n in THREADS[1:] if is_threaded]
+                fit = partial(fit, limit=_limit(min(seconds, best[1])))
+                others = [in_child(partial(fit, n)) for n in THREADS[1:] if is_threaded]
                 seconds = min([seconds, *(each[0] for each in others if each and each[1] <= GAP)])
                 best = min(best, (name, seconds), key=lambda pair: pair[1])
                 break
@@ -74,18 +84,18 @@ def _our_extras(make, matrix, labels):
 def _race_one(name, matrix, labels, l2, l1):
     ours = partial(LogitClassifier, l2, l1, standardize=False)
     objective = partial(simulated.objective, matrix=matrix, labels=labels, l2=l2, l1=l1)
-    optimum = in_child(lambda: objective(ours(tol=1e-11).fit(matrix, labels)), 600)
+    optimum = in_child(lambda: objective(ours(tol=1e-11).fit(matrix, labels)))
 
     def gap_of(model):
         gap = objective(model) / optimum - 1
         assert gap > -GAP, f"logitlab missed the optimum on {name}"
         return gap
 
-    seconds, gap = in_child(partial(_trial, ours, matrix, labels, None, gap_of), 600)
+    seconds, gap = in_child(partial(_trial, ours, matrix, labels, None, gap_of))
     assert gap <= GAP, f"logitlab missed the gap on {name}"
     remark = ""
     if len(labels) >= 80_000:
-        peak, read = in_child(partial(_our_extras, ours, matrix, labels), 600)
+        peak, read = in_child(partial(_our_extras, ours, matrix, labels))
         remark = f"{seconds / read:.0f} reads"
         remark += "" if sparse.issparse(matrix) else f", {peak / matrix.nbytes:.0%} extra memory"
     return report(name, seconds, *_fastest_peer(matrix, labels, l2, l1, gap_of), remark)
@@ -115,12 +125,12 @@ def cross_validation(seed):
             ("l1", "l2", strongest * np.logspace(0, -4, 17)),
         ):
             settings = {penalty: "auto", other: 0, "standardize": False, "cv": folds, "grid": grid}
-            timed = partial(_trial, matrix=matrix, labels=labels, worth=1)
-            ours = in_child(partial(timed, partial(LogitClassifier, **settings), threads=None), 600)
+            timed = partial(_trial, matrix=matrix, labels=labels, repeat_below=1)
+            ours = in_child(partial(timed, partial(LogitClassifier, **settings), threads=None))
             best = (NO_PEER, PATIENCE)
             for peer, fit in peers.cross_validations(penalty, grid, folds, matrix.shape).items():
                 for count in THREADS:
-                    trial = in_child(partial(timed, fit, threads=count), 1.5 + 1.5 * best[1])
+                    trial = in_child(partial(timed, fit, threads=count, limit=_limit(best[1])))
                     if not trial:
                         break
                     best = (peer, trial[0]) if trial[0] < best[1] else best

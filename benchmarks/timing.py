@@ -27,8 +27,8 @@ def best_time(function, budget=1.0, least=3):
     return min(times)
 
 
-def in_child(function, timeout):
-    """The function's result from a fork of this process, or None if it fails or takes too long.
+def in_child(function):
+    """The function's result from a fork of this process, or None if that fails or is ended.
 
     Each contender so starts from the same state, and none leaves threads spinning for the next.
     """
@@ -43,7 +43,7 @@ def in_child(function, timeout):
     child.start()
     sender.close()
     try:
-        return receiver.recv() if receiver.poll(timeout) else None
+        return receiver.recv()
     except EOFError:
         return None
     finally:

@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 from sklearn.metrics import log_loss
 
-from harness import Project, table_b
+from harness import ROOT, Project, table_b
 from logitlab import load_model
 from logitlab.commands.compare import compare as run_compare
 from logitlab.compare.comparison import Comparison
@@ -20,6 +20,7 @@ from logitlab.compare.runs import Run
 from logitlab.compare.verdict_text import as_markdown
 from logitlab.evaluation.paired import Change
 from logitlab.evaluation.text_tables import figure, markdown_table
+from logitlab.vcs.hashes import folder_hash
 from repositories import append, dvc, replace, reproduce, stale_stages
 
 
@@ -180,14 +181,12 @@ def test_a_stage_that_has_left_the_pipeline_makes_nothing_stale(customers):
     assert compare(customers.commit())["verdict"] == "no detectable change"
 
 
-@pytest.mark.parametrize("litter", ["committed backup", "ignored notes", "ignored module", "CRLF"])
+@pytest.mark.parametrize("litter", ["committed backup", "ignored module", "CRLF"])
 def test_what_git_and_dvc_hash_differently_never_lets_a_worse_model_pass(branch, litter):
     folder = own_package(branch)
     if litter == "committed backup":
         (folder / "loss.py~").write_text("old")
         branch.shell("git", "add", "--force", folder / "loss.py~")
-    elif litter == "ignored notes":
-        (folder / "NOTES.txt").write_text("mine")
     elif litter == "ignored module":
         (folder / "scratch.py").touch()
         append(branch.root / ".gitignore", "scratch.py\n")
@@ -197,8 +196,18 @@ def test_what_git_and_dvc_hash_differently_never_lets_a_worse_model_pass(branch,
     evaluated(branch).commit()
     evaluated(branch.set({"data.drop": ["a"]}))
     assert compare(branch)["verdict"] == "worse"
-    if litter != "ignored module":  # no commit holds that code, so none can vouch for its results
-        assert compare(branch.commit(), "HEAD^", "HEAD")["verdict"] == "worse"
+    # No commit holds the ignored code, so none can vouch for its results.
+    verdict = "not comparable" if litter == "ignored module" else "worse"
+    assert compare(branch.commit(), "HEAD^", "HEAD")["verdict"] == verdict
+
+
+def test_notes_in_logitlabs_own_source_leave_its_hash_alone():
+    files = {".dvcignore": (ROOT / ".dvcignore").read_bytes(), "src/logitlab/data/rows.py": b""}
+    own, with_notes, with_module = (
+        folder_hash("src/logitlab/data", files | {f"src/logitlab/data/{name}": b""})
+        for name in ("rows.py", "NOTES.txt", "more.py")
+    )
+    assert own == with_notes != with_module
 
 
 def test_a_cache_that_was_moved_is_found(branch, tmp_path):

@@ -11,6 +11,7 @@ from logitlab import LogitClassifier
 from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import Penalty
 from logitlab.solvers.newton import solver, working_sets
+from logitlab.solvers.newton.arrowhead import indicator_runs
 from logitlab.solvers.newton.history import History
 from logitlab.solvers.newton.lasso import least_penalised
 from logitlab.solvers.newton.solver import solve, solve_path
@@ -67,8 +68,8 @@ def test_a_wide_fit_is_the_same_in_any_storage(convert, l1):
 @pytest.mark.parametrize("rounds", [60, 1])
 @pytest.mark.parametrize("seed", range(60, 68))
 def test_working_sets_reach_the_optimum_or_hand_over(seed, rounds, monkeypatch):
-    sizes = {"FEWEST_TERMS": 2, "FEWEST_ENTERING": 2, "ROWS_PER_ENTERING": 10**6}
-    for name, value in (sizes | {"MOST_ROUNDS": rounds, "MOST_ROWS_PER_TERM": np.inf}).items():
+    sizes = {"MOST_ROWS": {2: np.inf}, "FEWEST_ENTERING": 2, "ROWS_PER_ENTERING": 10**6}
+    for name, value in (sizes | {"MOST_ROUNDS": rounds}).items():
         monkeypatch.setattr(working_sets, f"_{name}", value)
     case = hard_case(seed, most_rows=1000, most_columns=25, l1=True)
     solution = solve(case.problem, case.penalty)
@@ -79,7 +80,7 @@ def test_working_sets_reach_the_optimum_or_hand_over(seed, rounds, monkeypatch):
 @pytest.mark.parametrize("form", ["plain", "repeated rows", "one huge column", "timestamps"])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_wide_ridge_is_that_of_scikit_learn(classes, form):
-    X, y = simulated(60, 250, classes)
+    X, y = simulated(60, 210, classes)
     if form == "repeated rows":
         X[30:] = X[:30]
     X[:, 0] *= 1e4 if form == "one huge column" else 1
@@ -90,13 +91,37 @@ def test_a_wide_ridge_is_that_of_scikit_learn(classes, form):
     np.testing.assert_allclose(model.coef_, reference.coef_, atol=2e-4)
 
 
-@pytest.mark.parametrize("pairs", [[(1e3, 0), (1, 0), (1e-3, 0)], [(0, 9), (1, 1), (1, 0), (0, 1)]])
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(1e3, 0), (1, 0), (1e-3, 0)],
+        [(0, 9), (1, 1), (1, 0), (0, 1)],
+        [(0, l1) for l1 in (8, 4, 2, 1, 0.5, 0.25, 4)],
+    ],
+)
 def test_a_path_on_a_wide_table_reaches_each_optimum(pairs):
     X, y = simulated(70, 600)
     penalties = [Penalty.of(l2, l1, np.ones(600)) for l2, l1 in pairs]
     path = solve_path(Problem.in_memory(Design(X, None, y), 2), penalties, seed=0)
     for found, (l2, l1) in zip(path, pairs, strict=True):
         assert_optimal(X, y, found[:, 1:], found[:, 0], l1, l2, within=0.01 * min(1, l1 + l2))
+
+
+@pytest.mark.usefixtures("without_the_general_solver")
+def test_a_few_classes_make_a_narrower_table_wide():
+    X, y = simulated(200, 60, classes=4)
+    model = LogitClassifier(l1=0.02, l2=0, standardize=False, tol=1e-11).fit(X, y)
+    assert_optimal(X, y, model.coef_, model.intercept_, 0.02, 0, within=1e-4)
+
+
+def test_only_indicators_that_add_up_to_one_in_every_row_are_a_run():
+    random = np.random.default_rng(0)
+    levels = np.eye(5)[random.integers(5, size=100)]
+    lookalikes = random.permuted(levels, axis=0)  # with the same sums
+    design = Design(np.zeros((100, 0)), csr_array(np.hstack([lookalikes, levels])), np.zeros(100))
+    sums = design.project(np.ones((1, 100)))
+    runs = indicator_runs(Problem.in_memory(design, 2), sums[None], sums)
+    assert runs.toarray().tolist() == [[0] * 5 + [1] * 5]
 
 
 @pytest.mark.parametrize(("l1", "l2"), [(0, 1), (1, 0), (1, 1)])

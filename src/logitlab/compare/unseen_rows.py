@@ -54,7 +54,7 @@ def unit_scorers(
         raise LogitlabError(f"was trained on counts that have changed or moved, {_NO_PROOF}")
     units = np.zeros((schema.rows, len(folds) + 1), np.int64)
     is_training = np.zeros(schema.rows, bool)
-    for block in dealt.map(lambda block: block):
+    for block in dealt:
         scorers = _scorers(block.folds, ~is_old[block.positions], folds, proof.split)
         np.add.at(units, (block.positions, scorers), block.cases.astype(np.int64))
         is_training[block.positions[block.folds != TEST]] = True

@@ -55,12 +55,12 @@ def write_split(table: Path, schema: Schema, settings: SplitSettings, destinatio
     keys = [name for name in (schema.group, schema.time) if name]
     blocks = LocalBlocks(table_loaders(table, schema, keys)).kept()
     by_unit = schema.weight_kind == "count" and not keys
-    whole = None if by_unit else assign_folds(blocks.map(lambda rows: rows), schema, settings)
+    whole = None if by_unit else assign_folds(blocks, schema, settings)
 
     columns: list[_Columns] = []
     cases = np.zeros((len(schema.classes), max(settings.fold_count, TUNING_FOLDS) + 2))
     weight = weighed_rows = 0.0
-    for rows in blocks.map(lambda rows: rows):
+    for rows in blocks:
         columns.append(_columns(rows, whole, settings))
         rows = with_folds(rows, columns[-1])
         np.add.at(cases, (rows.labels, rows.folds), rows.cases)
@@ -78,7 +78,7 @@ def write_split(table: Path, schema: Schema, settings: SplitSettings, destinatio
         scored_rows=sum(int(np.isin(each["fold"], held_out).sum()) for each in columns),
         salt=whole.salt if whole else 0,
         mean_weight=weight / weighed_rows if schema.weight_kind == "sampling" else 1.0,
-        clustered=bool(schema.group and has_clusters(blocks.map(lambda rows: rows), schema.group)),
+        clustered=bool(schema.group and has_clusters(blocks, schema.group)),
     )
     tables = [
         pa.Table.from_arrays(list(map(to_arrow, each.values())), list(each)) for each in columns

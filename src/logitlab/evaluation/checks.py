@@ -128,10 +128,7 @@ def outliers(found: Evidence) -> Finding:
         describe_outliers(found.dataset.rows, each, by_name[each.column])
         for each in odd[:_MOST_NAMED]
     ]
-    detail = (
-        _some(named + [""] * len(odd[_MOST_NAMED:]))
-        or "no column has a few values far from all its others"
-    )
+    detail = _some(named, of=len(odd)) or "no column has a few values far from all its others"
     harm = "The model is not harmed: it has no straight line in such a column."
     if harmed := [each.column for each in odd if each.column in straight]:
         harm = f"Such values decide a straight line's slope, as that of {listed(harmed, 3)}."
@@ -201,8 +198,9 @@ CHECKS: list[tuple[Callable[[Evidence], Finding], Severity]] = [
 ]
 
 
-def _some(findings: list[str], separator: str = "; ") -> str:
-    rest = len(findings) - _MOST_NAMED
+def _some(findings: list[str], separator: str = "; ", of: int | None = None) -> str:
+    """`of` is their number, if only the first were put into words."""
+    rest = (of or len(findings)) - _MOST_NAMED
     return separator.join(findings[:_MOST_NAMED] + ([f"and {rest} more"] if rest > 0 else []))
 
 

@@ -1,11 +1,11 @@
 """reports/effects.csv: how much each column matters, and whether it could be left out."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.base.arrays import Floats
+from logitlab.base.arrays import Floats, Integers
 from logitlab.data.dataset import TrainingSet
 from logitlab.data.sampling import class_sample
 from logitlab.logistic.design import Design, concatenate
@@ -50,11 +50,11 @@ def effect_rows(model: Classifier, training: TrainingSet) -> list[EffectRow]:
     return sorted(rows, key=lambda row: -round(row.importance, 6))
 
 
-def _importance(design: Design, sparse: object, coefficients: Floats, terms: np.ndarray) -> float:
+def _importance(design: Design, sparse: Any, coefficients: Floats, terms: Integers) -> float:
     dense, stored = terms[terms < design.dense_terms], terms[terms >= design.dense_terms]
     added = design.dense[:, dense - 1] @ coefficients[:, dense].T
     if len(stored):
-        added += sparse[:, stored - design.dense_terms] @ coefficients[:, stored].T  # type: ignore[index]
+        added += sparse[:, stored - design.dense_terms] @ coefficients[:, stored].T
     if len(coefficients) > 1:  # only differences between the classes count
         added -= added.mean(axis=1, keepdims=True)
     added -= np.average(added, axis=0, weights=design.weights)

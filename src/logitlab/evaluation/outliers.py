@@ -36,10 +36,8 @@ def find_outliers(blocks: Blocks[Rows], names: Sequence[str]) -> list[Outliers]:
     def merged(kept: list[Floats], new: list[Floats]) -> list[Floats]:
         return [_tails(np.concatenate(pair)) for pair in zip(kept, new, strict=True)]
 
-    found = []
-    for name, tails in zip(
-        names, reduce(merged, blocks.map(partial(_block_tails, names))), strict=True
-    ):
+    found, by_column = [], reduce(merged, blocks.map(partial(_block_tails, names)))
+    for name, tails in zip(names, by_column, strict=True):
         # Each end is judged without the other's suspects, which would widen the rest.
         spare = min(_MOST_ODD_VALUES, len(tails) // 5)
         high, low = _odd_values(tails[spare:]), _odd_values(-tails[::-1][spare:])
@@ -108,6 +106,5 @@ def _tails(values: Floats) -> Floats:
 
 def _block_rows(outliers: Outliers, rows: Rows) -> tuple[int, list[int]]:
     holds = np.isin(rows.numbers[outliers.column], outliers.values)
-    return int(rows.cases[holds].sum()), (
-        np.unique(rows.positions[holds])[:_NAMED_ROWS] + 1
-    ).tolist()
+    first = np.unique(rows.positions[holds])[:_NAMED_ROWS] + 1
+    return int(rows.cases[holds].sum()), first.tolist()

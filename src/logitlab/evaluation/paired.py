@@ -92,7 +92,7 @@ def unpaired_changes(
     """
     widening = NormalDist().inv_cdf(1 - 0.025 / tests) / Z
     changes = {}
-    for name in (*HEADLINE, *{"cost"}.intersection(before, after)):
+    for name in (*HEADLINE, "cost") if "cost" in before and "cost" in after else HEADLINE:
         was, now = before[name], after[name]
         changes[name] = Change(before=was.value, after=now.value)
         if was.value is not None and now.value is not None:

@@ -19,10 +19,8 @@ class Ranking:
         order = np.argsort(-(scores := scores.round(10)))
         scores, positive, weights = scores[order], positive[order], weights[order]
         last = np.flatnonzero(np.diff(scores, append=-np.inf))
-        true_positives, false_positives = (
-            np.cumsum(weights * positive),
-            np.cumsum(weights * ~positive),
-        )
+        true_positives = np.cumsum(weights * positive)
+        false_positives = np.cumsum(weights * ~positive)
         return cls(scores[last], true_positives[last], false_positives[last])
 
     @property

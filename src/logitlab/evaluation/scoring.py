@@ -106,10 +106,8 @@ class Totals:
         squares = weights * scored.cases.case_weights
         cells = labels * classes + scored.decisions
         # Each row's Brier score, were it of each class. Two classes count only the positive one.
-        briers = ((probabilities**2).sum(axis=0) + 1 - 2 * probabilities) / (
-            2 if classes == 2 else 1
-        )
-
+        briers = (probabilities**2).sum(axis=0) + 1 - 2 * probabilities
+        briers /= 2 if classes == 2 else 1
         # Of several classes, the confidence in the predicted one is what gets calibrated.
         claimed, came_true = probabilities[1], labels == 1
         if classes > 2:

@@ -5,8 +5,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Protocol
 
-import numpy as np
-
 from logitlab.base.wording import quoted
 from logitlab.data.expressions import (
     COMPARISONS,
@@ -92,9 +90,8 @@ class _FormulaBuilder:
         ]
         prediction: Node = Switch(likeliest, tuple(enumerate(model.classes)), None)
         if is_binary:
-            with np.errstate(divide="ignore"):
-                cut = np.log(model.threshold) - np.log1p(-model.threshold)
-            is_positive = apply(">=", logits[1], float(np.clip(cut, -_LARGEST, _LARGEST)))
+            cut = min(max(model.threshold_log_odds, -_LARGEST), _LARGEST)
+            is_positive = apply(">=", logits[1], cut)
             prediction = choose(is_positive, model.classes[1], model.classes[0])
         total = step("total", joined("+", weights))
         self._formula.answers = {"prediction": self._formula.text("class", prediction)} | {

@@ -121,9 +121,8 @@ class Pass:
         sources = [self.stored(source) for source in names_in(expression)]
         try:
             with deriving(name):
-                if empty := [
-                    each.name for each in sources if not self.tallies[each.name].cells["all"]
-                ]:
+                empty = [each.name for each in sources if not self.tallies[each.name].cells["all"]]
+                if empty:
                     raise LogitlabError(f"{listed(empty)} has no values.", "Check {data.derive}.")
                 require_number(parse(expression), {each.name: each.kind for each in sources})
         except LogitlabError as error:  # later rows may show a source to be of another kind

@@ -48,7 +48,5 @@ class Information:
 
     @property
     def is_well_conditioned(self) -> bool:
-        sound = self.factor.pivots > np.maximum(
-            _LEAST_PIVOT * self.matrix.diagonal(), _NO_CURVATURE
-        )
-        return self.factor.jitter == 0 and bool(sound.all())
+        least = np.maximum(_LEAST_PIVOT * self.matrix.diagonal(), _NO_CURVATURE)
+        return self.factor.jitter == 0 and bool((self.factor.pivots > least).all())

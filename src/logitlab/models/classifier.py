@@ -171,9 +171,13 @@ class Classifier(StoredModel):
         """Each row's class: the likeliest or, of two, the positive one from the threshold up."""
         if len(self.classes) > 2:
             return log_probabilities.argmax(axis=0)
+        log_odds = log_probabilities[1] - log_probabilities[0]
+        return (log_odds >= self.threshold_log_odds).astype(np.intp)
+
+    @property
+    def threshold_log_odds(self) -> float:
         with np.errstate(divide="ignore"):
-            cut = np.log(self.threshold) - np.log1p(-self.threshold)
-        return (log_probabilities[1] - log_probabilities[0] >= cut).astype(np.intp)
+            return float(np.log(self.threshold) - np.log1p(-self.threshold))
 
     def contrasts(self) -> tuple[list[str], Floats]:
         """The classes that get estimates, and the matrix that makes them from the logits."""

@@ -159,7 +159,7 @@ def _card(file: LabelledFile, score: Callable[[Rows], Scorecard]) -> Scorecard:
 def _clusters(file: LabelledFile) -> str | None:
     """The column of groups, if some group has several cases."""
     group = file.schema.group
-    return group if group and has_clusters(file.rows.map(lambda rows: rows), group) else None
+    return group if group and has_clusters(file.rows, group) else None
 
 
 def _changes(old: Predictions, new: Predictions) -> dict[str, Change]:

@@ -39,6 +39,10 @@ class Blocks(ABC, Generic[Block]):
     def kept(self) -> "Blocks[Block]":
         """The same blocks, held in memory between passes as far as they fit."""
 
+    def __iter__(self) -> Iterator[Block]:
+        """The blocks themselves, brought here."""
+        return self.map(_itself)
+
     def sum(self, function: Callable[[Block], Result]) -> Result:
         """The results added in order, so that the sum never depends on which thread was first."""
         return reduce(add, self.map(function))

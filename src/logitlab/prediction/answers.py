@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError, naming_settings
-from logitlab.base.read_settings import ARGUMENTS, READ_OPTION, ReadSettings
+from logitlab.base.read_settings import ARGUMENTS, MEANINGS, READ_OPTION, ReadSettings
 from logitlab.base.wording import Message, Naming, counted, quoted
 from logitlab.data.arrow import text_array, to_arrow
 from logitlab.data.names import Lookup
@@ -181,7 +181,7 @@ def _columns(model: "Classifier | Polynomial") -> list[Column]:
 
 def reading(model: "Classifier | Polynomial", given: Mapping[str, object]) -> ReadSettings:
     """What the values mean carries over from training; how that file was laid out doesn't."""
-    inherited = model.read.model_dump(include={"missing", "date_order", "first_year", "percent"})
+    inherited = model.read.model_dump(include={*MEANINGS, "date_order"})
     return ReadSettings.model_validate(inherited).overridden(given)
 
 

@@ -62,7 +62,8 @@ def column_plane(sample: PlottedRows, models: Mapping[str, Classifier]) -> Plane
     rows. Holding them at their means would show a slice in which hardly any row lies.
     """
     encoder = models["gd"].encoder
-    if encoder.appended_terms or len(encoder.numbers) < np.clip(len(encoder.columns), 1, 2):
+    axes = 2 if len(encoder.columns) > 1 else 1
+    if encoder.appended_terms or len(encoder.numbers) < axes:
         return None
     fills = np.array([[number.fill] for number in encoder.numbers])
     filled = np.where(np.isnan(sample.numbers), fills, sample.numbers)

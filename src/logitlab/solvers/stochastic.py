@@ -36,7 +36,7 @@ def stochastic_descent(problem: Problem, penalty: Penalty, settings: SolverSetti
     w = initial_coefficients(problem, settings, random)
     rate = settings.learning_rate or safe_rate(problem, penalty, settings)
     stepper = _Stepper(settings.method, rate, penalty)
-    stale_passes, settled = 0, False
+    stale_passes, settled = 0, np.False_
 
     with np.errstate(all="ignore"):  # overflow is reported below, as divergence
         objectives = [lowest := total_loss(problem, w).value + penalty(w)]
@@ -48,9 +48,8 @@ def stochastic_descent(problem: Problem, penalty: Penalty, settings: SolverSetti
             objectives.append(total_loss(problem, w).value + penalty(w))
             if not objectives[-1] < highest:
                 raise divergence(problem, penalty, settings, rate)
-            if settled := np.linalg.norm(w - before) <= step_tolerance(settings) * np.linalg.norm(
-                w
-            ):
+            settled = np.linalg.norm(w - before) <= step_tolerance(settings) * np.linalg.norm(w)
+            if settled:
                 break
             stale_passes = 0 if objectives[-1] < lowest else stale_passes + 1
             lowest = min(lowest, objectives[-1])

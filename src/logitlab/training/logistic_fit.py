@@ -21,7 +21,7 @@ from logitlab.solvers.newton.solver import newton_descent, target_gap
 from logitlab.solvers.solution import Solution, Solver
 
 LOOSE_GAP = 1e-4  # within which a solver that stopped by a rule of its own counts as converged
-_RAN_OUT = "it used all {:,} iterations"
+RAN_OUT, ROUNDING_STOPPED = "it used all {:,} iterations", "rounding errors stopped all progress"
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,9 @@ def _newton_termination(
     if solution.converged:
         return None
     if len(solution.objectives) >= settings.max_iter:
-        return _RAN_OUT.format(settings.max_iter)
+        return RAN_OUT.format(settings.max_iter)
     largest = terms[1 + int(problem.blocks.sum(Design.square_sums)[1:].argmax())]
-    return f"rounding errors stopped all progress, and the largest values are in {quoted(largest)}"
+    return f"{ROUNDING_STOPPED}, and the largest values are in {quoted(largest)}"
 
 
 def _first_order_termination(
@@ -122,8 +122,8 @@ def _first_order_termination(
 ) -> str | None:
     left = excess(problem, penalty, descent.coefficients, optimum.coefficients)
     if left <= LOOSE_GAP:
-        return None if descent.converged else _RAN_OUT.format(len(descent.objectives))
-    stop = "its steps became small" if descent.converged else _RAN_OUT
+        return None if descent.converged else RAN_OUT.format(len(descent.objectives))
+    stop = "its steps became small" if descent.converged else RAN_OUT
     return f"{stop.format(len(descent.objectives))}, and {describe_excess(left)}"
 
 

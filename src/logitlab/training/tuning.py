@@ -22,7 +22,14 @@ from logitlab.parallel.blocks import Blocks
 from logitlab.solvers.newton.solver import DEFAULT_GAP
 from logitlab.solvers.solution import Solver
 from logitlab.training import penalty_selection
-from logitlab.training.logistic_fit import LogisticFit, balancing, fit_logistic, penalty_of
+from logitlab.training.logistic_fit import (
+    RAN_OUT,
+    ROUNDING_STOPPED,
+    LogisticFit,
+    balancing,
+    fit_logistic,
+    penalty_of,
+)
 from logitlab.training.preparation import Input, Prepared, encoded_problem
 
 if TYPE_CHECKING:
@@ -101,9 +108,8 @@ class Tuner(Generic[Input]):
         kept = KeptTerms.without([], rows.terms)
         objectives, reason = found.solution.objectives, None
         if not found.solution.converged:
-            reason = "rounding errors stopped all progress"
-            if len(objectives) == solver.max_iter:
-                reason = f"it used all {solver.max_iter:,} iterations"
+            ran_out = len(objectives) == solver.max_iter
+            reason = RAN_OUT.format(solver.max_iter) if ran_out else ROUNDING_STOPPED
         fitted = LogisticFit(found.coefficients, objectives, reason, kept, {}, None)
         ridge = Penalty.of(1, 0, np.ones(found.transform.shape[1] - 1))
         problem = rows.reweighted(factors)

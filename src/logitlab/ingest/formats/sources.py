@@ -166,7 +166,7 @@ def open_source(path: Path, expected: Sequence[str], read: ReadSettings) -> Sour
         file.relative_to(path) for file in path.rglob("*") if file.is_file() and file.stat().st_size
     ]
     steps = {each.name for each in path.rglob("[._]*")}
-    for log in steps & _TABLE_LOGS.keys():
+    if log := min(steps & _TABLE_LOGS.keys(), default=None):
         raise LogitlabError(
             f"{title} is a {_TABLE_LOGS[log]} table, whose folder also holds the rows that were "
             "removed or replaced. Export its current rows as Parquet or CSV."

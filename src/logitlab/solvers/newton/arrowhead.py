@@ -7,9 +7,12 @@ import numpy as np
 
 from logitlab.base.arrays import Floats, Mask
 from logitlab.logistic.cholesky import Cholesky
+from logitlab.logistic.design import Design, Problem
 from logitlab.logistic.loss import Penalty
 
 _LEAST_RESISTANCE = 0.3  # to a move of all classes together, as a share of one class's curvature
+_RUN_ROUNDING = 1e-10
+_PROBED_ROWS = 32
 
 
 class Arrowhead:
@@ -86,7 +89,7 @@ def _times(rows: Floats, matrices: Floats) -> Floats:
     return (rows * matrices if rows.shape[2] == 1 else rows @ matrices)[:, 0]
 
 
-def indicator_runs(heads: Floats, diagonal: Floats) -> Any:
+def indicator_runs(problem: Problem, heads: Floats, diagonal: Floats) -> Any:
     """A sparse row for each run of indicators in the tail: the factors that add them up to one, in
     any units. None if there is no run.
 
@@ -98,9 +101,16 @@ def indicator_runs(heads: Floats, diagonal: Floats) -> Any:
     total, sums, squares = heads[0, 0, 0], heads[0, 0, size:], diagonal[0, size:]
     factors = np.divide(sums, squares, out=np.zeros_like(sums), where=squares > 0)
     filled = np.append(0, np.cumsum(sums * factors) / (total or 1))
-    stops = np.minimum(np.searchsorted(filled, filled + 1 - 1e-10), len(sums))
+    stops = np.minimum(np.searchsorted(filled, filled + 1 - _RUN_ROUNDING), len(sums))
+    candidates = np.flatnonzero(np.abs(filled[stops] - filled - 1) < _RUN_ROUNDING)
+    if len(candidates):
+        # Counts of words can make the total by chance, but not under other weights too.
+        probed = next(problem.blocks.map(_probed))
+        refilled = np.append(0, np.cumsum(probed[size:] * factors))
+        misses = refilled[stops[candidates]] - refilled[candidates] - probed[0]
+        candidates = candidates[np.abs(misses) <= _RUN_ROUNDING * probed[0]]
     starts, end = [], 0
-    for start in np.flatnonzero(np.abs(filled[stops] - filled - 1) < 1e-10).tolist():
+    for start in candidates.tolist():
         if start >= end:
             starts.append(start)
             end = stops[start]
@@ -112,3 +122,9 @@ def indicator_runs(heads: Floats, diagonal: Floats) -> Any:
     edges = np.append(0, np.cumsum(lengths))
     terms = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], lengths)
     return csr_array((factors[terms], terms, edges), shape=(len(starts), len(sums)))
+
+
+def _probed(block: Design) -> Floats:
+    """Each term's sum over a few rows, under weights that have no simple ratios."""
+    rows = block.take(slice(_PROBED_ROWS))
+    return rows.project(2 + np.sin(np.arange(len(rows)))[None])[0]

@@ -108,9 +108,8 @@ class FullCurvature(Curvature):
         shape = coefficients.shape
         if penalty.l1 is not None:
             matrix, l1 = self._penalised(hessian, penalty), np.tile(penalty.l1, shape[0])
-            return minimise_quadratic(matrix, gradient.ravel(), coefficients.ravel(), l1).reshape(
-                shape
-            )
+            step = minimise_quadratic(matrix, gradient.ravel(), coefficients.ravel(), l1)
+            return step.reshape(shape)
         solve = self._factor(hessian, penalty).solve
         return history.step(gradient, lambda right: solve(right.ravel()).reshape(shape), penalty.l2)
 
@@ -138,8 +137,7 @@ class FullCurvature(Curvature):
             # Adding one number to a term in every class changes no probability. Where no penalty
             # chooses that number, curvature in its direction holds the sum over classes at zero.
             held = np.flatnonzero(penalty.is_free)
-            blocks[:, held, :, held] += (self.diagonal[:, held].mean(axis=0) / logits)[
-                :, None, None
-            ]
+            stiffness = self.diagonal[:, held].mean(axis=0) / logits
+            blocks[:, held, :, held] += stiffness[:, None, None]
         np.einsum("kiki->ki", blocks)[...] += penalty.l2
         return hessian

@@ -67,7 +67,7 @@ def _partial(
         diagonal = np.einsum("kii->ki", heads)
     else:
         heads, diagonal = sums[:, :-1], sums[:, -1]
-    runs, is_wide = indicator_runs(heads, diagonal), 2 * problem.terms > problem.rows
+    runs, is_wide = indicator_runs(problem, heads, diagonal), 2 * problem.terms > problem.rows
     if is_wide and detail is Detail.DIAGONAL and penalty.l1 is None and runs is None:
         diagonal = _along_rows(heads[:, 0], diagonal, penalty.l2, problem.rows)
     history = known.history if known and known.detail is detail else History(diagonal.shape)

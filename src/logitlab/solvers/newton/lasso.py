@@ -112,9 +112,8 @@ def least_penalised(coefficients: Floats, l2: Floats, l1: Floats) -> Floats:
     ordered = np.sort(coefficients, axis=0)
     # Between two neighbours the penalty is a parabola, and these are the lowest points of each.
     balance = l1 * np.arange(classes, -classes, -2)[:, None]
-    with np.errstate(
-        all="ignore"
-    ):  # without a ridge it is a line, and a level one asks for no shift
+    # Without a ridge it is a line, and a level one asks for no shift.
+    with np.errstate(all="ignore"):
         lowest = np.nan_to_num((l2 * coefficients.sum(axis=0) + balance) / (classes * l2))
     shifts = np.minimum(lowest, ordered).max(axis=0)
     return coefficients - shifts * (l1 > 0)

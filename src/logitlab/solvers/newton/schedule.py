@@ -14,9 +14,8 @@ _BEST_CONTRACTION = 0.003  # of an exact Hessian, which ages as the coefficients
 # L-BFGS is uneven, so it is judged by several steps.
 _FEWEST_JUDGED, _MOST_JUDGED = 4, 8
 _FEW_STEPS = 4  # which no new curvature would save
-_MARGIN = (
-    2  # times its cost that a curvature must save, and times the passes spent that it may cost
-)
+# A curvature must save so many times its cost, and may cost so many times the passes spent.
+_MARGIN = 2
 _LEAST_AGE = 10  # passes, before a partial curvature is measured again
 # A first step that is cut this short shows correlated terms, which are worth so many passes.
 _SHORT_STEP, _CORRELATED_PATIENCE = 0.25, 15

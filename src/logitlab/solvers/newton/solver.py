@@ -2,8 +2,10 @@
 all rows are read only a few times."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import methodcaller
 
 import numpy as np
 
@@ -88,8 +90,13 @@ def _warm_fits(problem: Problem, first: Penalty, seed: int) -> Callable[[Penalty
     else:
         centring, method = _prepare(problem, first, None, seed)
 
+    recent: deque[Solution] = deque(maxlen=2)
+
     def fit(penalty: Penalty) -> Floats:
-        found = method.run(penalty, DEFAULT_GAP / 10, _PATH_ITERATIONS, prove=False)
+        if len(recent) == 2 and _is_worth_extrapolating(method, penalty, recent[-1]):
+            ahead = Iterate.at(method.problem, _extrapolated(recent[0], recent[1], penalty))
+            method.iterate = min(method.iterate, ahead, key=methodcaller("objective", penalty))
+        recent.append(found := method.run(penalty, DEFAULT_GAP / 10, _PATH_ITERATIONS, prove=False))
         reached = centring.undo(found.coefficients)
         if found.converged or isinstance(method, Descent):
             return reached
@@ -98,6 +105,20 @@ def _warm_fits(problem: Problem, first: Penalty, seed: int) -> Callable[[Penalty
         ).coefficients
 
     return fit
+
+
+def _is_worth_extrapolating(
+    method: WorkingSets | Descent, penalty: Penalty, last: Solution
+) -> bool:
+    """A good Hessian's first step does better, and so does one that lets terms enter and leave."""
+    is_slow = len(last.objectives) > _EASY_STEPS
+    return isinstance(method, WorkingSets) or (is_slow and penalty.l1 is None)
+
+
+def _extrapolated(earlier: Solution, last: Solution, penalty: Penalty) -> Floats:
+    """Where classes barely overlap, coefficients move evenly along a grid of even ratios."""
+    ahead = 2 * last.coefficients - earlier.coefficients
+    return np.where(penalty.is_smooth | (ahead * last.coefficients > 0), ahead, 0)
 
 
 def _solve_wide(

@@ -27,7 +27,8 @@ from logitlab.solvers.newton.proof import relative_gap
 from logitlab.solvers.newton.stepping import Iterate, ProposedStep, StepRule
 from logitlab.solvers.solution import Solution
 
-_FEWEST_TERMS, _MOST_ROWS_PER_TERM = 200, 10  # of a wide table
+_MOST_ROWS = {50: 4, 200: 10}  # of a wide table, for each coefficient, from so many coefficients
+_MOST_COUNTED_CLASSES = 10  # with more, the general solver's pooled Hessian makes up for them
 _FEWEST_ENTERING, _ROWS_PER_ENTERING = 100, 2
 _GROWTH = 1.5  # entering terms for each that is in use
 _NEAR = 0.9, 0.98  # share of its l1 from which a gradient may come to outweigh it: early, and late
@@ -46,7 +47,8 @@ _TEST_EARLY = 3  # times the predicted decrease at which the gap should be small
 
 
 def suits_working_sets(problem: Problem, penalty: Penalty) -> bool:
-    is_wide = problem.terms >= max(_FEWEST_TERMS, problem.rows / _MOST_ROWS_PER_TERM)
+    size = problem.terms * (problem.logits if problem.logits <= _MOST_COUNTED_CLASSES else 1)
+    is_wide = any(size >= max(fewest, problem.rows / rows) for fewest, rows in _MOST_ROWS.items())
     return is_wide and not penalty.is_smooth[1:].any()
 
 
@@ -113,9 +115,8 @@ class _Round:
         self._at = Iterate(at.coefficients[:, terms], Loss(at.loss.value, gradient[:, terms]))
         used = max(terms_in_use(self._at.coefficients).sum(), min(terms.sum(), whole.rows) // 2)
         saved = _SAVED_LATE_STEPS if is_settled and not penalty.l2.any() else _SAVED_STEPS
-        self._is_newton = newton_cost(self._problem, used) <= max(
-            saved, earlier_steps / _NEWTON_STEPS
-        )
+        affordable = max(saved, earlier_steps / _NEWTON_STEPS)
+        self._is_newton = newton_cost(self._problem, used) <= affordable
         self.rule: StepRule
         if self._is_newton:
             self.rule = DampedNewton(self._problem, self._objective, last)
