@@ -77,6 +77,13 @@ def test_working_sets_reach_the_optimum_or_hand_over(seed, rounds, monkeypatch):
     assert case.gap(solution.coefficients) <= 1e-8
 
 
+def test_working_sets_that_rounding_has_stopped_do_not_go_round_and_round():
+    case = hard_case(7887, most_rows=2500, l1=True)
+    solution = solve(case.problem, case.penalty)
+    assert solution.converged
+    assert len(solution.objectives) < 500
+
+
 @pytest.mark.parametrize("form", ["plain", "repeated rows", "one huge column", "timestamps"])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_wide_ridge_is_that_of_scikit_learn(classes, form):

@@ -17,6 +17,7 @@ from logitlab.logistic.dependence import KeptTerms
 from logitlab.logistic.design import Problem
 from logitlab.logistic.information import MOST_COEFFICIENTS
 from logitlab.logistic.loss import Loss, Penalty
+from logitlab.solvers.line_search import ROUNDING
 from logitlab.solvers.newton.curvature import Detail
 from logitlab.solvers.newton.damped import DampedNewton
 from logitlab.solvers.newton.duality_gap import UNPROVED_SHARE, penalty_gap
@@ -152,7 +153,7 @@ class _Round:
                 if gap <= enough:
                     return gap <= goal.gap
                 worth_testing = _TEST_EARLY * decrease * enough / gap
-        return False
+        return self._objective - objective <= ROUNDING * objective
 
 
 def _must_wait(at: Iterate, penalty: Penalty, terms: Mask) -> bool:
