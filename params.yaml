@@ -7,6 +7,7 @@ data:
   drop: []  # columns to leave out
   categorical: []  # columns to read as levels, such as numbers that are really codes
   numeric: []  # columns to read as numbers, whatever they look like
+  special: []  # numbers that are codes, such as [-7, -8]; or column -> numbers
   reference: {}  # column -> reference level; the target's entry is the reference class
   weight:  # column of row weights
   weight_kind:  # count or sampling; null: fractions are sampling weights, whole numbers must say
@@ -52,7 +53,8 @@ model:
   class_weight:  # balanced: every class weighs the same
   degree: 1  # above 1: powers and interactions of the numeric columns
   splines: []  # columns whose effect may bend; auto: chosen on the training rows
-  interactions: []  # pairs, such as [[age, sex]]; auto: chosen on the training rows
+  interactions: []  # pairs, such as [[age, sex]]; auto: up to 10 are chosen; a number: so many
+  monotone: {}  # column -> up or down: the way that the positive class's risk must go
   min_level_rows: 5  # rarer levels are pooled
   refit: false  # ship a model fitted on all rows; the metrics stay held-out
 train_gd:

@@ -27,6 +27,7 @@ ARGUMENTS = {"data.read.": "the read argument's ", "allow_drift": "allow_drift=T
 EVERY_COLUMN = "*"  # in `data.read.missing`, the name that stands for all columns
 MEANINGS = {"missing", "first_year", "percent"}  # the keys about what cells mean, not about layout
 ROW_ORDER = "(row)"  # in `split.time`, the name that stands for the order of the file
+_MOST_PAIRS = 10  # under `auto`. More gain 0.01% in log-loss, and nobody could review them
 _MOST_FOLDS = 20  # each is a whole fit, and a model in models/gd.json
 
 
@@ -48,6 +49,7 @@ def _as_pairs(value: object) -> object:
 Name = Annotated[str, BeforeValidator(_spell_booleans)]
 Names = Annotated[list[Name], BeforeValidator(_as_list)]
 Pairs = Annotated[list[Names], BeforeValidator(_as_pairs)]
+Numbers = Annotated[list[float], BeforeValidator(_as_list)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -119,6 +121,7 @@ class DataSettings(Section):
     drop: Names = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)
     numeric: Names = Field(default_factory=list)
+    special: dict[Name, Numbers] | Numbers = Field(default_factory=list)
     reference: dict[Name, Name] = Field(default_factory=dict)
     weight: Name | None = None
     weight_kind: Literal["count", "sampling"] | None = None
@@ -206,7 +209,8 @@ class ModelSettings(Section):
     class_weight: Literal["balanced"] | None = None
     degree: Annotated[int, Field(ge=1, le=limits.POLYNOMIAL_DEGREE)] = 1
     splines: Literal["auto"] | Names = Field(default_factory=list)
-    interactions: Literal["auto"] | Pairs = Field(default_factory=list)
+    interactions: Literal["auto"] | NonNegativeInt | Pairs = Field(default_factory=list)
+    monotone: dict[Name, Literal["up", "down"]] = Field(default_factory=dict)
     min_level_rows: PositiveInt = 5
     refit: bool = False
 
@@ -224,11 +228,23 @@ class ModelSettings(Section):
     def learns_shapes(self) -> bool:
         """Tell whether splines and interactions get their own penalties, which needs a ridge."""
         is_plain_ridge = self.penalised and self.l1 == 0 and self.degree == 1
-        return bool(self.splines or self.interactions) and is_plain_ridge
+        return bool(self.splines or self.interactions or self.monotone) and is_plain_ridge
 
     @property
     def names_shapes(self) -> bool:
-        return any(each and each != "auto" for each in (self.splines, self.interactions))
+        lists = (each for each in (self.splines, self.interactions) if isinstance(each, list))
+        return any(lists) or bool(self.monotone)
+
+    @property
+    def most_pairs(self) -> int:
+        """How many pairs the fit may choose by itself."""
+        if isinstance(self.interactions, list):
+            return 0
+        return _MOST_PAIRS if self.interactions == "auto" else self.interactions
+
+    @property
+    def seeks_shapes(self) -> bool:
+        return self.splines == "auto" or self.most_pairs > 0
 
 
 class SolverSettings(Section):

@@ -15,6 +15,7 @@ from logitlab.base.seeded import oversampling, scramble, uniform
 from logitlab.data.arrow import as_floats, joined_bytes, to_floats, to_numpy, unchunked
 from logitlab.data.clusters import Cases
 from logitlab.data.names import match_key
+from logitlab.data.schema import Column
 
 STRIP_CELLS = 65_536  # enough to hide the cost of a call, and few enough to stay in the cache
 _MOST_IMBALANCE = 10  # a class far rarer than the others still needs rows of its own
@@ -117,6 +118,13 @@ class Rows:
         if name in self.numbers:
             return np.isnan(self.numbers[name])
         return self.levels[name].codes == len(self.levels[name].dictionary)
+
+    def quantities(self, column: Column, otherwise: float = np.nan) -> Floats:
+        """Return a column's numbers, with this value in place of each that is a special code."""
+        values = self.numbers[column.name]
+        if not column.special:
+            return values
+        return np.where(np.isin(values, column.special), otherwise, values)
 
     def hashes(self, name: str) -> Hashes:
         """Hash a column's values. Equal values give equal hashes, in any block, on any machine."""

@@ -40,6 +40,7 @@ class Column(Record):
     keeps: list[str] = Field(default_factory=list)  # marks for a missing value that are levels here
     positions: dict[int, int] = Field(default_factory=dict)  # without a header: row width -> index
     declared: bool = False  # it is listed in data.categorical
+    special: list[float] | None = None  # numbers that are codes; None leaves the encoder to look
     # What the training rows held, which the encoder adds.
     matching: Matching = "loose"  # how levels match; a number is "boolean" if all were 0 or 1
     usual: tuple[float, float] | None = None  # see model.drift

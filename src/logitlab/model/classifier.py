@@ -115,7 +115,7 @@ class Fit(Record):
     def unused_auto(self) -> str | None:
         """Why `auto` looked for no spline or interaction, in a trainer's own model."""
         settings = self.settings
-        if "auto" not in (settings.splines, settings.interactions) or self.priors is not None:
+        if not settings.seeks_shapes or self.priors is not None:
             return None
         reason = "the table is too wide"
         if settings.degree > 1:

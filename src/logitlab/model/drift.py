@@ -232,7 +232,7 @@ def measure_drift(encoder: Encoder, rows: Rows) -> tuple[Drift, Mask]:
         drift.missing[column.name] = int(np.count_nonzero(rows.is_missing(column.name)))
     for number in encoder.numeric:
         column = number.column
-        values, name, is_date = rows.numbers[column.name], column.name, column.kind == "date"
+        values, name, is_date = rows.quantities(column), column.name, column.kind == "date"
         missing = drift.missing[name]
         if missing and not number.flags_missing:
             drift.filled[name] = missing
@@ -244,7 +244,7 @@ def measure_drift(encoder: Encoder, rows: Rows) -> tuple[Drift, Mask]:
         if far.any():
             drift.extrapolated[name] = int(np.count_nonzero(far))
         # Zero is zero in any unit, so a column that is mostly zeros is judged by its other values.
-        drift.comparable[name] = int(np.count_nonzero((values != 0) | far)) - missing
+        drift.comparable[name] = int(np.count_nonzero((np.abs(values) > 0) | far))
         if len(suspects := values[far if is_date else far | shrunk]):
             if high > 1 and (column.smallest or low) <= _DAYS_OF_YEAR:
                 is_count = np.isin(suspects, np.arange(_DAYS_OF_MONTH + 1))

@@ -206,8 +206,8 @@ class Number(Factor, Scaled):
     def formula(self, inputs: Inputs, weights: Sequence[Expression]) -> Expression:
         x, limits = inputs.number(self.column), map(Constant, self.limits or ())
         ends = [(Operation(sign, x, end), end) for sign, end in zip("<>", limits, strict=False)]
-        filled = Case([(Call("missing", x), Constant(self.fill)), *ends], x)
-        return self.times(weights[0], filled)
+        filled = [(test, Constant(self.fill)) for test in _aside(x, self.column)]
+        return self.times(weights[0], Case([*filled, *ends], x))
 
     def typical(self, shares: Floats | None) -> Floats:
         return np.array([(self.mean - self.centre) / self.scale])
@@ -234,7 +234,7 @@ class Number(Factor, Scaled):
     def describe(self) -> str:
         scaled = "standardised; " if (self.centre, self.scale) != (0, 1) else ""
         flag = " and a flag" if self.flags_missing else ""
-        return f"{scaled}missing values get the training mean{flag}"
+        return f"{scaled}missing values get the training mean{flag}{_codes(self.column)}"
 
     def spline(self, knots: Floats, referenced: bool = False) -> "Spline":
         """The same column as a curve through these knots."""
@@ -248,26 +248,39 @@ class Number(Factor, Scaled):
         )
 
 
-class MissingFlag(Factor):
-    """One where a number is missing, and zero elsewhere. The typical row misses nothing."""
+class Flag(Factor):
+    """One where a number is missing, or is a special code, and zero elsewhere.
+
+    The column's line or curve, and its pairs, take a code for the column's mean.
+    """
 
     SHAPE = "linear"
 
+    code: float | None = None  # None stands for a missing value
+
+    @property
+    def level(self) -> str:
+        return MISSING if self.code is None else _spelled(self.code, self.column)
+
     @property
     def term_names(self) -> list[str]:
-        return [f"{self.name}={MISSING}"]
+        return [f"{self.name}={self.level}"]
 
     def values(self, rows: Rows) -> SparseTerms:
-        return SparseTerms.single(rows.is_missing(self.name).astype(np.float64))
+        values = rows.numbers[self.name]
+        is_set = np.isnan(values) if self.code is None else values == self.code
+        return SparseTerms.single(is_set.astype(np.float64))
 
     def formula(self, inputs: Inputs, weights: Sequence[Expression]) -> Expression:
-        return Case([(Call("missing", inputs.number(self.column)), weights[0])], Constant(0))
+        codes = [None, *(self.column.special or [])]
+        test = _aside(inputs.number(self.column), self.column)[codes.index(self.code)]
+        return Case([(test, weights[0])], Constant(0))
 
     def typical(self, shares: Floats | None) -> Floats:
         return np.zeros(1)
 
     def steps(self, spell: Callable[[float], str]) -> list[Step]:
-        return [Step(1.0, MISSING, "at the mean")]
+        return [Step(1.0, self.level if self.code is None else f"code {self.level}", "at the mean")]
 
 
 class Category(Factor):
@@ -399,7 +412,7 @@ class Spline(Factor):
 
     def values(self, rows: Rows) -> SparseTerms:
         """Share each value between the knots to its left and right, by how near it is to each."""
-        knots, values = np.array(self.knots), rows.numbers[self.name].copy()
+        knots, values = np.array(self.knots), rows.quantities(self.column, self.mean).copy()
         missing = np.flatnonzero(np.isnan(values))
         values[missing] = knots[0] if self.fill is None else self.fill
         np.clip(values, knots[0], knots[-1], out=values)
@@ -418,15 +431,19 @@ class Spline(Factor):
     def formula(self, inputs: Inputs, weights: Sequence[Expression]) -> Expression:
         x, knots = inputs.number(self.column), self.knots
         heights = [Constant(0), *weights] if self.referenced else weights
-        missing = heights[-1]
-        if self.fill is not None:
-            fill = min(max(self.fill, knots[0]), knots[-1])
-            at = bisect(knots[1:-1], fill)
-            missing = _line(Constant(fill), knots[at : at + 2], heights[at : at + 2])
+
+        def height(value: float) -> Expression:
+            value = min(max(value, knots[0]), knots[-1])
+            at = bisect(knots[1:-1], value)
+            return _line(Constant(value), knots[at : at + 2], heights[at : at + 2])
+
+        is_missing, *is_code = _aside(x, self.column)
+        aside = [(is_missing, heights[-1] if self.fill is None else height(self.fill))]
+        aside += [(test, height(self.mean)) for test in is_code]
         lines = [_line(x, *ends) for ends in zip(pairwise(knots), pairwise(heights), strict=False)]
         below = [Operation("<", x, Constant(knot)) for knot in knots]
         branches = zip(below, [heights[0], *lines], strict=True)
-        return Case([(Call("missing", x), missing), *branches], heights[len(knots) - 1])
+        return Case([*aside, *branches], heights[len(knots) - 1])
 
     def typical(self, shares: Floats | None) -> Floats:
         assert shares is not None
@@ -440,7 +457,8 @@ class Spline(Factor):
 
     def describe(self) -> str:
         missing = "have an effect of their own" if self.flags_missing else "count as typical"
-        return f"a curve through {len(self.knots)} knots; missing values {missing}"
+        codes = _codes(self.column)
+        return f"a curve through {len(self.knots)} knots; missing values {missing}{codes}"
 
 
 Margin = Spline | Number | Category  # the kinds that can be drawn, and be one side of a pair
@@ -520,8 +538,7 @@ class TermList(Record):
             )
             for each in self.products
         ]
-        flags = [MissingFlag(column=each.column) for each in self.numbers if each.flags_missing]
-        dense: list[TermGroup] = [*self.numbers, *monomials, *flags]
+        dense: list[TermGroup] = [*self.numbers, *monomials, *self.flags]
         groups = [*dense, *self.categories, *self.splines, *self.interactions]
         edges = accumulate((len(group.term_names) for group in groups), initial=1)
         return [(group, range(*span)) for group, span in zip(groups, pairwise(edges), strict=True)]
@@ -529,8 +546,14 @@ class TermList(Record):
     @cached_property
     def dense_terms(self) -> int:
         """How many terms, the intercept included, are stored densely. They come first."""
-        flags = sum(number.flags_missing for number in self.numbers)
-        return 1 + len(self.numbers) + len(self.products) + flags
+        return 1 + len(self.numbers) + len(self.products) + len(self.flags)
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        """A curve has its own term for missing values, so it needs flags only for its codes."""
+        blanks = [Flag(column=each.column) for each in self.numbers if each.flags_missing]
+        columns = [each.column for each in (*self.numbers, *self.splines)]
+        return blanks + [Flag(column=c, code=code) for c in columns for code in c.special or []]
 
     @property
     def main_effects(self) -> list[Margin]:
@@ -540,7 +563,7 @@ class TermList(Record):
 
 def number_terms(numbers: Sequence[Number], rows: Rows, out: Floats) -> Floats:
     """Fill `out` with a row for each number. Several at a time, which wide tables need."""
-    for place, values in strips([rows.numbers[each.column.name] for each in numbers]):
+    for place, values in strips([rows.quantities(each.column) for each in numbers]):
         own, terms = numbers[place], out[place]
         centres = np.array([each.centre for each in own])[:, None]
         if any(each.limits for each in own):
@@ -559,6 +582,17 @@ def _multiplied(first: Polynomial, second: Polynomial) -> Polynomial:
     for (names, factor), (other_names, other_factor) in product(first.items(), second.items()):
         result[tuple(sorted(names + other_names))] += factor * other_factor
     return result
+
+
+def _aside(x: Expression, column: Column) -> list[Expression]:
+    """Return the tests for a value that is no quantity: missing, and then each special code."""
+    codes = (Operation("==", x, Constant(code)) for code in column.special or [])
+    return [Call("missing", x), *codes]
+
+
+def _codes(column: Column) -> str:
+    codes = [_spelled(code, column) for code in column.special or []]
+    return f"; the codes {', '.join(codes)} are levels" if codes else ""
 
 
 def _line(x: Expression, knots: Sequence[float], heights: Sequence[Expression]) -> Expression:

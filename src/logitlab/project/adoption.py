@@ -199,7 +199,7 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     model = new["model"]
     if model["splines"] != "auto":
         model["splines"] = list(filter(remains, model["splines"]))
-    if model["interactions"] != "auto":
+    if isinstance(model["interactions"], list):
         model["interactions"] = [pair for pair in model["interactions"] if all(map(remains, pair))]
     new["evaluate"]["by"] = list(filter(remains, new["evaluate"]["by"]))
     column = data["weight"] or data["trials"]
@@ -291,7 +291,8 @@ def split_by_unit(
     units = find_units(table_loaders(table, schema)[0](), schema)
     # A column for which the user has asked a curve or a pair must stay a feature.
     model = params.model
-    shapes = [each for each in (model.splines, *model.interactions) if isinstance(each, list)]
+    pairs = model.interactions if isinstance(model.interactions, list) else []
+    shapes = [each for each in (model.splines, *pairs) if isinstance(each, list)]
     is_named = Lookup(name for names in shapes for name in names)
     units = [unit for unit in units if not any(is_named(str(each)) for each in unit[0].values())]
     return _first_usable(units, params, schema, table, build)

@@ -191,7 +191,7 @@ def _named_splines(encoder: Encoder, settings: ModelSettings) -> list[Number]:
 def _named_pairs(encoder: Encoder, settings: ModelSettings) -> list[list[Number | Category]]:
     """Find the named pairs, each once and in the order in which it was first given."""
     pairs: list[list[Number | Category]] = []
-    for names in [] if settings.interactions == "auto" else settings.interactions:
+    for names in settings.interactions if isinstance(settings.interactions, list) else []:
         pair = [_source(encoder, name, "{model.interactions}") for name in names]
         if len(pair) != 2 or pair[0] == pair[1]:
             raise LogitlabError(
