@@ -335,3 +335,34 @@ def test_reference_values_agree_with_pandas(build, reference_data, name, target,
     found = build(path, target)[1].drop(target).to_pandas()
     expected = pd.read_csv(path, **options)[found.columns]
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_categorical=False)
+
+
+CODED = table_b(ROWS).assign(plan=cycle("p", "q"), day=cycle("2024-01-31", "2024-02-20"))
+
+
+@pytest.mark.parametrize(
+    ("special", "expected"),
+    [
+        ([], {}),
+        ([-7, -8, -7], {"a": [-8, -7], "b": [-8, -7]}),
+        ({"A": [99, -1]}, {"a": [-1, 99]}),
+        ({"a": [], "b": -7}, {"a": [], "b": [-7]}),
+    ],
+)
+def test_declared_codes_go_into_the_contracts_of_numbers(build, special, expected):
+    schema, _ = build(CODED, special=special)
+    assert {c.name: c.special for c in schema.features if c.special is not None} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("plans", 'no column "plans". Did you mean "plan".*data.special'),
+        ("plan", '"plan" holds levels.*data.special'),
+        ("day", '"day" holds dates.*data.special'),
+        ("label", "in both data.special and data.target"),
+    ],
+)
+def test_codes_are_only_for_columns_of_numbers(build, name, message):
+    with pytest.raises(LogitlabError, match=message):
+        build(CODED, special={name: [-7]})

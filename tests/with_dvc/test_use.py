@@ -328,3 +328,14 @@ def test_the_pin_and_the_marks_outlast_another_letter_case(started, tmp_path):
     later = first.assign(label=first.label.str.title())
     data = use(started, saved(later, tmp_path / "b.csv"), "LABEL")[1].data
     assert (data.positive, data.read.missing) == ("No", ["-999"])
+
+
+@pytest.mark.parametrize(
+    ("special", "kept"), [({"a": [-7], "b": []}, {"a": [-7]}), ([-7, -8], [-7, -8])]
+)
+def test_codes_and_directions_stay_while_their_columns_do(started, tmp_path, special, kept):
+    directions = {"a": "up", "b": "down"}
+    started.set({"data.special": special, "model.monotone": directions, "model.interactions": 3})
+    _, params = use(started, saved(table_b().rename(columns={"b": "c"}), tmp_path / "t.csv"))
+    assert params.data.special == kept
+    assert (params.model.monotone, params.model.interactions) == ({"a": "up"}, 3)

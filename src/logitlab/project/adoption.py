@@ -54,6 +54,12 @@ _SPLIT_CHOICE = {"method", "group", "time"}  # keys of `split` that are valid on
 _FOLDS = 5
 _MOST_FOLDED_ROWS = 50_000  # with more, one split gives narrow intervals in a fifth of the time
 _AUTOMATIC = ("l2", "splines", "interactions")
+# The settings that hold a list of columns or of pairs, or something for each column.
+_OF_COLUMNS = (
+    *(("data", key) for key in ("drop", "categorical", "numeric", "special")),
+    *(("model", key) for key in ("splines", "interactions", "monotone")),
+    ("evaluate", "by"),
+)
 _CHOICE_OF_MODEL = ("l1", "firth", "degree", "standardize")
 
 
@@ -186,8 +192,8 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     data, split = new["data"], new["split"]
     data.update(path=str(file), target=target, positive=request.positive, read=read.model_dump())
     data["derive"] = {name: text for name, text in old.data.derive.items() if name in derived}
-    for key in ("drop", "categorical", "numeric"):
-        data[key] = list(filter(remains, data[key]))
+    for section, key in _OF_COLUMNS:
+        new[section][key] = _pruned(new[section][key], remains)
     data["reference"] = {
         name: level
         for name, level in data["reference"].items()
@@ -196,12 +202,6 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     if not all(map(remains, data["features"] or [])):
         # In a new export of the same table, the columns that the list kept out must stay out.
         data["features"] = list(filter(remains, data["features"] if same_target else [])) or None
-    model = new["model"]
-    if model["splines"] != "auto":
-        model["splines"] = list(filter(remains, model["splines"]))
-    if isinstance(model["interactions"], list):
-        model["interactions"] = [pair for pair in model["interactions"] if all(map(remains, pair))]
-    new["evaluate"]["by"] = list(filter(remains, new["evaluate"]["by"]))
     column = data["weight"] or data["trials"]
     typed = request.weighting.get("weight", request.weighting.get("trials", column))
     if column and not (remains(column) and match_key(typed) == match_key(column)):
@@ -217,6 +217,22 @@ def _carry_over(old: Params, request: Request, read: ReadSettings) -> Params:
     if not _is_same_table(old, file) and isinstance(old.train_gd.init, list):
         new["train_gd"]["init"] = "zeros"
     return validate_params(new, "logitlab use")
+
+
+def _pruned(setting: Any, remains: Callable[[str], bool]) -> Any:
+    """Take out of a setting each entry that names a column that is gone."""
+    if isinstance(setting, dict):
+        return {name: value for name, value in setting.items() if remains(name)}
+    if not isinstance(setting, list):
+        return setting
+    return [entry for entry in setting if all(map(remains, _names_in(entry)))]
+
+
+def _names_in(setting: object) -> list[str]:
+    """Return the names in a setting, however they are nested. Those of a mapping are its keys."""
+    if isinstance(setting, list | dict):
+        return [name for entry in setting for name in _names_in(entry)]
+    return [setting] if isinstance(setting, str) else []
 
 
 def _carried_curve(old: Params, file: Path, read: ReadSettings, find: Lookup) -> PolyfitSettings:
@@ -289,11 +305,9 @@ def split_by_unit(
     ids: list[Unit] = [({"method": "group", "group": name}, None) for name in schema.ids]
     params, schema = _first_usable(ids, params, schema, table, build)
     units = find_units(table_loaders(table, schema)[0](), schema)
-    # A column for which the user has asked a curve or a pair must stay a feature.
-    model = params.model
-    pairs = model.interactions if isinstance(model.interactions, list) else []
-    shapes = [each for each in (model.splines, *pairs) if isinstance(each, list)]
-    is_named = Lookup(name for names in shapes for name in names)
+    # A column for which the user has asked a shape must stay a feature.
+    shapes = [params.model.splines, params.model.interactions, params.model.monotone]
+    is_named = Lookup(_names_in([each for each in shapes if each != "auto"]))
     units = [unit for unit in units if not any(is_named(str(each)) for each in unit[0].values())]
     return _first_usable(units, params, schema, table, build)
 

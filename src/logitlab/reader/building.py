@@ -88,12 +88,13 @@ class LabelledTable:
         ids = id_columns(self._profiles, roles.chosen)
         if not (split.group or split.time):
             notes += [f"{quoted(name)} {_ID_NOTE}" for name, signs in ids.items() if all(signs)]
+        contracts = [roles.with_codes(columns[name]) for name in features]
         return Schema(
             source=reader.source.title,
             read=reader.read,
             target=roles.target,
             classes=classes,
-            features=_with_positions(reader.source, roles.target, [columns[n] for n in features]),
+            features=_with_positions(reader.source, roles.target, contracts),
             is_listed=roles.is_listed,
             weight=roles.weight,
             weight_kind=kind,
@@ -158,7 +159,7 @@ def convert_table(source: Source, roles: Roles, read: ReadSettings, path: Path) 
     try:
         return reader.settled(lambda: LabelledTable(reader, roles, path))
     except MisfitError as error:
-        if error.column in (*roles.special, *roles.sources, *roles.derived):
+        if error.column in (*roles.reserved, *roles.sources, *roles.derived):
             raise
         raise error.extended(
             after="To read the column as levels or not at all, list it in {data.categorical} or "

@@ -4,7 +4,7 @@ from logitlab.base.errors import LogitlabError, listed, quoted
 from logitlab.base.settings import ROW_ORDER, DataSettings, SplitSettings
 from logitlab.data.expressions import Operation, names_in, parse
 from logitlab.data.names import Lookup
-from logitlab.data.schema import WeightKind
+from logitlab.data.schema import Column, WeightKind
 from logitlab.reader.derivation import resolve_expressions
 from logitlab.reader.kinds import Inferred
 from logitlab.reader.sources import Source
@@ -12,6 +12,7 @@ from logitlab.reader.sources import Source
 _NAMING_COLUMNS = (
     *("data.target", "data.weight", "data.trials", "split.group", "split.time"),
     *("data.features", "data.drop", "data.categorical", "data.numeric", "data.reference"),
+    "data.special",
 )
 # A column can't be named both in a key and in one of the settings listed for it.
 _CLASHES = {
@@ -26,6 +27,7 @@ _CLASHES = {
         "split.time",
     ),
     "data.derive": ("data.target", "data.categorical", "split.group"),
+    "data.special": ("data.target", "data.categorical"),
 }
 
 
@@ -47,22 +49,25 @@ class Roles:
         self.group, self.time = first.get("split.group"), first.get("split.time")
         self.categorical, self._numeric = set(named["data.categorical"]), set(named["data.numeric"])
         self.reference = dict(zip(named["data.reference"], data.reference.values(), strict=False))
+        self._codes = data.special
+        if isinstance(data.special, dict):
+            self._codes = dict(zip(named["data.special"], data.special.values(), strict=False))
         if [cell.strip() for cell in source.first.header].count(self.target) > 1:
             raise LogitlabError(
                 f"{source.title} has several columns called {quoted(self.target)}, so the target "
                 "is unclear. Rename or remove the others."
             )
 
-        features, special = named["data.features"], self.special
+        features, reserved = named["data.features"], self.reserved
         # Beside the trials, the failures would give the successes away.
         summed = names_in(derived[trials]) if trials in derived else []
         reasons = dict.fromkeys(source.first.opaque, "lists, records or raw bytes")
         reasons |= dict.fromkeys(summed if self.target in summed else [], "part of data.trials")
-        others = [name for name in (*source.names, *derived) if name not in special]
+        others = [name for name in (*source.names, *derived) if name not in reserved]
         self.is_listed = data.features is not None
         if self.is_listed:
             reasons = dict.fromkeys(others, "not in data.features")
-        kept = {*features, *special}
+        kept = {*features, *reserved}
         self.left_out = {name: why for name, why in reasons.items() if name not in kept}
         self.left_out |= dict.fromkeys(named["data.drop"], "in data.drop")
         self.left_out.pop(self.target, None)
@@ -72,17 +77,18 @@ class Roles:
         self.derived = {name: text for name, text in derived.items() if name in used}
         # A column that the user has chosen is never taken for an id.
         self.chosen = {*features, *self.categorical, *self._numeric, *self.reference, *self.derived}
+        self.chosen.update(named["data.special"])
         self._refuse_leaks(trials)
 
     @property
-    def special(self) -> list[str]:
+    def reserved(self) -> list[str]:
         """The columns that have a role other than that of a feature."""
         return [name for name in (self.target, self.weight, self.group, self.time) if name]
 
     @property
     def stored(self) -> list[str]:
         """The columns that the table must hold, whether or not they are features."""
-        return [*self.special, *self.shared]
+        return [*self.reserved, *self.shared]
 
     @property
     def sources(self) -> list[str]:
@@ -99,6 +105,22 @@ class Roles:
     def ids(self) -> str | None:
         """The column of groups, if it serves as nothing else."""
         return None if self.group in (*self.candidates, *self.sources) else self.group
+
+    def with_codes(self, column: Column) -> Column:
+        """Add to a feature's contract the numbers that `data.special` calls codes."""
+        if isinstance(self._codes, list):
+            codes = self._codes if self._codes and column.kind == "number" else None
+        else:
+            codes = self._codes.get(column.name)
+        if codes is None:
+            return column
+        if column.kind != "number":
+            held = "dates" if column.kind == "date" else "levels"
+            raise LogitlabError(
+                f"{quoted(column.name)} holds {held}, and only numbers can have special codes.",
+                "Take it out of {data.special}, or list it in {data.numeric}.",
+            )
+        return column.model_copy(update={"special": sorted(set(codes))})
 
     def _inferred(self, name: str) -> Inferred:
         if name in self.derived:
@@ -146,7 +168,8 @@ def _named_columns(
         section, setting = key.split(".")
         given = getattr(data if section == "data" else split, setting)
         names = [given] if isinstance(given, str) else given or []
-        names = [] if (key, given) == ("split.time", ROW_ORDER) else names
+        if (key, given) == ("split.time", ROW_ORDER) or (setting, type(given)) == ("special", list):
+            names = []
         remedy = f"Set {{{key} in params.yaml}}."
         named[key] = list(dict.fromkeys(derived(n) or source.find(n, remedy) for n in names))
     return named
