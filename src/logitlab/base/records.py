@@ -7,7 +7,7 @@ is JSON with a format number and a kind.
 import json
 import re
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
@@ -139,4 +139,6 @@ def _locate(kind: type[BaseModel], location: tuple[int | str, ...]) -> tuple[str
             break
         steps.append(str(step))
         section = section.model_fields[str(step)].annotation
+        if type(None) in get_args(section):  # a section that may be empty, such as evaluate.costs
+            section = get_args(section)[0]
     return ".".join(steps), known

@@ -35,6 +35,8 @@ MISSING = "(missing)"
 OTHER = "(other)"
 
 _LINE_POINTS = 5  # at which a plain number is shown in a pair
+_ENDLESS_STDS = 1e4  # so far from its mean, a line without limits has long decided any row
+_CALENDAR = (-719_162, 2_932_896)  # the first and the last day of the years 1 to 9999
 _ROUND_STEPS = np.array([1, 2, 5, 10])
 _MOST_COMPARED_KNOTS = 64  # up to here, comparing with every knot is faster than a binary search
 
@@ -166,6 +168,11 @@ class Factor(TermGroup):
     def name(self) -> str:
         return self.column.name
 
+    @property
+    def stops(self) -> Sequence[float | str]:
+        """The levels, or the numbers between which the terms are straight and beyond which flat."""
+        return []
+
     def unscaled(self) -> list[Polynomial]:
         return [{(name,): 1.0} for name in self.term_names]
 
@@ -196,6 +203,16 @@ class Number(Factor, Scaled):
     def origin(self) -> float:
         """The value at which a pair adds nothing to the other column's coefficients."""
         return 0
+
+    @property
+    def stops(self) -> Sequence[float]:
+        """A line without limits ends at a power of ten, which leaves its slope to be read off."""
+        if self.column.matching == "boolean":
+            return 0, 1
+        if self.limits or self.column.kind == "date":
+            return self.limits or _CALENDAR
+        end = 10.0 ** math.ceil(math.log10(abs(self.mean) + _ENDLESS_STDS * self.std or 1))
+        return -end, end
 
     def values(self, rows: Rows) -> SparseTerms:
         return SparseTerms.single(number_terms([self], rows, np.empty((1, len(rows))))[0])
@@ -260,7 +277,7 @@ class Flag(Factor):
 
     @property
     def level(self) -> str:
-        return MISSING if self.code is None else _spelled(self.code, self.column)
+        return MISSING if self.code is None else spelled_knot(self.code, self.column)
 
     @property
     def term_names(self) -> list[str]:
@@ -308,6 +325,10 @@ class Category(Factor):
     @property
     def points(self) -> list[float | str]:
         return [*self.levels]
+
+    @property
+    def stops(self) -> Sequence[str]:
+        return self.grid()[0].levels
 
     @property
     def origin(self) -> str | None:
@@ -399,12 +420,16 @@ class Spline(Factor):
     @property
     def term_names(self) -> list[str]:
         knots = self.knots[1:] if self.referenced else self.knots
-        names = [f"{self.column.name}@{_spelled(knot, self.column)}" for knot in knots]
+        names = [f"{self.column.name}@{spelled_knot(knot, self.column)}" for knot in knots]
         return [*names, f"{self.name}={MISSING}"] if self.fill is None else names
 
     @property
     def points(self) -> list[float | str]:
         return [*self.knots, MISSING] if self.flags_missing else [*self.knots]
+
+    @property
+    def stops(self) -> Sequence[float]:
+        return self.knots
 
     @property
     def origin(self) -> float | None:
@@ -591,7 +616,7 @@ def _aside(x: Expression, column: Column) -> list[Expression]:
 
 
 def _codes(column: Column) -> str:
-    codes = [_spelled(code, column) for code in column.special or []]
+    codes = [spelled_knot(code, column) for code in column.special or []]
     return f"; the codes {', '.join(codes)} are levels" if codes else ""
 
 
@@ -617,7 +642,7 @@ def _intervals(knots: Floats, values: Floats) -> Integers:
     return reached.view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
 
 
-def _spelled(knot: float, column: Column) -> str:
+def spelled_knot(knot: float, column: Column) -> str:
     if column.kind == "date":
         moment = np.datetime64(round(knot * 86_400_000), "ms")
         return str(np.datetime_as_string(moment, unit="auto"))
