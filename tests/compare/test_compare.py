@@ -162,7 +162,7 @@ def test_stale_outputs_are_never_judged(branch, changed):
 def test_a_small_workspace_is_found_stale_whenever_dvc_finds_it_so(customers, changed):
     (customers.root / "dvc.lock").touch()
     with chdir(customers.root):
-        assert Run("workspace").staleness()() == []
+        assert Run("workspace").stale_parts() == []
         Path(changed).chmod(0o644)
         if changed == "params.yaml":
             customers.set({"model.l1": 3})
@@ -171,7 +171,7 @@ def test_a_small_workspace_is_found_stale_whenever_dvc_finds_it_so(customers, ch
         else:
             append(Path(changed), "\n")
         assert stale_stages(customers)
-        assert Run("workspace").staleness()()
+        assert Run("workspace").stale_parts()
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,8 @@ def test_the_markdown_fits_in_a_comment_with_its_verdict_and_metrics(reason):
     )
     assert text.startswith("## Verdict: worse")
     assert len(text.encode()) < 65_000
-    assert ("Cut short" if reason else "+0.125 to +0.375") in text
+    assert "Cut short" in text
+    assert "+0.125 to +0.375" in text
 
 
 def test_params_that_yaml_1_1_would_misread_are_not_taken_for_stale(branch):
@@ -305,7 +306,7 @@ def test_names_stay_text_in_markdown():
     page = (
         MarkdownIt("commonmark")
         .enable("table")
-        .parse(markdown_table(["name"], [[n] for n in names]))
+        .parse(markdown_table([[name] for name in ("name", *names)]))
     )
     cells = [token.children for token in page if token.type == "inline"][1:]
     assert ["".join(c.content for c in cell if c.type == "text") for cell in cells] == names

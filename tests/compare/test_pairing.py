@@ -6,27 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from harness import table_b
+from harness import ROOT, table_b
 from logitlab.base import paths
-from logitlab.base.blocks import LocalBlocks
-from logitlab.base.settings import SplitSettings
-from logitlab.compare.printing import as_text, print_ranked
+from logitlab.compare.printing import as_text, print_leaderboard
 from logitlab.compare.results import Results
 from logitlab.compare.runs import Run
-from logitlab.compare.unseen_rows import SEEN, RepeatedSplit
 from logitlab.compare.verdicts import compare_runs
 from logitlab.data import table_file
-from logitlab.data.fingerprint import Fingerprint, digest_columns
-from logitlab.data.rows import Rows
-from logitlab.data.schema import Schema
-from logitlab.data.splitting import TEST
 
 BY_ID = {"split.method": "group", "split.group": "id"}
 BY_TIME = {"split.method": "time", "split.time": "day"}
@@ -226,16 +218,17 @@ def test_classes_that_differ_only_in_case_stay_apart(run):
     assert found.metrics["log_loss"].before == pytest.approx(own_loss(before), 1e-5)
 
 
-def test_format_1_split_groups_in_the_order_that_they_came_in():
-    ids = [f"g{row * 7 % 12}" for row in range(24)] + ["g0", "g1", "new"]
-    rows = LocalBlocks.of([Rows.unlabelled(pa.table({"id": pa.array(ids).dictionary_encode()}))])
-    held_out = np.isin(ids, ["g1", "g2", "g4", "new"])  # as the released version chose them
-    training = rows.derive(lambda block: block.where(~held_out & (block.positions < 24)))
-    split = SplitSettings(method="group", group="id", seed=3)
-    known = Fingerprint(rows=24, split=split, digests=digest_columns(training, ["id"]))
-    schema = Schema(source="", target="y", classes=["0", "1"], features=[], group="id", rows=27)
-    scorers = RepeatedSplit(known, [TEST], rows, schema).row_scorers()
-    assert np.array_equal(scorers != SEEN, held_out)
+@pytest.mark.parametrize(("method", "pairs"), [("stratified", True), ("group", False)])
+def test_a_model_of_format_1_pairs_only_if_its_split_can_be_repeated(run, method, pairs):
+    fixtures = ROOT / "tests/fixtures/format_1"
+    model = json.loads((fixtures / "classifier.json").read_text())
+    model["trained_on"]["split"] |= {"method": method, "group": None if pairs else "town"}
+    frame = pd.read_csv(fixtures / "training.csv", dtype=str)
+    after = run(pd.concat([frame, frame]))
+    before = replace(after, files=after.files | {"models/classifier.json": json.dumps(model)})
+    found = compare(before, after)
+    assert found.paired == pairs
+    assert pairs or "has no record of its training rows" in found.reason
 
 
 def test_it_says_what_changed_in_the_data(run):
@@ -301,7 +294,7 @@ def test_costs_are_paired_and_rank_a_sweep(run, capsys, split):
 
     def ranked(*runs):
         capsys.readouterr()
-        print_ranked(dict.fromkeys(runs, ""))
+        print_leaderboard(dict.fromkeys(runs, ""))
         return [line[:7].split() for line in capsys.readouterr().out.splitlines()[1:3]]
 
     assert ranked(even, wary) == [["*", "wary"], ["even"]]
@@ -316,7 +309,7 @@ def test_the_leaderboard_says_where_it_differs_from_compare(run, capsys):
     copies = [replace(plain, name=f"copy-{number}") for number in range(20)]
     runs = [run(frame, name="leaking"), plain, shrunk, *copies]
     capsys.readouterr()
-    print_ranked(dict.fromkeys(runs, ""))
+    print_leaderboard(dict.fromkeys(runs, ""))
     lines = capsys.readouterr().out.splitlines()
     marks = [tuple(line.split()[:2]) for line in (lines[1], *lines[22:24])]
     assert marks == [("*", "plain"), ("~", "shrunk"), ("!", "leaking")]

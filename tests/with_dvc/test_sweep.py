@@ -9,6 +9,7 @@ from harness import Project
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.sweep import sweep
 from logitlab.compare.printing import print_leaderboard
+from logitlab.compare.runs import Run
 from repositories import (
     contents,
     dvc,
@@ -99,7 +100,7 @@ def leaderboard(project, capsys, grid):
         runs.append((name, git(project.commit(), "rev-parse", "HEAD"), str(settings)))
     capsys.readouterr()
     with contextlib.chdir(project.root):
-        print_leaderboard(runs)
+        print_leaderboard({Run.at(commit, name): label for name, commit, label in runs})
     lines = capsys.readouterr().out.splitlines()
     return {line[1:].split()[0]: line[0] for line in lines[1 : len(runs) + 1]}, lines
 

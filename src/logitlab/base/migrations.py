@@ -28,6 +28,11 @@ def migrated(model: Content, kind: str, number: int) -> Content:
             _rename(model["fit"], ending="termination_reason")
             for term in model["encoder"]["numbers"]:
                 _rename(term, spread="std", flags_gaps="flags_missing")
+            if rows := model.get("trained_on"):
+                if rows["split"]["method"] == "group":
+                    rows["digests"] = {}  # today's split can't find these rows again
+                elif rows["split"]["test_size"] == 0 and not rows["split"]["time"]:
+                    rows["contents"] = rows["digests"]  # the training rows were the whole table
     return model
 
 

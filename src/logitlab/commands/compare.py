@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 from logitlab.base.errors import LogitlabError
@@ -13,14 +14,14 @@ def compare(revisions: list[str], style: Literal["text", "md", "json"], fail_if_
         raise LogitlabError(f"compare takes at most two revisions, and got {len(revisions)}.")
     before = Run.at(revisions[0] if revisions else "HEAD")
     after = Run.at(revisions[1]) if len(revisions) == 2 else Run("workspace")
-    stale_parts = after.staleness()
+    with ThreadPoolExecutor(1) as thread:
+        stale_parts = thread.submit(after.stale_parts)
+        # These are imported while `dvc status` may be running.
+        from logitlab.compare.printing import as_markdown, as_text
+        from logitlab.compare.verdicts import compare_runs
+        from logitlab.evaluation.summary import rounded
 
-    # Imported while `dvc status` may be running.
-    from logitlab.compare.printing import as_markdown, as_text
-    from logitlab.compare.verdicts import compare_runs
-    from logitlab.evaluation.summary import rounded
-
-    found = compare_runs(before, after, stale_parts)
+        found = compare_runs(before, after, stale_parts.result)
     if style == "json":
         print(json.dumps(rounded(found.model_dump(mode="json")), indent=1))
     else:

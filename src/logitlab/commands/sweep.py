@@ -50,8 +50,9 @@ def sweep(overrides: list[str], name: str | None = None, jobs: int | None = None
         runs = _run_grid(repository, grid, names, min(jobs or thread_count(), len(grid)), scratch)
     if runs:
         from logitlab.compare.printing import print_leaderboard
+        from logitlab.compare.runs import Run
 
-        print_leaderboard(runs)
+        print_leaderboard({Run.at(commit, name): label for name, commit, label in runs})
     if failures := len(grid) - len(runs):
         print(f"{failures} of {len(grid)} experiments failed.", file=sys.stderr)
     return 1 if failures else 0

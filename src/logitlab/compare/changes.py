@@ -175,14 +175,11 @@ def _turnover(old: Fingerprint, new: Fingerprint) -> tuple[int | None, int | Non
 
 
 def _edited_columns(old: Fingerprint, new: Fingerprint) -> dict[str, str]:
-    if old.contents and new.contents and key_column(old) == key_column(new):
-        before, after = old.contents, new.contents
-    elif old.split == new.split:  # the digests of the training rows can then be compared
-        before, after = old.digests, new.digests
-    else:
+    if key_column(old) != key_column(new):
         return {}
     is_keyed = key_column(new) not in (None, ROW_ORDER)
     change = "values have changed" if is_keyed else "values or their order have changed"
+    before, after = old.contents, new.contents
     return {name: change for name in before if after.get(name, before[name]) != before[name]}
 
 

@@ -16,7 +16,7 @@ from logitlab.base.blocks import Blocks, LocalBlocks
 from logitlab.base.errors import LogitlabError
 from logitlab.base.records import Record
 from logitlab.compare.results import Results, TableFile, Tables, stored_table
-from logitlab.compare.unseen_rows import SEEN, RepeatedSplit, first_rows
+from logitlab.compare.unseen_rows import SEEN, find_scorers, first_rows
 from logitlab.data.clusters import Cases
 from logitlab.data.dataset import with_clusters
 from logitlab.data.fingerprint import Fingerprint, digest_columns
@@ -59,7 +59,7 @@ class ScorableRun:
     models: list[Classifier]  # one for each held-out fold
     schema: Schema
     rows: Blocks[Rows]
-    scorers: Integers  # from `row_scorers` or, if counts were split up, from `unit_scorers`
+    scorers: Integers  # from `find_scorers`
 
     @classmethod
     def find(
@@ -67,8 +67,7 @@ class ScorableRun:
     ) -> Self:
         """`models` holds each model under the fold that it never saw."""
         rows, folds = LocalBlocks(table_loaders(table, schema)).kept(), sorted(models)
-        split = RepeatedSplit(fingerprint, folds, rows, schema)
-        scorers = split.unit_scorers() if fingerprint.deal else split.row_scorers()
+        scorers = find_scorers(fingerprint, folds, rows, schema)
         return cls(fingerprint, [models[fold] for fold in folds], schema, rows, scorers)
 
     def shares_rows_with(self, other: Self) -> bool:
@@ -165,7 +164,10 @@ def _scorable(results: Results, table: TableFile) -> ScorableRun:
     try:
         return ScorableRun.find(fingerprint, models, *table)
     except LogitlabError as error:
-        raise LogitlabError(f"the model of {results.run.name} {error}") from None
+        raise LogitlabError(
+            f"the model of {results.run.name} was trained on {error}, so nothing shows which rows "
+            "it has not seen"
+        ) from None
 
 
 def _predictions(model: Classifier, rows: Rows, target: str, classes: list[str]) -> Predictions:

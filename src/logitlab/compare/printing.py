@@ -18,8 +18,6 @@ Passage = str | TextRows  # a paragraph, or a table whose first row is its heade
 
 # GitHub refuses a comment of over 65,536 characters, and an older verdict would then stay up.
 _MOST_MARKDOWN = 60_000
-_MOST_CELL = 300  # characters; a list of a thousand features would crowd out the metrics
-_MOST_ROWS = 40  # of a table, for the same reason
 _MOST_SHAPES = 8
 _COSTS = {"better": "fell", "worse": "rose", "no detectable change": "shows no detectable change"}
 _MARKS = {"not comparable": "?", "no detectable change": "=", "better": "+", "leak suspected": "+"}
@@ -40,24 +38,23 @@ def as_text(found: Comparison) -> str:
 
 
 def as_markdown(found: Comparison) -> str:
-    texts = map(_as_short_markdown, _passages(found))
-    runs = markdown_text(f"{found.before} → {found.after}")
-    text = "\n\n".join([f"## Verdict: {found.verdict}", f"Compared: {runs}", *texts])
-    if len(text.encode()) <= _MOST_MARKDOWN:
-        return text
-    whole_lines = text.encode()[:_MOST_MARKDOWN].rpartition(b"\n")[0].decode()
-    return f"{whole_lines}\n\nCut short here. `logitlab compare` without `--md` prints it all."
+    passages = [f"Compared: {found.before} → {found.after}", *_passages(found)]
+    texts = [f"## Verdict: {found.verdict}"]
+    # Each passage gets an equal share, so that a list of a thousand features hides no metric.
+    share = _MOST_MARKDOWN // len(passages)
+    for each in passages:
+        text = (markdown_text(each) if isinstance(each, str) else markdown_table(each)).encode()
+        texts.append(text[:share].decode(errors="ignore"))
+        if len(text) > share:
+            texts.append("Cut short here. `logitlab compare` without `--md` prints it all.")
+    return "\n\n".join(texts)
 
 
-def print_leaderboard(runs: Sequence[tuple[str, str, str]]) -> None:
-    """Rank a sweep's runs, each given as its name, its commit and its overrides."""
-    print_ranked({Run.at(commit, name): overrides for name, commit, overrides in runs})
-
-
-def print_ranked(settings: Mapping[Run, str]) -> None:
+def print_leaderboard(settings: Mapping[Run, str]) -> None:
+    """Rank a sweep's runs, each given with its overrides."""
     runs = [Results(run) for run in settings]
     section, shown = _ranking_metrics(runs)
-    scores = {each: each.run.json(paths.METRICS)[section] for each in runs}
+    scores = {each: each.scores(section) for each in runs}
     leaks = {each: each.fired[LEAK] for each in runs if section == "gd" and LEAK in each.fired}
 
     def rank(each: Results) -> tuple[bool, bool, float, float]:
@@ -98,9 +95,9 @@ def figure(value: float | None, sign: str = "") -> str:
     return "-" if value is None else f"{value:{sign}.4g}"
 
 
-def markdown_table(header: Sequence[str], rows: TextRows) -> str:
-    lines = [list(map(markdown_text, row)) for row in (header, *rows)]
-    lines.insert(1, ["---"] * len(header))
+def markdown_table(table: TextRows) -> str:
+    lines = [list(map(markdown_text, row)) for row in table]
+    lines.insert(1, ["---"] * len(table[0]))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -108,18 +105,6 @@ def markdown_text(text: str) -> str:
     escaped = re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
     # The empty comment keeps GitHub from making a mention, a reference, a link or an emoji.
     return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "<!---->", escaped)
-
-
-def _as_short_markdown(passage: Passage) -> str:
-    if isinstance(passage, str):
-        return markdown_text(passage)
-    header, *rows = passage
-    shown = [
-        [cell if len(cell) <= _MOST_CELL else f"{cell[:_MOST_CELL]}…" for cell in row]
-        for row in rows[:_MOST_ROWS]
-    ]
-    rest = f"\n\nAnd {len(rows) - len(shown):,} more." if len(rows) > len(shown) else ""
-    return markdown_table(header, shown) + rest
 
 
 def _passages(found: Comparison) -> Iterator[Passage]:
@@ -173,18 +158,16 @@ def _passages(found: Comparison) -> Iterator[Passage]:
 
 def _cells(change: Change) -> list[str]:
     interval = f"{figure(change.low, '+')} to {figure(change.high, '+')}"
-    if not (change.low or change.high):
-        return [figure(change.before), figure(change.after), figure(change.change), "-"]
-    return [figure(change.before), figure(change.after), figure(change.change, "+"), interval]
+    sign, interval = ("+", interval) if change.low or change.high else ("", "-")
+    return [figure(change.before), figure(change.after), figure(change.change, sign), interval]
 
 
 def _ranking_metrics(runs: Sequence[Results]) -> tuple[str, list[str]]:
-    """Return a section of metrics.json, and its metrics. The first of them ranks the runs."""
+    """Return the model that is ranked, and its metrics. The first of them ranks the runs."""
     classifiers = {each.run.read(paths.CLASSIFIER) for each in runs}
     curves = {each.run.read(paths.POLYNOMIAL_MODEL) for each in runs}
-    has_curves = all("polyfit" in each.run.json(paths.METRICS) for each in runs)
-    if has_curves and len(classifiers) == 1 and len(curves) > 1:  # only the curve changed
-        return "polyfit", ["rmse", "r2"]
+    if len(classifiers) == 1 and len(curves) > 1 and all(each.curve for each in runs):
+        return "polyfit", ["rmse", "r2"]  # only the curve changed
     by_cost = runs[0].costs and all(each.costs == runs[0].costs for each in runs)
     return "gd", [*(["cost"] if by_cost else []), "log_loss", "accuracy", "f1"]
 

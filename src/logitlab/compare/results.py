@@ -1,6 +1,5 @@
 """What a run's committed files say about its models, and a table on which they can be scored."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,9 +49,9 @@ class Results:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        if self.model.trained_on is None:
+        if not ((found := self.model.trained_on) and (found.digests or found.sketches)):
             raise LogitlabError(f"the model of {self.run.name} has no record of its training rows")
-        return self.model.trained_on
+        return found
 
     @cached_property
     def scoring_models(self) -> dict[int, Classifier]:
@@ -87,6 +86,13 @@ class Results:
         """Return the run's own held-out metrics or, for "baseline", those of guessing."""
         return {name: Estimate(**each) for name, each in self.summary[model]["metrics"].items()}
 
+    def scores(self, model: str = "gd") -> dict[str, float | None]:
+        """Return the values of `estimates`, or the curve's for "polyfit"."""
+        if model == "polyfit":
+            return self.curve.model_dump(include={"rmse", "r2"}) if self.curve else {}
+        found = self.summary.get(model, {}).get("metrics", {})
+        return {name: each["value"] for name, each in found.items()}
+
     @cached_property
     def fired(self) -> dict[str, Check]:
         checks = (Check(**each) for each in self.summary.get("checks", []))
@@ -96,7 +102,7 @@ class Results:
     def leaks(self) -> list[str]:
         return self.summary.get("suspected_leaks", [])
 
-    @property
+    @cached_property
     def curve(self) -> Polynomial | None:
         text = self.run.read(paths.POLYNOMIAL_MODEL)
         return parse_curve(text, f"{paths.POLYNOMIAL_MODEL} of {self.run.name}") if text else None
@@ -123,9 +129,11 @@ class Tables:
 
     def find(self, own: Results, source: Results, rows: int | None = None) -> TableFile:
         """Return a table with the columns of one run's models, and the rows of `source`."""
-        failure = None
-        for read in _readings(own.model.read, source.model.read):
-            table = stored_table(source.run) if read == source.model.read else None
+        theirs = source.model.read
+        # Each model keeps its own meanings, unless the file has a new mark for a missing value.
+        preferred = theirs.model_copy(update=own.model.read.model_dump(include=MEANINGS))
+        for read in (preferred, preferred.model_copy(update={"missing": theirs.missing})):
+            table = stored_table(source.run) if read == theirs else None
             try:
                 if table is None or not _suits(table[1], own):
                     table = self._build(own, _params(source.run), read)
@@ -173,14 +181,6 @@ def stored_table(run: Run) -> TableFile | None:
         if table and schema:
             return table, Schema.model_validate_json(schema.read_bytes())
     return None
-
-
-def _readings(own: ReadSettings, source: ReadSettings) -> Iterator[ReadSettings]:
-    """Each model keeps its own meanings, unless the file has a new mark for a missing value."""
-    preferred = source.model_copy(update={key: getattr(own, key) for key in MEANINGS})
-    yield preferred
-    if preferred.missing != source.missing:
-        yield preferred.model_copy(update={"missing": source.missing})
 
 
 def _params(run: Run) -> Params:

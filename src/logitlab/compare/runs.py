@@ -1,10 +1,11 @@
 """A run's committed files, from a git revision, an experiment or the workspace."""
 
 import json
+import math
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -82,43 +83,54 @@ class Run:
     def stored(self, path: Path) -> Path | None:
         """Return where this run's version of a cached output is, if it is on this machine."""
         if self.files is not None:
-            outputs = (out for stage in self._stages.values() for out in stage.get("outs", []))
-            digest = next((out["md5"] for out in outputs if out["path"] == path.as_posix()), "")
-            if not digest:
+            digests = (_recorded(stage)[0].get(path.as_posix()) for stage in self._locked.values())
+            if not (digest := next(filter(None, digests), None)):
                 return None
             path = cached_file(digest)
         return path if path.is_file() else None
 
     def stale_parts(self, folders: bool = True) -> list[str]:
-        """List what differs from dvc.lock. For the workspace, use `staleness`."""
-        stale = [part for stage in self._judged for part in self._differences(stage, folders)]
-        return list(dict.fromkeys(stale)) if self.read(_LOCK) else [str(_LOCK)]
+        """List the stages, params and files that differ from dvc.lock, as `dvc status` does.
 
-    def staleness(self) -> Callable[[], list[str]]:
-        """Start any slow work on the stale parts, and return a function that lists them."""
-        return _DvcStatus().stale_parts if self._needs_dvc() else self.stale_parts
+        DVC starts slowly and can't judge a commit, so it is asked only about a workspace with
+        folders, missing or large files, or stages that only it can interpret.
+        """
+        declared = self._yaml(_PIPELINE).get("stages", {})
+        stale: list[str] = []
+        hashes: dict[str, set[str]] = {}
+        needs_dvc = not self._locked
+        for name in declared | self._locked:
+            stage = declared.get(name.split("@")[0])  # a `foreach` is locked as NAME@ITEM
+            if stage is None or name == _UNJUDGED_STAGE:
+                continue
+            locked = self._locked.get(name, {})
+            files, params = _recorded(locked)
+            if named := self._named(stage):
+                is_recorded = named[0] <= files.keys() and named[1] <= params.keys()
+                if not is_recorded or stage.get("cmd") != locked.get("cmd"):
+                    stale.append(f"{_PIPELINE} ({name})")
+                files = {path: files[path] for path in files if path in named[0]}
+                params = {key: params[key] for key in params if key in named[1]}
+            needs_dvc |= not named
+            stale += (f"{paths.PARAMS} ({k})" for k in params if self._param(k) != params[k])
+            for path, digest in files.items():
+                hashes.setdefault(path, set()).add(digest)
+        if self.files is None and (needs_dvc or not _are_small_files(map(Path, hashes))):
+            return _dvc_status()
+        for path, digests in hashes.items():
+            if (found := self._hashes(path, folders)) and not digests <= found:
+                stale.append(path)
+        return list(dict.fromkeys(stale)) if self._locked else [str(_LOCK)]
 
-    def _needs_dvc(self) -> bool:
-        """DVC starts slowly, and a workspace of a few small files can be judged without it."""
-        if self.files is not None:
-            return False
-        files = [Path(entry["path"]) for stage in self._judged for entry in _entries(stage)]
-        return (
-            not (files and all(map(Path.is_file, files)))
-            or sum(file.stat().st_size for file in files) > _MOST_HASHED_BYTES
-            or not all("redefined" in stage for stage in self._judged)
-        )
-
-    def _differences(self, stage: Mapping[str, Any], folders: bool) -> Iterator[str]:
-        if name := stage.get("redefined"):
-            yield f"{_PIPELINE} ({name})"
-        for key, value in stage.get("params", {}).get(str(paths.PARAMS), {}).items():
-            if self._param(key) != value:
-                yield f"{paths.PARAMS} ({key})"
-        for entry in _entries(stage):
-            hashes = self._hashes(entry["path"], folders)
-            if hashes and entry.get("md5") not in hashes:
-                yield entry["path"]
+    def _named(self, stage: Mapping[str, Any]) -> tuple[set[str], set[str]] | None:
+        """Return the files and params of a stage in dvc.yaml, or None if only DVC can tell them."""
+        keys = stage.get("params", [])
+        if stage.keys() - _PLAIN_KEYS or not all(isinstance(key, str) for key in keys):
+            return None
+        # An output with options is a map whose only key is its path.
+        names = (each for kind in ("deps", *_OUTPUTS) for each in stage.get(kind, []))
+        files = {normpath(self._filled(n if isinstance(n, str) else min(n))) for n in names}
+        return None if "${" in str([*files, stage.get("cmd")]) else (files, set(keys))
 
     def _hashes(self, path: str, folders: bool) -> set[str]:
         """Return the hashes that DVC may have recorded for a path, or none if git lacks it."""
@@ -133,36 +145,8 @@ class Run:
         return set()
 
     @cached_property
-    def _stages(self) -> dict[str, Any]:
-        """The stages of dvc.yaml, each with what dvc.lock records of it."""
-        declared, recorded = (self._yaml(each).get("stages", {}) for each in (_PIPELINE, _LOCK))
-        stages = {name: each for name, each in recorded.items() if name.split("@")[0] in declared}
-        for name, stage in declared.items():
-            stages[name] = self._as_declared(name, stage, stages.get(name, {}))
-        return stages
-
-    def _as_declared(self, name: str, stage: Any, recorded: dict[str, Any]) -> dict[str, Any]:
-        """Keep the records that a stage still names. As in DVC, it is stale if it names others.
-
-        A stage that only DVC can interpret, such as a `foreach`, keeps all and gets no `redefined`.
-        """
-        keys = stage.get("params", [])
-        if stage.keys() - _PLAIN_KEYS or not all(isinstance(key, str) for key in keys):
-            return recorded
-        outs = (out for kind in _OUTPUTS for out in stage.get(kind, []))
-        names = [*stage.get("deps", []), *(o if isinstance(o, str) else min(o) for o in outs)]
-        files, command = {normpath(self._filled(each)) for each in names}, stage.get("cmd", "")
-        if any("${" in text for text in (*files, str(command))):
-            return recorded
-        kept: dict[str, Any] = {
-            kind: [each for each in recorded.get(kind, []) if normpath(each["path"]) in files]
-            for kind in ("deps", "outs")
-        }
-        values = recorded.get("params", {}).get(str(paths.PARAMS), {})
-        kept["params"] = {str(paths.PARAMS): {key: values[key] for key in keys if key in values}}
-        is_recorded = files <= {normpath(each["path"]) for each in _entries(kept)}
-        is_same = is_recorded and values.keys() >= set(keys) and command == recorded.get("cmd")
-        return kept | {"redefined": None if is_same else name}
+    def _locked(self) -> dict[str, Any]:
+        return self._yaml(_LOCK).get("stages", {})
 
     def _filled(self, text: str) -> str:
         """Put the params' values in place of references such as `${data.path}`."""
@@ -173,10 +157,6 @@ class Run:
         for name in key.split("."):
             found = found.get(name) if isinstance(found, dict) else None
         return found
-
-    @property
-    def _judged(self) -> list[dict[str, Any]]:
-        return [stage for name, stage in self._stages.items() if name != _UNJUDGED_STAGE]
 
     def _yaml(self, path: Path) -> dict[str, Any]:
         load = (
@@ -191,29 +171,29 @@ class Run:
         return content if isinstance(content, dict) else {}
 
 
-def _entries(stage: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [*stage.get("deps", []), *stage.get("outs", [])]
+def _recorded(stage: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """Return the hashes of the files, and the values of the params, of a stage in dvc.lock."""
+    entries = [*stage.get("deps", []), *stage.get("outs", [])]
+    hashes = {normpath(each["path"]): each.get("md5") for each in entries}
+    return hashes, stage.get("params", {}).get(str(paths.PARAMS), {})
 
 
-class _DvcStatus:
-    """Starts `dvc status` at once and reads it later, because importing DVC takes a while."""
+def _are_small_files(files: Iterable[Path]) -> bool:
+    return sum(f.stat().st_size if f.is_file() else math.inf for f in files) <= _MOST_HASHED_BYTES
 
-    def __init__(self) -> None:
-        command = [sys.executable, "-m", "dvc", "status", "--json"]
-        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
-    def stale_parts(self) -> list[str]:
-        output, errors = self._process.communicate()
-        if self._process.returncode:
-            raise LogitlabError(f"`dvc status` failed: {' '.join(errors.decode().split())}")
-        stale = [
-            path
-            for stage, findings in json.loads(output).items()
-            if stage != _UNJUDGED_STAGE
-            for finding in findings
-            for changes in (finding.values() if isinstance(finding, dict) else [{stage: finding}])
-            for path, state in changes.items()
-            # A fresh clone lacks the cached tables, which are built again when needed.
-            if state != "not in cache" and not (state == "deleted" and path.startswith("data"))
-        ]
-        return list(dict.fromkeys(stale))
+def _dvc_status() -> list[str]:
+    done = subprocess.run([sys.executable, "-m", "dvc", "status", "--json"], capture_output=True)
+    if done.returncode:
+        raise LogitlabError(f"`dvc status` failed: {' '.join(done.stderr.decode().split())}")
+    stale = [
+        path
+        for stage, findings in json.loads(done.stdout).items()
+        if stage != _UNJUDGED_STAGE
+        for finding in findings
+        for changes in (finding.values() if isinstance(finding, dict) else [{stage: finding}])
+        for path, state in changes.items()
+        # A fresh clone lacks the cached tables, which are built again when needed.
+        if state != "not in cache" and not (state == "deleted" and path.startswith("data"))
+    ]
+    return list(dict.fromkeys(stale))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from logitlab.base import paths
 from logitlab.base.arrays import Integers
 from logitlab.base.errors import LogitlabError, listed, quoted
 from logitlab.base.records import Record
@@ -82,7 +81,7 @@ class Comparison(Judgement):
 def compare_runs(before: Run, after: Run, stale_parts: Callable[[], list[str]]) -> Comparison:
     """`stale_parts` lists those of `after`. It is called last, as it takes the longest."""
     old, new = Results(before), Results(after)
-    was, now = (run.json(paths.METRICS).get("gd", {}) for run in (before, after))
+    was, now = old.scores(), new.scores()
     metrics = {name: Change(before=was.get(name), after=now.get(name)) for name in HEADLINE}
     results: dict[str, Any] = {"metrics": metrics, "new_checks": new_checks(old, new)}
     if old.has_model and new.has_model:
@@ -101,14 +100,13 @@ def compare_runs(before: Run, after: Run, stale_parts: Callable[[], list[str]]) 
     except LogitlabError as error:
         results |= {"verdict": "not comparable", "reason": str(error).rstrip(".")}
 
-    stale = stale_parts()
-    try:
-        _require_fresh(after, stale if new.has_model else [])
-        # DVC's hash of a folder may take in files that git never had. No pull request could then
-        # make its base fresh, and every one would fail.
-        _require_fresh(before, before.stale_parts(folders=False) if old.has_model else [])
-    except LogitlabError as error:
-        results = {"verdict": "not comparable", "reason": str(error)}
+    # DVC's hash of a folder may take in files that git never had. No pull request could then make
+    # its base fresh, and every one would fail.
+    for side, stale in ((old, before.stale_parts(folders=False)), (new, stale_parts())):
+        if stale and side.has_model:
+            remedy = "Run `dvc repro`" + ("" if side.run.files is None else " there, and commit")
+            cause = f"the outputs of {side.run.name} are stale: {listed(stale, 3)} changed"
+            results = {"verdict": "not comparable", "reason": f"{cause}. {remedy}"}
     results["params"] = changed_params(before.params, after.params) if before.params else {}
     results["simulated"] = new.summary.get("simulated", False)
     return Comparison(before=before.name, after=after.name, **results)
@@ -183,9 +181,7 @@ def _data_caveat(before: Results, after: Results, pairing: Judgement) -> str | N
     was, today = own.value or 0, change.before or 0
     if today <= (own.high or was):
         return None
-    old_guess, new_guess = (
-        side.estimates("baseline")["log_loss"].value or 0 for side in (before, after)
-    )
+    old_guess, new_guess = (side.scores("baseline")["log_loss"] or 0 for side in (before, after))
     if was < old_guess and today > new_guess:
         raise LogitlabError(
             f"the model of {before.run.name} beat guessing on its own table and loses to it on "
@@ -216,14 +212,6 @@ def _allowing_for_leaks(
         )
         return found.model_copy(update={"verdict": "leak removed", "caveat": note})
     return found
-
-
-def _require_fresh(run: Run, stale_parts: list[str]) -> None:
-    if stale_parts:
-        remedy = "Run `dvc repro`" if run.files is None else "Run `dvc repro` there, and commit"
-        raise LogitlabError(
-            f"the outputs of {run.name} are stale: {listed(stale_parts, 3)} changed. {remedy}"
-        )
 
 
 def _obstacle(before: Polynomial | None, after: Polynomial | None) -> str | None:
