@@ -56,15 +56,13 @@ def terms_in_use(coefficients: Floats) -> Mask:
     return mask
 
 
-def promising_terms(
-    coefficients: Floats, gradient: Floats, l1: Floats, near: float, fewest: int, growth: float
-) -> Mask:
-    """Choose the terms in use, and the strongest others whose gradient passes `near` times their
-    l1. It takes `growth` others for each term in use, or `fewest` if that is more."""
+def promising_terms(coefficients: Floats, gradient: Floats, l1: Floats, fewest: int) -> Mask:
+    """Choose the terms in use, and the strongest others whose gradient passes their l1. It takes as
+    many others as there are terms in use, or `fewest` if that is more."""
     mask = terms_in_use(coefficients)
     sizes = np.abs(gradient).max(axis=0)
-    entering = np.flatnonzero((sizes > near * l1) & ~mask)
-    if len(entering) > (most := max(fewest, int(growth * np.count_nonzero(mask)))):
+    entering = np.flatnonzero((sizes > l1) & ~mask)
+    if len(entering) > (most := max(fewest, np.count_nonzero(mask))):
         entering = entering[np.argpartition(l1[entering] / sizes[entering], most)[:most]]
     mask[entering] = True
     return mask

@@ -34,15 +34,12 @@ from logitlab.solvers.objective import Iterate, Penalty, Solution, exact_hessian
 _MOST_ROWS = {50: 4, 200: 10}  # of a wide table, for each coefficient, from so many coefficients
 _MOST_COUNTED_CLASSES = 10  # with more, the general solver's pooled Hessian makes up for them
 _FEWEST_ENTERING, _ROWS_PER_ENTERING = 100, 2
-_GROWTH = 1.5  # entering terms for each that is in use
-_NEAR = 0.9, 0.98  # share of its l1 from which a gradient may come to outweigh it: early, and late
+_NEAR = 0.9  # share of its l1 from which a gradient may come to outweigh it
 _MOST_ROUNDS, _MOST_TESTS = 60, 3  # the general solver then takes over
 _SETTLED = 0.1  # the gap below which few terms will still enter or leave
 _ROUGH_SHARE = 0.2  # of the gap, to which a round solves until then
 _FIRST_TEST = 0.5  # share of the allowed gap at which the duality gap is first computed
-# Steps of L-BFGS that one of Newton's saves: in general, and once the terms of a plain lasso have
-# settled, because its gap falls only as fast as the gradient does.
-_SAVED_STEPS, _SAVED_LATE_STEPS = 3.5, 35
+_SAVED_STEPS = 3.5  # of L-BFGS, by one of Newton's
 _NEWTON_STEPS = 4  # Newton takes over when L-BFGS has spent what so many of its steps cost
 _NEWTON_CONTRACTION = 1e-3  # of the predicted decrease, by the last step, at least
 _EARLY_STEPS, _EARLY_NEWTON_STEPS = 8, 2  # of a round, while some terms must still wait to enter
@@ -94,25 +91,23 @@ class WorkingSets:
         assert penalty.l1 is not None
         at, rows, objective = self.iterate, self.problem.rows, self.iterate.objective(penalty)
         gap = penalty_gap(at, at.loss.gradient, penalty) / objective
-        near = float(np.clip(1 - 2 * gap, *_NEAR))
         fewest = max(_FEWEST_ENTERING, rows // _ROWS_PER_ENTERING)
-        terms = promising_terms(
-            at.coefficients, at.loss.gradient, penalty.l1, near, fewest, _GROWTH
-        )
+        terms = promising_terms(at.coefficients, at.loss.gradient, _NEAR * penalty.l1, fewest)
         is_early = _others_want_in(at, penalty, terms)
         is_settled = gap < _SETTLED and not is_early
 
         part, start, own = self.problem.gathered(terms), at.select(terms), penalty.select(terms)
         used = max(terms_in_use(start.coefficients).sum(), min(terms.sum(), rows) // 2)
-        saved = _SAVED_LATE_STEPS if is_settled and not penalty.l2.any() else _SAVED_STEPS
+        cost = newton_cost(part, used)
+        patience = math.ceil(_NEWTON_STEPS * cost) - len(objectives)
         curvature: Curvature
-        if newton_cost(part, used) <= max(saved, len(objectives) / _NEWTON_STEPS):
+        if cost <= _SAVED_STEPS or patience <= 0:
             curvature = DampedNewton(part, objective, self._damping)
             steps = _EARLY_NEWTON_STEPS if is_early else _MOST_NEWTON_STEPS
         else:
             plan = Plan(Detail.DIAGONAL, rows, cost=1)
             curvature = measure_curvature(part, start.coefficients, plan, None, own, seed=0)
-            steps = _EARLY_STEPS if is_early else _MOST_STEPS
+            steps = _EARLY_STEPS if is_early else min(max(patience, _EARLY_STEPS), _MOST_STEPS)
 
         # While terms still come and go, it is enough to shrink the gap by a share.
         rough = _ROUGH_SHARE * min(gap, curvature.likely_gap(start, own, 0) / objective)
@@ -154,7 +149,7 @@ class DampedNewton(Curvature):
     def step(self, at: Iterate, penalty: Penalty) -> Floats:
         assert penalty.l1 is not None
         coefficients, gradient = at.coefficients, at.smooth_gradient(penalty)
-        mask = promising_terms(coefficients, gradient, penalty.l1, 1, _FEWEST_ENTERING_STEP, 1)
+        mask = promising_terms(coefficients, gradient, penalty.l1, _FEWEST_ENTERING_STEP)
         start, gradient = coefficients[:, mask], gradient[:, mask].ravel()
         l2, l1 = (np.concatenate([each[mask]] * len(start)) for each in (penalty.l2, penalty.l1))
         hessian = exact_hessian(self._problem.gathered(mask), start)
