@@ -31,8 +31,11 @@ def main() -> None:
     simulated = Path(settings.path).resolve() == paths.BODY.resolve()
     model, points = fit_polynomial(settings, simulated, params.model.min_level_rows)
     terms = zip(range(model.degree + 1), model.estimates, model.std_errors, strict=True)
-    write(model.model_copy(update={"influential": []}), terms, points)  # git gets no row
+    write(model, terms, points)
     print(*model.describe(), sep="\n")
+    if rows := points["influential"]:
+        numbers = f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows))}"
+        print(f"influential, and worth checking in {model.source}: {numbers}")
 
 
 if __name__ == "__main__":

@@ -21,14 +21,19 @@ OUTPUTS = ("models/polyfit.json", "reports/polynomial.csv", "data/curve_points.j
 
 
 @pytest.fixture
-def fit(tmp_path):
+def analyse(tmp_path):
     def fit_file(x, y, degree=3, names=("x", "y"), fewest_rows=5):
         path = tmp_path / "points.parquet"
         pd.DataFrame(dict(zip(names, (x, y), strict=True))).to_parquet(path)
         settings = PolyfitSettings(path=str(path), x=names[0], y=names[1], degree=degree)
-        return fit_polynomial(settings, fewest_rows=fewest_rows)[0]
+        return fit_polynomial(settings, fewest_rows=fewest_rows)
 
     return fit_file
+
+
+@pytest.fixture
+def fit(analyse):
+    return lambda *arguments, **options: analyse(*arguments, **options)[0]
 
 
 @pytest.fixture
@@ -70,7 +75,7 @@ def test_weight_from_height(project, body, capsys):
     assert (upper - lower)[1] > 4 * (upper - lower)[0]
     lower, upper = model.prediction_band(np.array([125.0, 185.0]))
     assert (upper - lower)[1] > 2 * (upper - lower)[0]  # children's weights vary less
-    assert (model.simulated, model.influential, model.undefined) == (True, [], {})
+    assert (model.simulated, model.undefined) == (True, {})
     assert "200 simulated rows" in capsys.readouterr().out
     points = {"x": list(x), "y": list(y), "rows": list(range(1, 201)), "total": 200}
     assert project.json(OUTPUTS[2]) == points | {"influential": []}
@@ -92,7 +97,7 @@ def test_a_long_table_gives_the_same_small_files_in_any_memory(project, monkeypa
     assert model.rmse == pytest.approx(refitted_rmse(x[rows], y[rows], 3, rows))
     assert model.degree_curve[3].rmse == pytest.approx(model.rmse)
     assert (model.simulated, model.dropped, points["total"]) == (False, 1, 139_999)
-    assert (model.influential, points["influential"]) == ([], [100_001])
+    assert points["influential"] == [100_001]
     assert len(set(points["rows"])) == 2000
     assert 100_001 in points["rows"]
     assert points["y"] == list(y[np.array(points["rows"]) - 1])
@@ -140,12 +145,12 @@ def test_a_damaged_model_is_refused(project, body, record, field, message):
 
 @pytest.mark.parametrize("degree", [1, 3, "auto"])
 @pytest.mark.parametrize("step", [1.0, 0.1])
-def test_a_line_prints_as_itself(fit, step, degree):
+def test_a_line_prints_as_itself(analyse, step, degree):
     x = np.arange(11) * step
-    model = fit(x, 3 + 2 * x, degree)
+    model, points = analyse(x, 3 + 2 * x, degree)
     assert model.describe()[1] == "y = 3 + 2·x"
     assert model.rmse < 1e-13
-    assert model.influential == []
+    assert points["influential"] == []
 
 
 def test_ten_rows_are_left_out_one_at_a_time(fit):
@@ -156,13 +161,15 @@ def test_ten_rows_are_left_out_one_at_a_time(fit):
     assert fit(x, y).rmse == pytest.approx(np.sqrt(np.mean(np.square(errors))))
 
 
-def test_a_remote_point_gets_its_true_held_out_error(fit):
+def test_a_remote_point_gets_its_true_held_out_error(analyse):
     x, y = noisy_cubic(50)
     x[20] = 1e9
-    others, model = fold_of(np.arange(50)) != fold_of(np.array([20])), fit(x, y)
+    others = fold_of(np.arange(50)) != fold_of(np.array([20]))
+    model, points = analyse(x, y)
     miss = np.polyval(np.polyfit(x[others], y[others], 3), 1e9)
     assert model.rmse == pytest.approx(abs(miss) / np.sqrt(50))
-    assert [(found.row, found.cooks_distance) for found in model.influential] == [(21, None)]
+    assert points["influential"] == [21]
+    assert model.line.rmse == pytest.approx(refitted_rmse(x, y, 1), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -248,24 +255,23 @@ def test_runs_that_pool_their_errors_differently_are_paired(fit):
     assert "too few rows" in compare_polynomials(fit(x[:9], y[:9], 1), fit(x[:9], y[:9], 2)).reason
 
 
-def test_cooks_distance_is_the_effect_of_refitting(fit):
+@pytest.mark.parametrize(("shift", "is_named"), [(0.2, False), (3, True)])
+def test_a_row_is_named_if_refitting_without_it_moves_the_curve(analyse, shift, is_named):
     x, y = noisy_cubic(40)
     wild = x.argmax()
-    y[wild] += 3
+    y[wild] += shift
     fitted = np.polyval(np.polyfit(x, y, 3), x)
-    without = np.polyval(np.polyfit(np.delete(x, wild), np.delete(y, wild), 3), x)
-    expected = np.sum((fitted - without) ** 2) / 4 / (np.sum((y - fitted) ** 2) / 36)
-    found = fit(x, y).influential[0]
-    assert (found.row, found.cooks_distance) == (wild + 1, pytest.approx(expected))
+    without, squares, *_ = np.polyfit(np.delete(x, wild), np.delete(y, wild), 3, full=True)
+    distance = np.sum((fitted - np.polyval(without, x)) ** 2) / 4 / (squares[0] / 35)
+    assert (wild + 1 in analyse(x, y)[1]["influential"]) == (distance > 1) == is_named
 
 
 @pytest.mark.parametrize("degree", [1, 3, "auto"])
 @pytest.mark.parametrize(("x", "y"), [("height", "weight"), ("weight", "height")])
 def test_the_swapped_row_of_davis_is_named(reference_data, x, y, degree):
     path = str(reference_data / "body/Davis.csv")
-    model, _ = fit_polynomial(PolyfitSettings(path=path, x=x, y=y, degree=degree))
-    assert model.influential[0].row == 12
-    assert " 12" in model.describe()[-1]
+    _, points = fit_polynomial(PolyfitSettings(path=path, x=x, y=y, degree=degree))
+    assert points["influential"][0] == 12
 
 
 def test_the_degree_curve_matches_refitting(fit):

@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import MAX_PREC, Decimal, localcontext
 from functools import cache
 from itertools import accumulate, pairwise
 
@@ -18,6 +19,7 @@ from logitlab.base.arrays import Floats
 
 _SAME_VALUE = 1e-200  # share of the range within which telling two x apart would overflow
 _CANDIDATE_NODES = 1025  # evenly spaced, and finer than the 30 nodes of the highest degree lie
+_ZERO, _TINY, _HUGE = map(Decimal, (0, sys.float_info.min, sys.float_info.max))
 _HALF = 26  # bits in each of two factors whose product must be exact
 _LEADING_HALF = np.int64(-1 << (53 - _HALF))
 
@@ -74,10 +76,6 @@ class Basis:
         whitened = root @ self.columns(x)
         return np.einsum("ij,ij->j", whitened, whitened)
 
-    def powers_matrix(self) -> Floats:
-        """Entry (j, k) is the coefficient of xʲ in column k, or not finite if it overflows."""
-        return self.matrix_in(Basis(np.zeros(self.degree), np.ones(self.degree)))
-
     def matrix_in(self, other: "Basis") -> Floats:
         """Entry (j, k) is the coefficient of the other basis's column j in column k of this one."""
         matrix = np.eye(self.degree + 1)
@@ -90,20 +88,16 @@ class Basis:
     def exact_powers(self, high: Floats, low: Floats) -> Floats:
         """Return w₀…w_D for the coefficients high + low, or NaN where no float can hold one.
 
-        Raw powers come from sums that cancel, so this is Horner's rule on whole numbers, which
-        is exact, and quicker than with `Decimal`.
+        Raw powers come from sums that cancel, so this is Horner's rule without any rounding.
         """
-        terms = self.degree + 1
-        numerators, denominator = _over_one_denominator([*high.tolist(), *low.tolist()])
-        nodes, node_unit = _over_one_denominator(self.nodes.tolist())
-        powers = [numerators[terms - 1] + numerators[-1]]
-        unit = 1
-        for k in reversed(range(self.degree)):
-            up, down = float(self.scales[k]).as_integer_ratio()
-            unit *= down * node_unit
-            powers = [(a * node_unit - b * nodes[k]) * up for a, b in pairwise([0, *powers, 0])]
-            powers[0] += (numerators[k] + numerators[terms + k]) * unit
-        return np.array([_quotient(power, denominator * unit) for power in powers])
+        powers: list[Decimal] = []
+        factors = [*zip(self.nodes.tolist(), self.scales.tolist(), strict=True), (0, 0)]
+        with localcontext(prec=MAX_PREC):
+            for k in reversed(range(self.degree + 1)):
+                node, scale = map(Decimal, factors[k])
+                powers = [(a - b * node) * scale for a, b in pairwise([_ZERO, *powers, _ZERO])]
+                powers[0] += Decimal(high[k]) + Decimal(low[k])
+        return np.array([float(w) if not w or _TINY <= abs(w) <= _HUGE else np.nan for w in powers])
 
 
 def leja_points(x: Floats, most: int) -> tuple[Floats, list[float]]:
@@ -155,7 +149,7 @@ def residual_products(
     rest += weights @ tails
 
     residual = exact + rest
-    residual_head = _head(residual, max(residual.max(), -residual.min()), bits)
+    residual_head = _head(residual, max(residual.max(initial=0), -residual.min(initial=0)), bits)
     exact -= residual_head
     rest += exact
     heads, tails = heads[:-1], tails[:-1]
@@ -229,17 +223,3 @@ def _unit_nodes(degree: int) -> tuple[Floats, list[float]]:
 def _scales(growth: Sequence[float]) -> Floats:
     exponents = [math.ceil(size) for size in accumulate(map(math.log2, growth), initial=0.0)]
     return np.array([2.0 ** (before - after) for before, after in pairwise(exponents)])
-
-
-def _over_one_denominator(values: list[float]) -> tuple[list[int], int]:
-    ratios = [value.as_integer_ratio() for value in values]
-    common = max((denominator for _, denominator in ratios), default=1)
-    return [numerator * (common // denominator) for numerator, denominator in ratios], common
-
-
-def _quotient(numerator: int, denominator: int) -> float:
-    try:
-        value = numerator / denominator
-    except OverflowError:
-        return math.nan
-    return math.nan if numerator and abs(value) < sys.float_info.min else value

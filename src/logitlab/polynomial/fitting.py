@@ -13,8 +13,7 @@ from scipy.special import stdtrit
 from sklearn.linear_model import LinearRegression
 
 from logitlab.base import limits
-from logitlab.base.arrays import Floats
-from logitlab.base.blocks import Blocks, LocalBlocks
+from logitlab.base.blocks import LocalBlocks
 from logitlab.base.errors import LogitlabError, naming_settings, quoted
 from logitlab.base.pooling import pool_starts
 from logitlab.base.resources import single_threaded_blas
@@ -27,11 +26,9 @@ from logitlab.polynomial.least_squares import (
     BLOCK_ROWS,
     FOLDS,
     TAIL,
-    Curve,
     FoldFactors,
     Points,
     fit_curve,
-    fold_of,
 )
 from logitlab.polynomial.model import (
     DegreeScore,
@@ -41,17 +38,11 @@ from logitlab.polynomial.model import (
     StoredCurve,
     StraightLine,
 )
-from logitlab.polynomial.residuals import (
-    describe_influence,
-    fit_variance,
-    influential_points,
-    typical_x,
-)
+from logitlab.polynomial.residuals import fit_variance, influential_points, typical_x
 from logitlab.reader.reading import read_columns
 
 _PLOTTED_POINTS = 2000  # more would only hide each other
 _SAMPLE_SEED = 1
-_GROUPS = FOLDS * 10  # a finer division than the folds, by which two runs' errors are paired
 _SCORED_DEGREE = 10  # the degree curve runs this far, or two past the fitted degree
 _SPARE_DEGREES = 3  # with two, the band misses a faint cubic or wave where the choice is flat
 _LEARNING_SIZES = (5, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
@@ -65,7 +56,7 @@ _NO_HELD_OUT = "with a fold held out, the other rows do not determine a curve of
 
 def fit_polynomial(
     settings: PolyfitSettings, simulated: bool = False, fewest_rows: int = 5
-) -> tuple[Polynomial, dict[str, object]]:
+) -> tuple[Polynomial, dict[str, Any]]:
     """Return the model, and the points for its figure. `fewest_rows` is `min_level_rows`."""
     x, y, path = settings.x, settings.y, Path(settings.path)
     if x is None or y is None or match_key(x) == match_key(y):
@@ -114,13 +105,13 @@ def _load_points(store: Path, start: int) -> Points:
 
 
 def _analyse(
-    blocks: Blocks[Points],
+    blocks: LocalBlocks[Points],
     rows: int,
     digest: str,
     asked: int | str,
     fewest_rows: int,
     origin: dict[str, Any],
-) -> tuple[Polynomial, dict[str, object]]:
+) -> tuple[Polynomial, dict[str, Any]]:
     is_auto = asked == "auto"
     highest = limits.POLYNOMIAL_DEGREE if is_auto else _last_scored(int(asked))
     folds = FoldFactors.of(blocks, highest)
@@ -128,15 +119,14 @@ def _analyse(
     fit, sample = fit_curve(blocks, degree), _shuffled_sample(blocks, folds.extent.count)
     # A chosen degree is chosen again without each fold, so no row helps to predict itself.
     degrees = [folds.best_degree(fold) if is_auto else degree for fold in range(FOLDS)]
-    groups = _group_errors(folds, degrees)
-    held_out = None
-    if groups is not None:
+    held_out, squared_error = None, math.nan
+    if (groups := folds.held_out_errors(degrees)) is not None:
+        squared_error = sum(groups[1].tolist())
         sizes, squares = np.add.reduceat(groups, pool_starts(groups[0], fewest_rows), axis=1)
         held_out = HeldOutErrors(digest=digest, rows=sizes, squares=squares)
     # One wild row can make a flat curve win the choice, and only shows once there is a slope.
     is_flat_by_choice = is_auto and degree == 0 and folds.basis.degree > 0
-    examined = fit_curve(blocks, 1) if is_flat_by_choice else fit
-    influential = influential_points(blocks, examined)
+    influential = influential_points(blocks, fit_curve(blocks, 1) if is_flat_by_choice else fit)
     # The choice may have missed faint terms, so the bands are those of a higher degree.
     room = min(_SPARE_DEGREES, folds.basis.degree - degree, fit.degrees_of_freedom // 4)
     wide = fit_curve(blocks, degree + room) if is_auto and room > 0 else fit
@@ -148,14 +138,13 @@ def _analyse(
         x_range=rounded_range(fit.extent.x_low, fit.extent.x_high),
         degree=degree,
         auto_degree=is_auto,
-        **_scores(folds, groups),
+        **_scores(folds, squared_error / fit.extent.count),
         undefined={},
         estimates=[_number(estimate) for estimate in fit.powers],
         std_errors=[_number(fit.residual_sd * error) for error in fit.power_errors.tolist()],
         residual_sd=_number(fit.residual_sd),
         t_quantile=_number(stdtrit(fit.degrees_of_freedom, 1 - TAIL)),
         line=_straight_line(folds),
-        influential=describe_influence(examined, influential),
         degree_curve=_degree_curve(folds)[: _last_scored(degree) + 1],
         learning_curve=_learning_curve(folds, sample, degree),
         curve=StoredCurve.of(stored),
@@ -167,14 +156,10 @@ def _analyse(
     return model, _plotted(sample, influential, fit.extent.count)
 
 
-def _shuffled_sample(blocks: Blocks[Points], rows: int) -> Points:
+def _shuffled_sample(blocks: LocalBlocks[Points], rows: int) -> Points:
     share = 2 * _PLOTTED_POINTS / rows  # twice as many as are kept, so that there are enough
-    drawn = blocks.sum(partial(_sampled, share))
+    drawn = blocks.sum(lambda points: points[uniform(points.rows, _SAMPLE_SEED) < share])
     return drawn[np.argsort(uniform(drawn.rows, _SAMPLE_SEED))[:_PLOTTED_POINTS]]
-
-
-def _sampled(share: float, points: Points) -> Points:
-    return points[uniform(points.rows, _SAMPLE_SEED) < share]
 
 
 def _last_scored(degree: int) -> int:
@@ -197,30 +182,9 @@ def _reasons_for_none(model: Polynomial) -> Iterator[tuple[str, str]]:
         yield "std_errors", _OUT_OF_RANGE
 
 
-def _group_errors(folds: FoldFactors, degrees: list[int]) -> Floats | None:
-    """Return each group's rows and held-out squared error, given a degree for each fold."""
-    if (curves := folds.held_out_curves(degrees)) is None:
-        return None
-    sums = folds.blocks.sum(partial(_sums_by_group, curves))
-    return sums[:, sums[0] > 0] if np.isfinite(sums).all() else None
-
-
-def _sums_by_group(curves: list[Curve], points: Points) -> Floats:
-    folds, errors = fold_of(points.rows), np.empty(len(points.rows))
-    groups = points.rows // FOLDS * FOLDS % _GROUPS + folds
-    with np.errstate(over="ignore", invalid="ignore"):
-        for fold, curve in enumerate(curves):
-            inside = np.flatnonzero(folds == fold)
-            errors[inside] = (points.y[inside] - curve(points.x[inside])) ** 2
-    return np.array([np.bincount(groups, weights, _GROUPS) for weights in (None, errors)])
-
-
-def _scores(folds: FoldFactors, groups: Floats | None) -> dict[str, Any]:
-    if groups is None:
-        return {"rmse": None, "r2": None}
-    error = sum(groups[1].tolist()) / folds.extent.count
-    variance = float(folds.training_errors()[0])
-    return {"rmse": _number(math.sqrt(error)), "r2": _number(1 - error / (variance or math.nan))}
+def _scores(folds: FoldFactors, mean_square: float) -> dict[str, Any]:
+    r2 = 1 - mean_square / (float(folds.training_errors()[0]) or math.nan)
+    return {"rmse": _number(math.sqrt(mean_square)), "r2": _number(r2)}
 
 
 def _straight_line(folds: FoldFactors) -> StraightLine | None:
@@ -231,7 +195,7 @@ def _straight_line(folds: FoldFactors) -> StraightLine | None:
     level, rise = LinearRegression(fit_intercept=False).fit(rows[:, :2], rows[:, -1]).coef_
     slope = rise * folds.basis.scales[0]
     intercept = folds.extent.y_low + level - slope * folds.basis.nodes[0]
-    scores = _scores(folds, _group_errors(folds, [1] * FOLDS))
+    scores = _scores(folds, float(folds.mean_errors()[1][1]))
     return StraightLine(intercept=intercept, slope=slope, **scores)
 
 
@@ -245,7 +209,7 @@ def _degree_curve(folds: FoldFactors) -> list[DegreeScore]:
 
 def _learning_curve(folds: FoldFactors, sample: Points, degree: int) -> list[SizeScore]:
     """Score small training sets from the sample, and then all the rows outside each fold."""
-    available = len(sample.x) - np.bincount(fold_of(sample.rows)).max()
+    available = len(sample.x) - max(len(part.x) for part in sample.by_fold())
     errors = {n: folds.mean_errors(sample, n) for n in _LEARNING_SIZES if degree < n < available}
     errors[round(folds.extent.count * (1 - 1 / FOLDS))] = folds.mean_errors()
     return [
@@ -260,7 +224,7 @@ def _learning_curve(folds: FoldFactors, sample: Points, degree: int) -> list[Siz
     ]
 
 
-def _plotted(sample: Points, influential: Points, total: int) -> dict[str, object]:
+def _plotted(sample: Points, influential: Points, total: int) -> dict[str, Any]:
     points = (influential + sample[~np.isin(sample.rows, influential.rows)])[:_PLOTTED_POINTS]
     points = points[np.argsort(points.rows)]
     rows = {"rows": (points.rows + 1).tolist(), "influential": (influential.rows + 1).tolist()}

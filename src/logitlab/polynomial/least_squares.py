@@ -6,14 +6,14 @@ That small factor stands in for its rows in any fit or squared error, and factor
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers, Mask
-from logitlab.base.blocks import Blocks, LocalBlocks
+from logitlab.base.blocks import LocalBlocks
 from logitlab.base.errors import LogitlabError, counted
 from logitlab.base.seeded import assign_folds, scramble
 from logitlab.polynomial.basis import (
@@ -24,9 +24,8 @@ from logitlab.polynomial.basis import (
     rounded_range,
 )
 
-Curve = Callable[[Floats], Floats]
-
 FOLDS = 10
+_GROUPS = FOLDS * 10  # a finer division than the folds, by which two runs' errors are paired
 TAIL = 0.025  # the probability beyond each edge of a 95% interval
 BLOCK_ROWS = 2**16 - 1  # one row more would cost the compensated sums a bit
 _SIZES = (1e-100, 1e100)  # squares and their sums stay far inside the range of float64
@@ -55,6 +54,10 @@ class Points:
         x, y = np.append(self.x, other.x), np.append(self.y, other.y)
         return Points(x, y, np.append(self.rows, other.rows))
 
+    def by_fold(self) -> Iterator["Points"]:
+        folds = fold_of(self.rows)
+        return (self[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -65,6 +68,19 @@ class Extent:
     x_high: float
     y_low: float
     y_high: float
+
+    @classmethod
+    def of(cls, blocks: LocalBlocks[Points]) -> "Extent":
+        """Measure the points, or refuse them if no curve can be fitted."""
+        if not (parts := list(filter(None, blocks.map(_count_and_ranges)))):
+            raise LogitlabError(
+                "no row has both an x and a y. Fill the missing values, or choose other columns."
+            )
+        counts, x_lows, x_highs, y_lows, y_highs = zip(*parts, strict=True)
+        extent = cls(int(sum(counts)), min(x_lows), max(x_highs), min(y_lows), max(y_highs))
+        if any(0 < size < _SIZES[0] for size in (extent.x_high - extent.x_low, extent.y_size)):
+            raise LogitlabError(f"x or y varies by less than {_SIZES[0]:g}. Change the units.")
+        return extent
 
     @property
     def y_size(self) -> float:
@@ -115,15 +131,15 @@ class CurveFit:
 class FoldFactors:
     """The R factor of each fold, from which every degree is scored."""
 
-    blocks: Blocks[Points]
+    blocks: LocalBlocks[Points]
     basis: Basis
     extent: Extent
     r_factors: Floats  # (folds, terms + 1, terms + 1), with y measured from its lowest value
 
     @classmethod
-    def of(cls, blocks: Blocks[Points], highest_degree: int) -> "FoldFactors":
-        extent, basis = _measure(blocks), _basis_through(blocks, highest_degree)
-        by_block = blocks.map(partial(_fold_r_factors, basis, extent.y_low))
+    def of(cls, blocks: LocalBlocks[Points], highest_degree: int) -> "FoldFactors":
+        extent, basis = Extent.of(blocks), _basis_through(blocks, highest_degree)
+        by_block = blocks.map(lambda points: _r_factors(basis, extent, points.by_fold()))
         r_factors = reduce(lambda kept, new: _r_factor(np.hstack([kept, new])), by_block)
         return cls(blocks, basis, extent, r_factors)
 
@@ -153,10 +169,13 @@ class FoldFactors:
         enough = np.argmax(excess.sum(axis=0) <= margin)
         return int(np.nanargmin(totals[: enough + 1]))
 
-    def held_out_curves(self, degrees: list[int]) -> list[Curve] | None:
-        """Fit a curve without each fold, or return None if the other rows don't determine one."""
+    def held_out_errors(self, degrees: list[int]) -> Floats | None:
+        """Return the rows and the held-out squared error of each group, given each fold's degree.
+
+        The result is None if the rows outside some fold don't determine its curve.
+        """
         solutions = _solve_each_degree(_without_each(self.r_factors))
-        curves: list[Curve] = []
+        curves: list[Callable[[Floats], Floats]] = []
         for fold, degree in enumerate(degrees):
             coefficients = solutions[fold, : degree + 1, degree].copy()
             coefficients[0] += self.extent.y_low
@@ -168,7 +187,18 @@ class FoldFactors:
                 curves.append(fit_curve(self.blocks.derive(partial(_outside, fold)), degree).curve)
             except LogitlabError:
                 return None
-        return curves
+
+        def by_group(points: Points) -> Floats:
+            sums = np.zeros((2, _GROUPS // FOLDS, FOLDS))
+            for fold, part in enumerate(points.by_fold()):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    errors = (part.y - curves[fold](part.x)) ** 2
+                groups = part.rows % _GROUPS // FOLDS
+                sums[..., fold] = [np.bincount(groups, v, _GROUPS // FOLDS) for v in (None, errors)]
+            return sums.reshape(2, -1)
+
+        sums = self.blocks.sum(by_group)
+        return sums[:, sums[0] > 0] if np.isfinite(sums).all() else None
 
     def mean_errors(self, shuffled: Points | None = None, size: int = 0) -> tuple[Floats, Floats]:
         """Return the mean squared training and held-out errors, by degree.
@@ -179,7 +209,7 @@ class FoldFactors:
             training = _without_each(self.r_factors)
         else:
             samples = (_outside(fold, shuffled)[:size] for fold in range(FOLDS))
-            training = np.array([_r_factor_of(self.basis, self.extent.y_low, s) for s in samples])
+            training = _r_factors(self.basis, self.extent, samples)
         solutions = _solve_each_degree(training)
         return (
             _squared_errors(training, solutions).sum(axis=0) / _row_counts(training).sum(),
@@ -191,14 +221,14 @@ def fold_of(rows: Integers) -> Integers:
     return assign_folds(rows, FOLDS, scramble)
 
 
-def in_blocks(x: Floats, y: Floats) -> Blocks[Points]:
+def in_blocks(x: Floats, y: Floats) -> LocalBlocks[Points]:
     points = Points(x, y, np.arange(len(x)))
     starts = range(0, max(len(x), 1), BLOCK_ROWS)
     return LocalBlocks.of(points[start : start + BLOCK_ROWS] for start in starts)
 
 
-def fit_curve(blocks: Blocks[Points], degree: int) -> CurveFit:
-    extent = _measure(blocks)
+def fit_curve(blocks: LocalBlocks[Points], degree: int) -> CurveFit:
+    extent = Extent.of(blocks)
     basis = Basis.across(extent.x_low, extent.x_high, degree)
     sums = blocks.sum(partial(_cross_products, basis))
     sizes, directions = np.linalg.eigh(sums[:-1, :-1])
@@ -219,7 +249,8 @@ def fit_curve(blocks: Blocks[Points], degree: int) -> CurveFit:
     powers = basis.exact_powers(high, low)
     noise = _REFINED * extent.y_size * math.sqrt(extent.count)
     with np.errstate(all="ignore"):
-        errors = np.hypot.reduce(basis.powers_matrix() @ root, axis=1, initial=0.0)
+        in_powers = basis.matrix_in(Basis(np.zeros(degree), np.ones(degree)))
+        errors = np.hypot.reduce(in_powers @ root, axis=1, initial=0.0)
         errors[~np.isfinite(errors) | (errors == 0)] = np.nan
         # What is smaller than the rounding of the arithmetic is zero, as for x² in y = 3 + 2x.
         powers[np.abs(powers) <= noise * errors] = 0
@@ -227,24 +258,21 @@ def fit_curve(blocks: Blocks[Points], degree: int) -> CurveFit:
     return CurveFit(basis, high, extent, root, squared_error, powers, errors)
 
 
-def _measure(blocks: Blocks[Points]) -> Extent:
-    """Return the extent of the points, or refuse them if no curve can be fitted."""
-    parts = list(filter(None, blocks.map(_count_and_ranges)))
-    if not parts:
-        raise LogitlabError(
-            "no row has both an x and a y. Fill the missing values, or choose other columns."
-        )
-    counts, x_lows, x_highs, y_lows, y_highs = zip(*parts, strict=True)
-    extent = Extent(sum(counts), min(x_lows), max(x_highs), min(y_lows), max(y_highs))
-    if any(0 < size < _SIZES[0] for size in (extent.x_high - extent.x_low, extent.y_size)):
-        raise LogitlabError(f"x or y varies by less than {_SIZES[0]:g}. Change the units.")
-    return extent
+def _basis_through(blocks: LocalBlocks[Points], degree: int) -> Basis:
+    """Return a basis with nodes at the points, of this degree or the highest that they allow."""
+    candidates = blocks.map(lambda p: leja_points(p.x, degree + 1)[0] if len(p.x) else p.x)
+    return Basis.through(np.concatenate(list(candidates)), degree)
 
 
-def _count_and_ranges(points: Points) -> tuple[float, ...] | None:
+def _cross_products(basis: Basis, points: Points) -> Floats:
+    columns = basis.columns(points.x, points.y)
+    return columns @ columns.T
+
+
+def _count_and_ranges(points: Points) -> tuple[float, ...]:
     x, y = points.x, points.y
     if len(x) == 0:
-        return None
+        return ()
     ends = [float(end) for end in (x.min(), x.max(), y.min(), y.max())]
     if not all(abs(end) <= _SIZES[1] for end in ends):
         first = np.argmin(np.maximum(np.abs(x), np.abs(y)) <= _SIZES[1])
@@ -255,14 +283,8 @@ def _count_and_ranges(points: Points) -> tuple[float, ...] | None:
     return len(x), *ends
 
 
-def _basis_through(blocks: Blocks[Points], degree: int) -> Basis:
-    """Return a basis with nodes at the points, of this degree or the highest that they allow."""
-    candidates = np.concatenate(list(blocks.map(partial(_candidate_nodes, degree + 1))))
-    return Basis.through(candidates, degree)
-
-
 def _refine(
-    blocks: Blocks[Points],
+    blocks: LocalBlocks[Points],
     basis: Basis,
     extent: Extent,
     root: Floats,
@@ -272,10 +294,13 @@ def _refine(
     """Return the coefficients as a sum of two floats each, and the residual sum of squares."""
     y_unit = power_above(extent.y_size)
     high = root @ (root @ aty) / y_unit
-    low = np.zeros_like(high)
+    low, x_width = np.zeros_like(high), extent.x_high - extent.x_low
+
+    def products(points: Points) -> tuple[Floats, Floats, float]:
+        return residual_products(basis, points.x, points.y * (1 / y_unit), high, low, x_width)
+
     for _ in range(_MOST_REFINEMENTS):
-        work = partial(_residual_products, basis, high, low, extent.x_high - extent.x_low, y_unit)
-        exact, rest, squares = zip(*blocks.map(work), strict=True)
+        exact, rest, squares = zip(*blocks.map(products), strict=True)
         gradient = np.array([math.fsum(terms) for terms in np.array(exact + rest).T.tolist()])
         whitened = root @ gradient
         step = root @ whitened
@@ -287,23 +312,6 @@ def _refine(
         if math.sqrt(condition) * _EPSILON * np.abs(step).max() <= _REFINED:
             break
     return high * y_unit, low * y_unit, (math.fsum(squares) - whitened @ whitened) * y_unit**2
-
-
-def _candidate_nodes(count: int, points: Points) -> Floats:
-    return leja_points(points.x, count)[0] if len(points.x) else points.x
-
-
-def _cross_products(basis: Basis, points: Points) -> Floats:
-    columns = basis.columns(points.x, points.y)
-    return columns @ columns.T
-
-
-def _residual_products(
-    basis: Basis, high: Floats, low: Floats, x_width: float, y_unit: float, points: Points
-) -> tuple[Floats, Floats, float]:
-    if len(points.x) == 0:
-        return np.zeros_like(high), np.zeros_like(high), 0.0
-    return residual_products(basis, points.x, points.y * (1 / y_unit), high, low, x_width)
 
 
 def _outside(fold: int, points: Points) -> Points:
@@ -318,16 +326,12 @@ def _row_counts(r_factors: Floats) -> Floats:
     return np.round(r_factors[:, 0, 0] ** 2)  # the first column is all ones
 
 
-def _r_factor_of(basis: Basis, y_origin: float, points: Points) -> Floats:
-    r_factor = np.zeros((basis.degree + 2, basis.degree + 2))
-    r_factor[: len(points.x)] = _r_factor(basis.columns(points.x, points.y - y_origin).T)
-    return r_factor
-
-
-def _fold_r_factors(basis: Basis, y_origin: float, points: Points) -> Floats:
-    folds = fold_of(points.rows)
-    members = (points[np.flatnonzero(folds == fold)] for fold in range(FOLDS))
-    return np.array([_r_factor_of(basis, y_origin, inside) for inside in members])
+def _r_factors(basis: Basis, extent: Extent, parts: Iterable[Points]) -> Floats:
+    """Return a square R factor for each fold's part of the points, however few it has."""
+    r_factors = np.zeros((FOLDS, basis.degree + 2, basis.degree + 2))
+    for r_factor, part in zip(r_factors, parts, strict=True):
+        r_factor[: len(part.x)] = _r_factor(basis.columns(part.x, part.y - extent.y_low).T)
+    return r_factors
 
 
 def _without_each(r_factors: Floats) -> Floats:

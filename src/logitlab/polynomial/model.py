@@ -90,12 +90,6 @@ class SizeScore(Record):
     best_degree: NonNegativeInt  # the degree with the least held-out error at this size
 
 
-class InfluentialRow(Record):
-    row: PositiveInt  # 1 is the first row under the header
-    leverage: float
-    cooks_distance: float | None  # None if the curve would follow this row wherever it lay
-
-
 class HeldOutErrors(Record):
     """Squared held-out errors summed over fixed groups of rows, to pair one run with another."""
 
@@ -125,7 +119,6 @@ class Polynomial(StoredModel):
     residual_sd: NonNegativeFloat | None
     t_quantile: PositiveFloat | None  # standard errors from the curve to the edge of a 95% band
     line: StraightLine | None
-    influential: list[InfluentialRow]  # the stage prints them, and stores none
     degree_curve: list[DegreeScore]
     learning_curve: list[SizeScore]
     curve: StoredCurve
@@ -201,10 +194,6 @@ class Polynomial(StoredModel):
                 f"the residual standard deviation varies with x, from {deviations.min():.3g} to "
                 f"{deviations.max():.3g}; the bands allow for that, and the standard errors do not"
             )
-        if self.influential:
-            numbers = ", ".join(str(found.row) for found in self.influential)
-            noun = "row" if len(self.influential) == 1 else "rows"
-            lines.append(f"influential, and worth checking in {self.source}: {noun} {numbers}")
         return lines
 
     def _describe_error(self) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from logitlab.base.arrays import Floats
-from logitlab.base.blocks import Blocks
+from logitlab.base.blocks import LocalBlocks
 from logitlab.base.pooling import pooled_values
 from logitlab.polynomial.least_squares import TAIL, CurveFit, Points
-from logitlab.polynomial.model import InfluentialRow, VarianceFunction
+from logitlab.polynomial.model import VarianceFunction
 
 _ALONE = 0.99  # above this leverage, one row all but decides the curve at its x
 _PINNED = 1e-8  # with a leverage this close to 1, the curve follows the row wherever it lies
@@ -38,7 +38,7 @@ def typical_x(fit: CurveFit, sample: Points) -> Floats:
 
 
 def fit_variance(
-    blocks: Blocks[Points], fit: CurveFit, stored: CurveFit, sample: Points, fewest_rows: int
+    blocks: LocalBlocks[Points], fit: CurveFit, stored: CurveFit, sample: Points, fewest_rows: int
 ) -> VarianceFunction | None:
     """Return the variance as a function of x, or None unless the residuals show that it changes.
 
@@ -58,8 +58,13 @@ def fit_variance(
 
     # The log of a variance with ν degrees of freedom has a variance of about 2/ν.
     degrees_of_freedom = np.maximum(2 / variances, 1)
-    products = blocks.sum(partial(_weighted_products, fit, knots, log_ratios))
-    sizes, directions = np.linalg.eigh(products)
+
+    def sandwich(points: Points) -> Floats:
+        """Return the middle of the sandwich, for columns that have been made orthonormal."""
+        whitened = fit.root @ fit.basis.columns(points.x)
+        return (whitened * np.exp(np.interp(points.x, knots, log_ratios))) @ whitened.T
+
+    sizes, directions = np.linalg.eigh(blocks.sum(sandwich))
     return VarianceFunction(
         knots=knots.tolist(),
         ratios=np.exp(log_ratios).tolist(),
@@ -68,23 +73,16 @@ def fit_variance(
     )
 
 
-def influential_points(blocks: Blocks[Points], fit: CurveFit) -> Points:
+def influential_points(blocks: LocalBlocks[Points], fit: CurveFit) -> Points:
     """Return the points whose removal moves the curve by over a standard error, strongest first.
 
     That is a Cook's distance above 1, with the residual variance taken from the other rows, so
     that a wild value cannot hide behind the variance that it adds. Points that decide their part
     of the curve alone count too, since the other rows can neither confirm nor contradict them.
     """
+    if fit.is_exact or fit.degrees_of_freedom < 2:
+        return next(iter(blocks))[:0]
     return _strongest(fit, blocks.sum(partial(_strongest, fit)))
-
-
-def describe_influence(fit: CurveFit, points: Points) -> list[InfluentialRow]:
-    leverages, _, shifts = _deletion_effects(fit, points)
-    distances = [shift / fit.residual_sd**2 if np.isfinite(shift) else None for shift in shifts]
-    return [
-        InfluentialRow(row=row + 1, leverage=leverage, cooks_distance=distance)
-        for row, leverage, distance in zip(points.rows.tolist(), leverages, distances, strict=True)
-    ]
 
 
 def _knots(sorted_x: Floats) -> Floats:
@@ -152,25 +150,12 @@ def _posterior(counts: Floats, squares: Floats, roughness: float) -> tuple[Float
     return g, np.diag(np.linalg.inv(information)), float(log_evidence)
 
 
-def _weighted_products(fit: CurveFit, knots: Floats, log_ratios: Floats, points: Points) -> Floats:
-    """Return the middle of the sandwich, for columns that have been made orthonormal."""
-    whitened = fit.root @ fit.basis.columns(points.x)
-    return (whitened * np.exp(np.interp(points.x, knots, log_ratios))) @ whitened.T
-
-
-def _deletion_effects(fit: CurveFit, points: Points) -> tuple[Floats, Floats, Floats]:
-    """Return each row's leverage, and what deleting it does to the squared error and the curve."""
+def _strongest(fit: CurveFit, points: Points) -> Points:
     leverage = np.minimum(fit.basis.leverages(fit.root, points.x), 1)
     slack = np.maximum(1 - leverage, _PINNED)
+    # Deleting a row saves this much squared error, and shifts the curve by this much.
     saved = (points.y - fit.curve(points.x)) ** 2 / slack
     shift = np.where(slack > _PINNED, saved * leverage / slack / len(fit.powers), np.inf)
-    return leverage, saved, shift
-
-
-def _strongest(fit: CurveFit, points: Points) -> Points:
-    if fit.is_exact or fit.degrees_of_freedom < 2:
-        return points[:0]
-    leverage, saved, shift = _deletion_effects(fit, points)
     others_variance = (fit.squared_error - saved) / (fit.degrees_of_freedom - 1)
     found = np.flatnonzero((shift > others_variance) | (leverage > _ALONE))
     return points[found[np.argsort(-shift[found], kind="stable")[:_NAMED_ROWS]]]

@@ -62,7 +62,7 @@ def promising_terms(coefficients: Floats, gradient: Floats, l1: Floats, fewest: 
     mask = terms_in_use(coefficients)
     sizes = np.abs(gradient).max(axis=0)
     entering = np.flatnonzero((sizes > l1) & ~mask)
-    if len(entering) > (most := max(fewest, np.count_nonzero(mask))):
+    if len(entering) > (most := max(fewest, int(mask.sum()))):
         entering = entering[np.argpartition(l1[entering] / sizes[entering], most)[:most]]
     mask[entering] = True
     return mask
