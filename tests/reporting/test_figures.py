@@ -37,7 +37,7 @@ def example(tmp_path_factory):
 
 def test_the_example_has_every_figure_and_calls_its_rows_simulated(example):
     project, figures = example
-    assert set(figures) == ALWAYS | CURVES | CONCEPTS | {"odds_ratios"}
+    assert set(figures) == ALWAYS | CURVES | CONCEPTS | {"odds_ratios", "decision_curve"}
     assert all("simulated" in figures[name].note for name in set(figures) - CONCEPTS)
     assert all(np.asarray(Image.open(file).convert("L")).std() > 5 for file in files(project))
 
@@ -97,7 +97,7 @@ def test_two_boundaries_differ_and_lie_at_the_log_odds_of_the_threshold(project)
     }.items():
         logits = intercept + lines(figures["boundary"], model) @ slopes
         np.testing.assert_allclose(logits, np.log(1.5), atol=1e-4)
-    assert set(figures) == ALWAYS  # separated classes have no odds ratios
+    assert set(figures) == ALWAYS | {"decision_curve"}  # separated classes have no odds ratios
     assert "logitlab (not converged)" in texts(figures["boundary"])
     assert "none held out" in figures["roc"].note
     assert figures["loss"].axes.lines[0].get_xydata()[-1] == pytest.approx((10_000, 0.00048805126))

@@ -287,7 +287,7 @@ def test_a_project_made_for_a_table_has_no_example_figures(tmp_path):
     Project(tmp_path).shell(*command, env=env)
     page = source(Project(tmp_path / "mine").run(until="plot"))
     shown = " ".join(re.findall(r'<img id="(\w+)"', page))
-    assert shown == "odds_ratios roc precision_recall calibration data boundary"
+    assert shown == "odds_ratios roc precision_recall calibration decision_curve data boundary"
 
 
 def test_hostile_names_stay_text(opened):
@@ -306,7 +306,7 @@ def test_the_page_holds_no_cell_of_any_row(opened):
     numbers = {abs(float(text)) for text in re.findall(r"\d+\.\d{5,}", page)}
     cells = set(hostile_table()[NAMES].abs().round(5).to_numpy().ravel())
     assert not cells & {round(number, 5) for number in numbers}
-    assert len(page) < 45_000  # too little for the rows in any other form
+    assert len(page) < 50_000  # too little for the rows in any other form
 
 
 def test_without_a_chinese_font_the_browser_draws_the_names(project, monkeypatch, browser):
@@ -322,4 +322,4 @@ def test_a_rare_class_leads_with_what_is_caught_and_not_with_accuracy(project):
     table = table_b(20_000).assign(label=lambda t: (t.index < 7).astype(int))
     page = source(project.use(table).set(PLAIN | {"split.test_size": 0}).run(until="plot"))
     assert "Accuracy" not in page.partition("</header>")[0]
-    assert "it catches 0 of the 7 that are “1”, with 0 false alarms" in page
+    assert "it catches 0 of the 7 where label is “1”, with 0 false alarms" in page

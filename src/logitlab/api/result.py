@@ -13,12 +13,13 @@ from logitlab.base.records import save_model
 from logitlab.base.settings import Params
 from logitlab.data.dataset import Dataset
 from logitlab.data.schema import describe_columns, describe_table
-from logitlab.evaluation.assessment import Assessment, ReportTable
+from logitlab.evaluation.assessment import Assessment
 from logitlab.evaluation.coefficients import EffectRow
 from logitlab.evaluation.summary import Summary, describe_run, rounded
+from logitlab.evaluation.tables import ReportTable
 from logitlab.model.classifier import Classifier
 from logitlab.prediction.answers import TableClassifier
-from logitlab.reporting.findings import Findings, PlotTable, conclusion
+from logitlab.reporting.findings import Findings, conclusion
 
 _SHOWN_EFFECTS = 10
 _CHOSEN_SECTIONS = ("split", "model")  # those of params.yaml in which `use` chooses settings
@@ -39,7 +40,7 @@ class FitResult:
         run = self._found
         summary = Summary.model_validate(rounded(run.summary.model_dump()))
         effects = [EffectRow(*row) for row in rounded(run.effects.rows)]
-        plots = {path.stem: PlotTable(t.header, rounded(t.rows)) for path, t in run.plots.items()}
+        plots = {path: ReportTable(t.header, rounded(t.rows)) for path, t in run.plots.items()}
         return Findings(summary, run.classifier, self._theirs, effects, self._losses, plots)
 
     @property

@@ -1,18 +1,14 @@
 """Judging a run: both fits and guessing on held-out rows, the checks, and the files with it all."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-import numpy as np
-
 from logitlab.base import paths
-from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError, counted, quoted
 from logitlab.base.files import write_csv, write_json
-from logitlab.base.pooling import pool_starts
 from logitlab.base.records import save_model
 from logitlab.base.resources import single_threaded_blas
 from logitlab.base.settings import EvaluateSettings
@@ -28,24 +24,18 @@ from logitlab.evaluation.coefficients import (
     effect_rows,
     goodness,
 )
-from logitlab.evaluation.intervals import proportion
 from logitlab.evaluation.metrics import REPORTED
 from logitlab.evaluation.paired import curve_gain
-from logitlab.evaluation.scoring import SLIDER_STEPS, FoldModels, Scorecard, Scorer, share_to_rank
+from logitlab.evaluation.scoring import FoldModels, Scorer, share_to_rank
 from logitlab.evaluation.segments import Segment, score_segments, segmenting
 from logitlab.evaluation.summary import RowCounts, Summary, rounded
 from logitlab.evaluation.table_faults import tells_rows_apart
+from logitlab.evaluation.tables import ReportTable, plot_tables
 from logitlab.evaluation.thresholds import with_thresholds
 from logitlab.model.classifier import Classifier
 from logitlab.polynomial.model import Polynomial
 
 _MOST_NAMED_COLUMNS = 8
-
-
-@dataclass(frozen=True)
-class ReportTable:
-    header: Sequence[str]
-    rows: list[Sequence[object]]
 
 
 @dataclass(frozen=True)
@@ -83,9 +73,7 @@ def assess(
         summary,
         ReportTable(HEADER, list(terms)),
         ReportTable(EffectRow._fields, list(effects)),
-        _plot_tables(
-            {"gd": scored.gd, "sklearn": scored.sklearn}, ours.fit.settings.min_level_rows
-        ),
+        plot_tables({"gd": scored.gd, "sklearn": scored.sklearn}, ours.fit.settings.min_level_rows),
     )
 
 
@@ -207,50 +195,3 @@ def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
         "fold_thresholds": {fold: each.threshold for fold, each in model.fold_models.items()},
     }
     return model.model_copy(update=shipped)
-
-
-def _plot_tables(cards: Mapping[str, Scorecard], fewest_rows: int) -> dict[Path, ReportTable]:
-    confusion = ReportTable(("model", "actual", "predicted", "count"), [])
-    roc = ReportTable(("model", "class", "false_positive_rate", "true_positive_rate"), [])
-    precision = ReportTable(("model", "class", "recall", "precision"), [])
-    calibration = ReportTable(("model", "predicted", "observed", "low", "high", "count"), [])
-    for model, card in cards.items():
-        classes, judged = card.classes, card.predictions.judged
-        for (actual, predicted), weight in np.ndenumerate(card.totals.confusion):
-            confusion.rows.append((model, classes[actual], classes[predicted], _count(weight)))
-        for label in judged:
-            if (ranking := card.rankings[label]).has_both:
-                at, names = ranking.landmarks(max(20, 200 // len(judged))), (model, classes[label])
-                false, true = ranking.false_positive_rate[at], ranking.recall[at]
-                roc.rows.append((*names, 0.0, 0.0))
-                roc.rows.extend((*names, *point) for point in zip(false, true, strict=True))
-                points = zip(true, ranking.precision[at], strict=True)
-                precision.rows.extend((*names, *point) for point in points)
-        bins = card.totals.calibration.T[card.totals.calibration[0] > 0]
-        starts = pool_starts(bins[:, 0] ** 2 / bins[:, 1], fewest_rows)
-        for weight, squares, claimed, came_true in np.add.reduceat(bins, starts):
-            seen = proportion(min(came_true / weight, 1), weight**2 / squares)
-            row = model, claimed / weight, seen.value, seen.low, seen.high, _count(weight)
-            calibration.rows.append(row)
-    return {
-        paths.CONFUSION: confusion,
-        paths.ROC: roc,
-        paths.PRECISION_RECALL: precision,
-        paths.CALIBRATION: calibration,
-        paths.THRESHOLDS: _threshold_table(cards["gd"].totals.histogram),
-    }
-
-
-def _threshold_table(histogram: Floats) -> ReportTable:
-    """Return the confusion matrix at each threshold, or no rows for more than two classes."""
-    rows: list[Sequence[object]] = []
-    if len(histogram) == 2:
-        for step in range(1, SLIDER_STEPS):
-            sides = (side.sum() for counts in histogram for side in np.split(counts, [step]))
-            rows.append((step / SLIDER_STEPS, *map(_count, sides)))
-    cells = ("true_negative", "false_positive", "false_negative", "true_positive")
-    return ReportTable(("threshold", *cells), rows)
-
-
-def _count(weight: float) -> float:
-    return int(weight) if float(weight).is_integer() else float(weight)

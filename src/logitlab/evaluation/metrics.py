@@ -31,6 +31,7 @@ REPORTED = (*HEADLINE, *CALIBRATION)  # in reports/metrics.json
 
 _TOP = 0.1  # the share of the rows with the highest scores
 _NEAR_CUT = 0.05  # the share on each side of the cut that shows the precision there
+_BEST_CUT_WIDENING = 1.1  # KS picks its cut on the rows, and without this is covered only 92%
 _MOST_STEPS = 100  # of Newton's method, in the calibration fits
 _MOST_LOGIT_STEP = 2  # on a typical row: Newton's step overshoots from far away
 _SETTLED = 1e-9  # a step in log-odds that ends those fits
@@ -145,8 +146,7 @@ class Auc(ClassMetric):
     def class_estimate(self, card: Scorecard, effects: DesignEffects, label: int) -> Estimate:
         if not card.rankings[label].has_both:
             return _unranked(card, label)
-        sides = (max(_ranked_rows(card, effects, label, own), 1) for own in (_TP + _FN, _TN + _FP))
-        return area_under_curve(card.rankings[label].auc, *sides)
+        return area_under_curve(card.rankings[label].auc, *_ranked_rows(card, effects, label))
 
     def class_influence(self, scored: Predictions, label: int) -> Influence:
         """The AUC is the mean placement of the positives, and of the negatives too (DeLong)."""
@@ -162,7 +162,7 @@ class AveragePrecision(ClassMetric):
     def class_estimate(self, card: Scorecard, effects: DesignEffects, label: int) -> Estimate:
         if not (ranking := card.rankings[label]).has_both:
             return _unranked(card, label)
-        return proportion(ranking.average_precision, _ranked_rows(card, effects, label, _TP + _FN))
+        return proportion(ranking.average_precision, _ranked_rows(card, effects, label)[0])
 
 
 @dataclass(frozen=True)
@@ -194,6 +194,28 @@ class TopTenth(Metric):
         rows = card.share * card.totals.effective_rows / effects["auc"]
         rows *= share * (1 - share) / variance if 0 < round(share, 9) < 1 and variance else among
         return weighted_sum([proportion(share, rows)], 1 / _TOP if self.as_lift else 1)
+
+
+class Gini(Metric):
+    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
+        if len(card.classes) > 2:
+            return None
+        auc = _AUC.class_estimate(card, effects, 1)
+        return weighted_sum([auc, Estimate(value=1, low=1, high=1)], np.array([2, -1]))
+
+
+class KolmogorovSmirnov(Metric):
+    """The most by which recall exceeds the false positive rate, with the interval at that cut."""
+
+    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
+        if len(card.classes) > 2:
+            return None
+        if not (ranking := card.rankings[1]).has_both:
+            return _unranked(card, 1)
+        rates = np.array([ranking.recall, ranking.false_positive_rate])
+        widest = rates[:, (rates[0] - rates[1]).argmax()].tolist()
+        shares = list(map(proportion, widest, _ranked_rows(card, effects, 1)))
+        return weighted_sum(shares, np.array([1, -1]), _BEST_CUT_WIDENING, (0, 1))
 
 
 class Cost(Metric):
@@ -257,10 +279,11 @@ class Calibration(Metric):
         return None, 0 * ones
 
 
+_AUC = Auc("auc", "AUC", counts_twice=True)
 _ALL = [
     Accuracy("accuracy", "accuracy"),
     LogLoss("log_loss", "log-loss", lower_is_better=True),
-    Auc("auc", "AUC", counts_twice=True),
+    _AUC,
     Ratio("precision", "precision", above=_TP, below=_TP + _FP, if_empty=_NONE_PREDICTED),
     Ratio("recall", "recall", above=_TP, below=_TP + _FN, if_empty=_NO_POSITIVES),
     Ratio("specificity", "specificity", above=_TN, below=_TN + _FP, if_empty=_NO_NEGATIVES),
@@ -277,6 +300,8 @@ _ALL = [
     Brier("brier", "Brier score", lower_is_better=True),
     TopTenth("top_precision", "top-tenth precision"),
     TopTenth("top_lift", "top-tenth lift", as_lift=True),
+    Gini("gini", "Gini"),
+    KolmogorovSmirnov("ks", "KS"),
     Cost("cost", "cost per row", lower_is_better=True),
     Calibration("calibration_slope", "calibration slope", is_slope=True),
     Calibration("calibration_intercept", "calibration intercept"),
@@ -304,8 +329,9 @@ def performance(card: Scorecard, folds: FoldEffects | None = None) -> Performanc
             metrics[metric.name] = metric.average([parts[at] for at in card.predictions.judged])
         elif estimate := metric.estimate(card, effects):
             metrics[metric.name] = estimate
-    if (auc := metrics["auc"]).high is not None:
-        metrics["auc"] = auc.model_copy(update={"high": min(auc.high + pooling_bias, 1)})
+    for name, bias in (("auc", pooling_bias), ("gini", 2 * pooling_bias)):
+        if name in metrics and (high := metrics[name].high) is not None:
+            metrics[name] = metrics[name].model_copy(update={"high": min(high + bias, 1)})
     confusion = card.totals.confusion.tolist()
     return Performance(metrics=metrics, per_class=per_class, confusion=confusion)
 
@@ -380,9 +406,10 @@ def _effective_rows(totals: Totals, label: int, outcomes: Floats) -> float:
     return float(weight**2 / (_outcomes(totals.squared_weights, label) @ np.sign(outcomes)))
 
 
-def _ranked_rows(card: Scorecard, effects: DesignEffects, label: int, outcomes: Floats) -> float:
-    """Return how many independent rows with these outcomes the class's ranking is worth."""
-    return card.share * _effective_rows(card.totals, label, outcomes) / effects["auc"]
+def _ranked_rows(card: Scorecard, effects: DesignEffects, label: int) -> list[float]:
+    """Return how many independent positives and negatives the class's ranking is worth."""
+    sides = (_effective_rows(card.totals, label, each) for each in (_TP + _FN, _TN + _FP))
+    return [max(card.share * rows / effects["auc"], 1) for rows in sides]
 
 
 def _unranked(card: Scorecard, label: int) -> Estimate:

@@ -22,7 +22,6 @@ from logitlab.model.drift import class_shares
 from logitlab.solvers.objective import class_log_probabilities
 
 SLIDER_STEPS = 100  # thresholds in reports/thresholds.csv
-CALIBRATION_BINS = 10
 # Ranking needs its rows in one place, so beyond this many rows times classes it takes a sample.
 MOST_RANKED_CELLS = 4_000_000
 
@@ -149,7 +148,7 @@ class Totals:
     squared_weights: Floats  # likewise, but of squared weights, for effective row counts
     log_loss: Floats  # the four sums of `_loss_sums`
     brier: Floats
-    calibration: Floats  # for each bin: weight, squared weight, predicted and observed
+    expected: Floats  # the weight of each class, by the model's probabilities
     histogram: Floats  # weight by actual class and by the last class's probability
 
     @classmethod
@@ -161,20 +160,14 @@ class Totals:
         # Each row's Brier score for each class that it could have. Of two, one class is counted.
         briers = (probabilities**2).sum(axis=0) + 1 - 2 * probabilities
         briers /= 2 if classes == 2 else 1
-        # Of several classes, the confidence in the predicted one is what gets calibrated.
-        claimed, came_true = probabilities[1], labels == 1
-        if classes > 2:
-            claimed, came_true = probabilities.max(axis=0), labels == scored.decisions
-        bins = _bins(claimed, CALIBRATION_BINS)
-        parts = (weights, squares, weights * claimed, weights * came_true)
-        steps = labels * SLIDER_STEPS + _bins(probabilities[-1], SLIDER_STEPS)
+        steps = np.minimum((probabilities[-1] * SLIDER_STEPS).astype(np.intp), SLIDER_STEPS - 1)
         return cls(
             _crosstab(cells, weights, classes, classes),
             _crosstab(cells, squares, classes, classes),
             _loss_sums(-scored.log_probabilities, probabilities, scored),
             _loss_sums(np.maximum(briers, 0), probabilities, scored),
-            np.array([np.bincount(bins, part, CALIBRATION_BINS) for part in parts]),
-            _crosstab(steps, weights, classes, SLIDER_STEPS),
+            probabilities @ weights,
+            _crosstab(labels * SLIDER_STEPS + steps, weights, classes, SLIDER_STEPS),
         )
 
     @property
@@ -311,10 +304,6 @@ def class_scores(log_probabilities: Floats, label: int) -> Floats:
 
 def _crosstab(cells: Integers, weights: Floats, rows: int, columns: int) -> Floats:
     return np.bincount(cells, weights, rows * columns).astype(np.float64).reshape(rows, columns)
-
-
-def _bins(probabilities: Floats, count: int) -> Integers:
-    return np.minimum((probabilities * count).astype(np.intp), count - 1)
 
 
 def _loss_sums(by_class: Floats, probabilities: Floats, scored: Predictions) -> Floats:

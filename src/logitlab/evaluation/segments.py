@@ -19,10 +19,11 @@ from logitlab.data.rows import Rows
 from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.metrics import FoldEffects, performance
-from logitlab.evaluation.scoring import Scorecard, Scorer
+from logitlab.evaluation.scoring import Scorecard, Scorer, Totals
 from logitlab.model.drift import spelled
 from logitlab.model.terms import MISSING, OTHER
 
+RATES = ("flagged", "observed", "predicted")
 MOST_LEVELS = 100  # of a text column, since each level takes a line of the output
 
 _BANDS = 5
@@ -35,6 +36,10 @@ class Segment(Record):
     level: str
     rows: int  # that were scored, where a row with a count is that many rows
     metrics: dict[str, Estimate]
+    # Of two classes: the shares that are predicted to be positive and that are, and the mean risk.
+    flagged: float | None = None
+    observed: float | None = None
+    predicted: float | None = None
 
 
 @dataclass(frozen=True)
@@ -107,8 +112,18 @@ def score_segments(
         pools[smallest] += rare
         names[smallest] += f" or {OTHER}"
     for at, card in sorted(pools.items()):
-        metrics = performance(card, folds).metrics
-        yield Segment(column=by.column, level=names[at], rows=round(card.cases), metrics=metrics)
+        yield Segment(
+            column=by.column,
+            level=names[at],
+            rows=round(card.cases),
+            metrics=performance(card, folds).metrics,
+            **(_rates(card.totals) if len(card.classes) == 2 else {}),
+        )
+
+
+def _rates(totals: Totals) -> dict[str, float]:
+    positives = totals.confusion[:, 1].sum(), totals.confusion[1].sum(), totals.expected[1]
+    return dict(zip(RATES, np.divide(positives, totals.confusion.sum()).tolist(), strict=True))
 
 
 def _score_block(by: Segmenting, scorer: Scorer, rows: Rows) -> dict[int, Scorecard]:

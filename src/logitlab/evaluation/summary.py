@@ -14,7 +14,7 @@ from logitlab.evaluation.coefficients import Goodness
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.metrics import CALIBRATION, METRICS, REPORTED, Performance
 from logitlab.evaluation.paired import Change, CurveGain
-from logitlab.evaluation.segments import Segment
+from logitlab.evaluation.segments import RATES, Segment
 from logitlab.model.classifier import PenaltyScore
 from logitlab.polynomial.model import Polynomial
 
@@ -166,9 +166,11 @@ def describe_classes(classes: Sequence[str], thresholds: Sequence[float | None])
 def describe_segments(segments: Sequence[Segment]) -> Iterator[str]:
     for column, levels in groupby(segments, lambda segment: segment.column):
         shown = [metric for metric in _SHOWN_BY_SEGMENT if metric in segments[0].metrics]
-        table = [[f"by {quoted(column)}", "rows", *(METRICS[metric].title for metric in shown)]]
+        rates = [] if segments[0].flagged is None else RATES
+        table = [[f"by {quoted(column)}", "rows", *(METRICS[name].title for name in shown), *rates]]
         for each in levels:
-            cells = (estimate_cell(each.metrics[metric]) for metric in shown)
+            cells = [estimate_cell(each.metrics[metric]) for metric in shown]
+            cells += [f"{getattr(each, rate):.3f}" for rate in rates]
             table.append([each.level, f"{each.rows:,}", *cells])
         yield text_table(table)
 

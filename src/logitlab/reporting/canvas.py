@@ -40,10 +40,8 @@ class Colour:
     SERIES = (BLUE, ORANGE, "#009E73", "#882255", "#56B4E9", ALERT, "#999933")
 
 
-MODELS: dict[str, Style] = {
-    "gd": {"color": Colour.INK, "linewidth": 2},
-    "sklearn": {"color": "#CC79A7", "linewidth": 1.8, "linestyle": (0, (3, 2.5))},
-}
+OURS: Style = {"color": Colour.INK, "linewidth": 2}
+MODELS: Sequence[Style] = (OURS, {"color": "#CC79A7", "linewidth": 1.8, "linestyle": (0, (3, 2.5))})
 GUIDE: Style = {"color": "#8b94a3", "linewidth": 1, "linestyle": (0, (1, 2)), "zorder": 1}
 
 FONT = "DejaVu Sans"  # ships with matplotlib, so figures look the same everywhere

@@ -5,16 +5,16 @@ import heapq
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from logitlab.base import paths
-from logitlab.base.arrays import Floats
+from logitlab.base.errors import counted
 from logitlab.base.files import spreadsheet_text
 from logitlab.base.records import read_model
 from logitlab.data.schema import Column
@@ -26,7 +26,11 @@ from logitlab.evaluation.coefficients import (
     EffectRow,
     coefficient_rows,
 )
-from logitlab.evaluation.summary import ModelSummary, Summary
+from logitlab.evaluation.intervals import Estimate
+from logitlab.evaluation.metrics import Performance
+from logitlab.evaluation.segments import Segment
+from logitlab.evaluation.summary import Summary
+from logitlab.evaluation.tables import ReportTable
 from logitlab.model.classifier import Classifier, Effect
 from logitlab.model.drift import spelled
 from logitlab.model.encoder import Encoder
@@ -44,24 +48,142 @@ _GAINS = {
     "worse": "predict worse than straight lines",
     "no detectable change": "make no detectable difference from straight lines",
 }
+_TILES = {  # by the rare class
+    None: ("accuracy", "auc", "log_loss"),
+    0: ("specificity", "auc", "log_loss"),
+    1: ("recall", "precision", "top_precision", "auc"),
+}
 _GUESSING_CHECK = "no_better_than_guessing"
 _MOST_DIGITS = 9
 _NEAR_ONE = 0.1  # log-odds below which a ratio starts with 1.0 or 0.9
 
 
-class PlotTable:
-    """The numbers of a table under reports/, grouped by its `model` and `class` columns."""
+class Tenth(NamedTuple):
+    """A row of the gains table. The last three fields take in the riskier tenths too."""
 
-    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        keys = len({"model", "class"}.intersection(header))
-        self._width = len(header) - keys
-        self._groups: dict[tuple[str, ...], list[Sequence[Any]]] = {}
-        for row in rows:
-            self._groups.setdefault(tuple(map(spreadsheet_text, row[:keys])), []).append(row[keys:])
+    rows: float
+    predicted: float
+    observed: float
+    depth: float  # the share of all rows
+    caught: float  # the share of all positives
+    lift: float
 
-    def columns(self, *group: str) -> Floats:
-        rows = self._groups.get(tuple(map(spreadsheet_text, group)), [])
-        return np.array(rows, dtype=float).reshape(-1, self._width).T
+
+@dataclass(frozen=True)
+class Scoresheet:
+    """How models did on some labelled rows: all that a page's sections on performance show."""
+
+    model: Classifier  # the one that the page is about
+    scored_rows: str  # such as "300 rows of new.csv"
+    scores: Mapping[str, Performance]  # by each model's name in the tables; `model` comes first
+    titles: Mapping[str, str]  # by the same names
+    guessing: Mapping[str, Estimate]
+    segments: Sequence[Segment]
+    tables: Mapping[Path, ReportTable]  # from `plot_tables`
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def ours(self) -> Performance:
+        return self.scores[self.name]
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.model.classes) == 2
+
+    @property
+    def class_shares(self) -> list[float]:
+        actual = np.sum(self.ours.confusion, axis=1)
+        return list(actual / actual.sum())
+
+    @property
+    def rare_class(self) -> int | None:
+        """The class that accuracy would overlook, if there are two and one is rare."""
+        shares = self.class_shares
+        return int(np.argmin(shares)) if self.is_binary and 0 < min(shares) < _RARE_SHARE else None
+
+    @property
+    def misses_most(self) -> bool:
+        rare, confusion = self.rare_class, self.ours.confusion
+        return rare is not None and confusion[rare][rare] < sum(confusion[rare]) / 2
+
+    @property
+    def tiles(self) -> list[str]:
+        """The metrics that head the page."""
+        return [name for name in (*_TILES[self.rare_class], "cost") if name in self.ours.metrics]
+
+    @property
+    def gains(self) -> list[Tenth]:
+        """The riskiest tenth comes first. There are none unless some rows are positive."""
+        predicted, observed, *_, rows = self.tables[paths.CALIBRATION].columns(self.name)[:, ::-1]
+        if not (self.is_binary and observed.any()):
+            return []
+        depth, caught = (each.cumsum() / each.sum() for each in (rows, rows * observed))
+        return list(map(Tenth, rows, predicted, observed, depth, caught, caught / depth))
+
+    @property
+    def calibration(self) -> str:
+        """Say in words what the calibration figure shows."""
+        predicted, observed, low, high, _ = self.tables[paths.CALIBRATION].columns(self.name)
+        inside = np.count_nonzero((low <= predicted) & (predicted <= high))
+        at = np.abs(predicted - observed).argmax()
+        return (
+            f"The predicted rate lies within the interval of the observed one in {inside} of "
+            f"{counted(len(predicted), 'group')}. The widest gap is where the model predicts "
+            f"{percent(predicted[at])}, and {percent(observed[at])} is observed."
+        )
+
+    @property
+    def stops(self) -> list[list[float]]:
+        """Thresholds with their confusion matrices, the model's own threshold among them."""
+        own = self.model.threshold
+        stops = [
+            each for each in self.tables[paths.THRESHOLDS].columns().T.tolist() if each[0] != own
+        ]
+        return sorted([*stops, [own, *np.ravel(self.ours.confusion).tolist()]])
+
+    def outcome(self) -> list[str]:
+        """Return the main figures in sentences, as plain text."""
+        rare, metrics = self.rare_class, self.ours.metrics
+        first, *rest = self._accuracy() if rare is None else self._caught(rare)
+        at = f", at a threshold of {self.model.threshold:.3g}" if self.is_binary else ""
+        sentences = [f"On {self.scored_rows}{at}, {first}", *rest]
+        if "cost" in metrics:
+            ours, guess = (number(each["cost"].value) for each in (metrics, self.guessing))
+            sentences.append(f"Its mistakes cost {ours} a row; the best guess costs {guess}.")
+        return sentences
+
+    def event(self, label: int = 1) -> str:
+        """Name a class with its target, since a class such as 1 says nothing alone."""
+        return f"{self.model.target} is “{self.model.classes[label]}”"
+
+    def _accuracy(self) -> Iterator[str]:
+        ours, guess = (each["accuracy"].value or 0 for each in (self.ours.metrics, self.guessing))
+        yield f"it picks the right class {percent(ours)} of the time."
+        yield f"Always guessing the commonest class gets {percent(guess)}."
+        confusion = np.array(self.ours.confusion)
+        right, actual = confusion.diagonal(), confusion.sum(axis=1)
+        at = min(np.flatnonzero(actual), key=lambda at: right[at] / actual[at])
+        if right[at] == actual[at]:
+            yield "It makes no mistake."
+        else:
+            found = f"{count(right[at])} of {count(actual[at])}"
+            yield f"Its weakest class is “{self.model.classes[at]}”, of which it finds {found}."
+
+    def _caught(self, rare: int) -> Iterator[str]:
+        own, others = self.ours.confusion[rare], self.ours.confusion[1 - rare]
+        caught = f"{count(own[rare])} of the {count(sum(own))}"
+        alarms = "1 false alarm" if others[rare] == 1 else f"{count(others[rare])} false alarms"
+        yield f"it catches {caught} where {self.event(rare)}, with {alarms}."
+        if rare == 1 and (top := self.ours.metrics["top_precision"].value) is not None:
+            yield (
+                f"They make up {percent(top)} of the tenth that it ranks highest, against "
+                f"{percent(self.class_shares[1])} of all rows."
+            )
+        if rare == 1 and self.misses_most:
+            yield "A lower threshold would catch more, with more false alarms."
 
 
 @dataclass(frozen=True)
@@ -71,7 +193,7 @@ class Findings:
     theirs: Classifier
     effects: list[EffectRow]
     losses: list[float]  # of our fit, at each iteration
-    tables: dict[str, PlotTable]  # by their files' names, without the ending
+    tables: dict[Path, ReportTable]
     curve: Polynomial | None = None
     curve_points: dict[str, list[float]] = field(default_factory=dict)
     is_lesson: bool = False  # so the report also teaches how the models were fitted
@@ -84,32 +206,30 @@ class Findings:
         theirs = read_model(root / paths.SKLEARN_MODEL, Classifier)
         columns = (*ours.encoder.shapes, *ours.fit.left_out)
         names = {spreadsheet_text(name): name for name in columns}  # as the file spells them
-        rows = _read_csv(root / paths.EFFECTS)[1]
+        rows = _read_csv(root / paths.EFFECTS).rows
         effects = [EffectRow(names[name], shape, float(size)) for name, shape, size, *_ in rows]
-        losses = [float(loss) for _, loss in _read_csv(root / paths.LOSS)[1]]
-        plots = {path.stem: PlotTable(*_read_csv(root / path)) for path in _PLOTTED}
+        losses = _read_csv(root / paths.LOSS).columns()[1].tolist()
+        plots = {path: _read_csv(root / path) for path in _PLOTTED}
         curve = load_curve(root / paths.POLYNOMIAL_MODEL)
         points = json.loads((root / paths.CURVE_POINTS).read_bytes())
         return cls(summary, ours, theirs, effects, losses, plots, curve, points, is_lesson)
 
-    @property
-    def scores(self) -> dict[str, ModelSummary]:
-        """The models to show. Outside a lesson, scikit-learn's is left out if it is the same."""
-        theirs = self.theirs
+    @cached_property
+    def sheet(self) -> Scoresheet:
+        """Outside a lesson, scikit-learn's model is left out if it is the same as ours."""
+        summary, theirs = self.summary, self.theirs
+        scores = {"gd": summary.gd, "sklearn": summary.sklearn}
         is_same = theirs.family == "logistic" and theirs.fit.settings == self.ours.fit.settings
         if is_same and not self.is_lesson:
-            return {"gd": self.summary.gd}
-        return {"gd": self.summary.gd, "sklearn": self.summary.sklearn}
-
-    @property
-    def titles(self) -> dict[str, str]:
-        titles = {"gd": "logitlab", "sklearn": f"scikit-learn{_FAMILIES[self.theirs.family]}"}
-        if self.theirs.fit.sampled:
-            titles["sklearn"] += " on a sample"
-        return {
-            model: titles[model] if scores.converged else f"{titles[model]} (not converged)"
-            for model, scores in self.scores.items()
+            del scores["sklearn"]
+        sampled = " on a sample" if theirs.fit.sampled else ""
+        names = {"gd": "logitlab", "sklearn": f"scikit-learn{_FAMILIES[theirs.family]}{sampled}"}
+        titles = {
+            model: names[model] if each.converged else f"{names[model]} (not converged)"
+            for model, each in scores.items()
         }
+        guessing, rows = summary.baseline.metrics, self._scored_rows
+        return Scoresheet(self.ours, rows, scores, titles, guessing, summary.segments, self.tables)
 
     @property
     def simulated(self) -> str:
@@ -117,7 +237,7 @@ class Findings:
         return "simulated " if self.summary.simulated else ""
 
     @property
-    def scored_rows(self) -> str:
+    def _scored_rows(self) -> str:
         rows = self.summary.rows
         if self.summary.folds:
             return f"{rows.test:,} {self.simulated}rows, held out in {self.summary.folds} folds"
@@ -199,13 +319,7 @@ class Findings:
 
 def conclusion(found: Findings) -> list[str]:
     """Return a judgement of the model, and then the figures behind it, as plain text."""
-    summary, rare = found.summary, rare_class(found.summary)
-    first, *rest = _accuracy(summary) if rare is None else _caught(summary, rare)
-    sentences = [_judgement(summary, rare), f"On {found.scored_rows}, {first}", *rest]
-    if "cost" in summary.gd.metrics:
-        ours, guess = (number(s.metrics["cost"].value) for s in (summary.gd, summary.baseline))
-        sentences.append(f"Its mistakes cost {ours} a row; the best guess costs {guess}.")
-    return sentences
+    return [_judgement(found.summary, found.sheet), *found.sheet.outcome()]
 
 
 def gain_of_curves(summary: Summary) -> str | None:
@@ -220,18 +334,6 @@ def gain_of_curves(summary: Summary) -> str | None:
     if auc.before is None or auc.after is None:
         return f"{text}."
     return f"{text}, and AUC from {auc.before:.3f} to {auc.after:.3f}."
-
-
-def rare_class(summary: Summary) -> int | None:
-    """Return the class that accuracy would overlook, if there are two and one is rare."""
-    shares = class_shares(summary)
-    return int(np.argmin(shares)) if len(shares) == 2 and 0 < min(shares) < _RARE_SHARE else None
-
-
-def class_shares(summary: Summary) -> list[float]:
-    """Return each class's share of the scored rows."""
-    actual = np.sum(summary.gd.confusion, axis=1)
-    return list(actual / actual.sum())
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -282,7 +384,7 @@ def point_names(points: list[float | str], column: Column) -> list[str]:
     return names
 
 
-def _judgement(summary: Summary, rare: int | None) -> str:
+def _judgement(summary: Summary, sheet: Scoresheet) -> str:
     severe = [check.name for check in summary.fired if check.severity == "severe"]
     if doubts := [name.replace("_", " ") for name in severe if name != _GUESSING_CHECK]:
         return f"Don't rely on this model yet: the checks found {' and '.join(doubts)}."
@@ -290,52 +392,18 @@ def _judgement(summary: Summary, rare: int | None) -> str:
         return "No rows were held out, so expect worse on new ones than these figures say."
     if severe or summary.gd.metrics["auc"].value is None:
         return "These rows don't show that the model is better than guessing."
-    if rare is not None and _misses_most(summary, rare):
+    if sheet.misses_most:
         return (
             "The model ranks rows better than guessing, but at its threshold it misses most of "
-            f"those that are “{summary.classes[rare]}”."
+            f"those where {sheet.event(sheet.rare_class or 0)}."
         )
     return "The model is clearly better than guessing."
 
 
-def _misses_most(summary: Summary, label: int) -> bool:
-    return summary.gd.confusion[label][label] < sum(summary.gd.confusion[label]) / 2
-
-
-def _accuracy(summary: Summary) -> Iterator[str]:
-    ours, guess = (scores.metrics["accuracy"] for scores in (summary.gd, summary.baseline))
-    yield f"it picks the right class {percent(ours.value or 0)} of the time."
-    yield f"Always guessing the commonest class gets {percent(guess.value or 0)}."
-    confusion = np.array(summary.gd.confusion)
-    right, actual = confusion.diagonal(), confusion.sum(axis=1)
-    at = min(np.flatnonzero(actual), key=lambda at: right[at] / actual[at])
-    if right[at] == actual[at]:
-        yield "It makes no mistake."
-    else:
-        found = f"{count(right[at])} of {count(actual[at])}"
-        yield f"Its weakest class is “{summary.classes[at]}”, of which it finds {found}."
-
-
-def _caught(summary: Summary, rare: int) -> Iterator[str]:
-    own, others = summary.gd.confusion[rare], summary.gd.confusion[1 - rare]
-    name, caught = summary.classes[rare], f"{count(own[rare])} of the {count(sum(own))}"
-    alarms = "1 false alarm" if others[rare] == 1 else f"{count(others[rare])} false alarms"
-    yield f"it catches {caught} that are “{name}”, with {alarms}."
-    if name != summary.positive:
-        return
-    if (top := summary.gd.metrics["top_precision"].value) is not None:
-        yield (
-            f"In the tenth of the rows that it ranks highest, {percent(top)} are “{name}”, "
-            f"against {percent(class_shares(summary)[1])} of all rows."
-        )
-    if _misses_most(summary, rare):
-        yield "A lower threshold would catch more, with more false alarms."
-
-
-def _read_csv(path: Path) -> tuple[list[str], list[list[str]]]:
+def _read_csv(path: Path) -> ReportTable:
     with path.open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
-    return header, rows
+    return ReportTable(header, list(rows))
 
 
 def _rounded(value: float, digits: int) -> str:

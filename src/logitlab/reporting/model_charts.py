@@ -1,16 +1,18 @@
 """The figures of the classifier's fit and scores, of the polynomial, and of the concepts."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
+from logitlab.base import paths
 from logitlab.base.arrays import Floats
 from logitlab.evaluation.scoring import judged_classes
 from logitlab.polynomial.model import Polynomial
-from logitlab.reporting.canvas import GUIDE, MODELS, Canvas, Chart, Colour, Style, class_style
-from logitlab.reporting.findings import Findings, class_shares, count
+from logitlab.reporting.canvas import GUIDE, MODELS, OURS, Canvas, Chart, Colour, Style, class_style
+from logitlab.reporting.findings import Findings, Scoresheet, count
 
 MOST_TABLED_CLASSES = 6  # with more, a confusion matrix is too wide for a table
 _MOST_NUMBERED_CLASSES = 20  # with more, a cell is too small for its count
@@ -29,14 +31,21 @@ _RING: Style = {
 }
 
 
-def model_charts(found: Findings) -> dict[str, Chart]:
+def performance_charts(sheet: Scoresheet, is_lesson: bool = False) -> dict[str, Chart]:
     charts: dict[str, Chart] = {
-        "roc": partial(_roc, found),
-        "precision_recall": partial(_precision_recall, found),
-        "calibration": partial(_calibration, found),
+        "roc": partial(_roc, sheet),
+        "precision_recall": partial(_precision_recall, sheet),
+        "calibration": partial(_calibration, sheet),
     }
-    if found.is_lesson or len(found.summary.classes) > MOST_TABLED_CLASSES:
-        charts |= {f"confusion_{name}": partial(_confusion, found, name) for name in found.scores}
+    if sheet.is_binary:
+        charts["decision_curve"] = partial(_decision_curve, sheet)
+    if is_lesson or len(sheet.model.classes) > MOST_TABLED_CLASSES:
+        charts |= {f"confusion_{name}": partial(_confusion, sheet, name) for name in sheet.scores}
+    return charts
+
+
+def model_charts(found: Findings) -> dict[str, Chart]:
+    charts = performance_charts(found.sheet, found.is_lesson)
     if found.is_lesson or not found.ours.fit.converged:
         charts["loss"] = partial(_loss, found)
     if found.summary.penalty_scores:
@@ -60,9 +69,9 @@ def concept_charts() -> dict[str, Chart]:
     }
 
 
-def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
-    axes, classes = canvas.axes, found.summary.classes
-    counts, size = np.array(found.scores[model].confusion), len(classes)
+def _confusion(sheet: Scoresheet, model: str, canvas: Canvas) -> None:
+    axes, classes = canvas.axes, sheet.model.classes
+    counts, size = np.array(sheet.scores[model].confusion), len(classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     shades = LinearSegmentedColormap.from_list("shades", ["#f3f6fa", Colour.BLUE])
     canvas.heat_map(shares, classes, classes, cmap=shades, vmin=0, vmax=1, linewidth=4 / size)
@@ -75,41 +84,41 @@ def _confusion(found: Findings, model: str, canvas: Canvas) -> None:
                 colour = "white" if shares[row, column] > 0.7 else Colour.INK
                 style = {"ha": "center", "va": "center", "color": colour, "size": type_size}
                 axes.text(column, row, count(cell), style)
-    note = f"{found.titles[model]} on {found.scored_rows}. Darker is more of the actual class."
+    note = f"{sheet.titles[model]} on {sheet.scored_rows}. Darker is more of the actual class."
     canvas.describe("Confusion matrix", note, "predicted", "actual")
 
 
-def _roc(found: Findings, canvas: Canvas) -> None:
-    note = _class_curves(found, "roc", "auc", canvas)
+def _roc(sheet: Scoresheet, canvas: Canvas) -> None:
+    note = _class_curves(sheet, paths.ROC, "auc", canvas)
     canvas.line([0, 1], [0, 1], "chance", **GUIDE)
     canvas.describe("ROC curve", note.format("AUC"), "false positive rate", "true positive rate")
 
 
-def _precision_recall(found: Findings, canvas: Canvas) -> None:
-    note = _class_curves(found, "precision_recall", "average_precision", canvas)
-    if found.summary.positive is not None:
-        canvas.line([0, 1], [class_shares(found.summary)[1]] * 2, "chance", **GUIDE)
+def _precision_recall(sheet: Scoresheet, canvas: Canvas) -> None:
+    note = _class_curves(sheet, paths.PRECISION_RECALL, "average_precision", canvas)
+    if sheet.is_binary:
+        canvas.line([0, 1], [sheet.class_shares[1]] * 2, "chance", **GUIDE)
     canvas.describe("Precision and recall", note.format("average precision"), "recall", "precision")
 
 
-def _class_curves(found: Findings, table: str, metric: str, canvas: Canvas) -> str:
+def _class_curves(sheet: Scoresheet, table: Path, metric: str, canvas: Canvas) -> str:
     """Draw each model's curve for two classes, or ours for each of more, and return the note."""
-    classes, is_binary = found.summary.classes, found.summary.positive is not None
+    classes, is_binary = sheet.model.classes, sheet.is_binary
     names = [classes[label] for label in judged_classes(len(classes))]
     is_crowded = len(names) > len(Colour.SERIES)
     if is_crowded:
-        ours = found.summary.gd.per_class
+        ours = sheet.ours.per_class
         names.sort(key=lambda name: np.inf if (area := ours[name][metric].value) is None else area)
-    for model in found.scores if is_binary else ["gd"]:
+    for model, line in zip(sheet.scores if is_binary else [sheet.name], MODELS, strict=False):
         for at, name in enumerate(names):
-            area = found.scores[model].per_class[name][metric].value
-            key = found.titles[model] if is_binary else canvas.name(name, 100)
+            area = sheet.scores[model].per_class[name][metric].value
+            key = canvas.name(sheet.titles[model], 240) if is_binary else canvas.name(name, 100)
             key += f": {'undefined' if area is None else f'{area:.3f}'}"
-            style = MODELS[model] if is_binary else class_style(at) | {"markevery": 0.25}
+            style = line if is_binary else class_style(at) | {"markevery": 0.25}
             if is_background := is_crowded and at >= _WEAKEST:
                 style = _BACKGROUND
-            x, y = found.tables[table].columns(model, name)
-            if table == "precision_recall":  # average precision is the area under these steps
+            x, y = sheet.tables[table].columns(model, name)
+            if table == paths.PRECISION_RECALL:  # average precision is the area under these steps
                 x, y = np.append(x[:1] * 0, x), np.append(y[:1], y)
                 style = style | {"drawstyle": "steps-pre"}
             canvas.line(x, y, None if is_background else key, **style)
@@ -118,28 +127,43 @@ def _class_curves(found: Findings, table: str, metric: str, canvas: Canvas) -> s
     if is_crowded:
         canvas.key(f"the other {len(names) - _WEAKEST} classes", **_BACKGROUND)
         whose += f" The {_WEAKEST} weakest are in colour."
-    return f"On {found.scored_rows}, with the {{}} in the legend.{whose}"
+    return f"On {sheet.scored_rows}, with the {{}} in the legend.{whose}"
 
 
-def _calibration(found: Findings, canvas: Canvas) -> None:
-    for model in found.scores:
-        claimed, seen, low, high, _ = found.tables["calibration"].columns(model)
-        marks = {"marker": "o", "markersize": 6 if model == "gd" else 3, "linestyle": ""}
-        canvas.line(claimed, seen, found.titles[model], **(MODELS[model] | marks))
-        if model == "gd":
+def _calibration(sheet: Scoresheet, canvas: Canvas) -> None:
+    for model, style, size in zip(sheet.scores, MODELS, (6, 3), strict=False):
+        claimed, seen, low, high, _ = sheet.tables[paths.CALIBRATION].columns(model)
+        marks = {"marker": "o", "markersize": size, "linestyle": ""}
+        canvas.line(claimed, seen, canvas.name(sheet.titles[model], 240), **(style | marks))
+        if model == sheet.name:
             canvas.axes.vlines(claimed, low, high, color=Colour.INK, linewidth=1, alpha=0.45)
-    canvas.line([0, 1], [0, 1], "perfect", **GUIDE)
-    _unit_square(canvas)
+    corners = canvas.axes.dataLim.get_points()
+    ends = [corners.min(), corners.max()]
+    canvas.line(ends, ends, "perfect", **GUIDE)
     labels = ("probability of the predicted class", "share that was right")
-    if (positive := found.summary.positive) is not None:
-        labels = (f"predicted probability of {canvas.name(positive)}", "observed share")
-    note = f"{found.scored_rows}, in bins of 0.1, with 95% intervals."
+    if sheet.is_binary:
+        labels = (f"predicted probability that {canvas.name(sheet.event(), 170)}", "observed share")
+    note = f"{sheet.scored_rows}, in groups of about equal size, with 95% intervals."
     canvas.describe("Calibration", note, *labels)
+
+
+def _decision_curve(sheet: Scoresheet, canvas: Canvas) -> None:
+    """Draw Vickers and Elkin's net benefit: true less false positives, at the threshold's odds."""
+    thresholds, *cells = sheet.tables[paths.THRESHOLDS].columns()
+    _, false, _, true = cells / np.sum(cells, axis=0)
+    odds, rate = thresholds / (1 - thresholds), sheet.class_shares[1]
+    canvas.line(thresholds, true - false * odds, "by the model", **OURS, gid="model")
+    canvas.line(thresholds, rate - (1 - rate) * odds, "flag all", color=Colour.ORANGE, gid="all")
+    canvas.line([0, 1], [0, 0], "flag none", color=Colour.BLUE)
+    reach = max(1.1 * thresholds[true + false > 0].max(initial=0), 2 * rate, 0.05)
+    canvas.axes.set(xlim=(0, min(reach, 1)), ylim=np.array([-0.2, 1.05]) * (rate or 1))
+    note = f"On {sheet.scored_rows}. The model helps where its line is above both others."
+    canvas.describe("Decision curve", note, "threshold", "net benefit per row")
 
 
 def _loss(found: Findings, canvas: Canvas) -> None:
     fit, steps = found.ours.fit, 1 + np.arange(len(found.losses))
-    canvas.line(steps, found.losses, **MODELS["gd"], marker="o" if len(steps) < 40 else "")
+    canvas.line(steps, found.losses, **OURS, marker="o" if len(steps) < 40 else "")
     canvas.axes.locator_params("x", integer=True, min_n_ticks=1)
     canvas.log_scale_if_wide("x")
     canvas.log_scale_if_wide("y")
@@ -156,7 +180,7 @@ def _penalty(found: Findings, canvas: Canvas) -> None:
     for other in np.unique(across):
         at = np.flatnonzero(across == other)
         at = at[np.argsort(along[at])]
-        canvas.line(along[at], losses[at], **(MODELS["gd"] if other == across[chosen] else GUIDE))
+        canvas.line(along[at], losses[at], **(OURS if other == across[chosen] else GUIDE))
     if np.ptp(across):
         canvas.key("other values of l2", **GUIDE)
     key = f"chosen: l2 {summary.l2:g}, l1 {summary.l1:g}"
@@ -222,9 +246,9 @@ def _polynomial(curve: Polynomial, points: dict[str, list[float]], canvas: Canva
     axes.plot(
         x, y, "o", color=Colour.MUTED, alpha=0.5, mew=0, markersize=3.5 if len(x) < 500 else 2.4
     )
-    canvas.line(grid, curve.predict(grid), f"degree {curve.degree}", **MODELS["gd"], gid="curve")
+    canvas.line(grid, curve.predict(grid), f"degree {curve.degree}", **OURS, gid="curve")
     if curve.line:
-        canvas.line(grid, curve.line.predict(grid), "scikit-learn's line", **MODELS["sklearn"])
+        canvas.line(grid, curve.line.predict(grid), "scikit-learn's line", **MODELS[1])
     if curve.residual_sd is not None:
         for band, key, alpha in (
             (curve.confidence_band(grid), "95% for the mean", 0.35),

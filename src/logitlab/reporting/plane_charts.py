@@ -59,7 +59,7 @@ def plane_charts(found: Findings, dataset: Dataset) -> dict[str, Chart]:
     fits_a_plane = not (encoder.categories or encoder.curves_and_pairs or encoder.numbers[2:])
     if not (found.is_lesson or fits_a_plane):
         return {}
-    models = [found.ours, found.theirs][: len(found.scores)]
+    models = [found.ours, found.theirs][: len(found.sheet.scores)]
     sample = _sample_rows(dataset, models)
     plane = _column_plane(sample, models) or _score_plane(sample)
     rows, total = len(sample.labels), dataset.split.stored_rows
@@ -191,15 +191,15 @@ def _boundary(found: Findings, plane: Plane, shown: str, canvas: Canvas) -> None
     labels, axes, threshold = _lay_out(found, plane, canvas), canvas.axes, found.summary.threshold
     x, y = (np.linspace(*ends, plane.grid_side) for ends in (axes.get_xlim(), axes.get_ylim()))
     nodes = np.reshape(np.meshgrid(x, y), (2, -1))[: len(plane.points)]
-    for model, logits in zip(found.scores, plane.logits(nodes), strict=True):
+    for model, style, logits in zip(found.sheet.scores, MODELS, plane.logits(nodes), strict=False):
         if threshold is not None:  # the negative class competes with the threshold's log-odds
             cut = np.log(max(threshold, 1e-300) / max(1 - threshold, 1e-300))
             logits = np.vstack([np.full_like(logits, cut), logits])
         borders = _borders(x, y, logits.reshape(-1, len(y), len(x)), canvas, shade=model == "gd")
         if model == "gd" and len(logits) > len(Colour.SERIES):
             _name_regions(found.summary.classes, nodes, logits.argmax(axis=0), canvas)
-        style = MODELS[model] | ({"linewidth": 1.3} if threshold is None else {})
-        key = found.titles[model]
+        style = style | ({"linewidth": 1.3} if threshold is None else {})
+        key = found.sheet.titles[model]
         if np.isnan(borders).all():
             key += " (no boundary in view)"
         canvas.line(borders[:, 0], borders[:, 1], key, **style, zorder=4, gid=model)

@@ -6,28 +6,26 @@ import sys
 import threading
 import warnings
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from logitlab.base.files import scratch_folder, write_text
 from logitlab.data.dataset import Dataset
-from logitlab.evaluation.summary import Summary
 from logitlab.reporting.canvas import FONT, RC, Canvas, Chart, Lettering
 from logitlab.reporting.effect_charts import effect_charts
 from logitlab.reporting.effect_words import worded_effects
 from logitlab.reporting.findings import (
     LEFT_OUT,
     Findings,
-    class_shares,
+    Scoresheet,
     conclusion,
     count,
     gain_of_curves,
@@ -35,9 +33,13 @@ from logitlab.reporting.findings import (
     odds_ratio,
     percent,
     plain,
-    rare_class,
 )
-from logitlab.reporting.model_charts import MOST_TABLED_CLASSES, concept_charts, model_charts
+from logitlab.reporting.model_charts import (
+    MOST_TABLED_CLASSES,
+    concept_charts,
+    model_charts,
+    performance_charts,
+)
 from logitlab.reporting.plane_charts import plane_charts
 
 _MOST_WORKERS = 4  # each has a few figures to draw, which repays starting it
@@ -61,18 +63,46 @@ def write_report(
     found: Findings, dataset: Dataset, page: Path, figures: Path | None = None, workers: int = 1
 ) -> Mapping[str, Picture]:
     """Write the page with its figures inside, and their PNG files if a folder is given."""
-    pictures = render(charts_of(found, dataset), found.names(), workers)
-    text = _page(found, pictures)
+    charts = plane_charts(found, dataset) | model_charts(found) | effect_charts(found)
+    pictures = render(
+        charts | (concept_charts() if found.is_lesson else {}), found.names(), workers
+    )
+    text = _page(
+        "report",
+        found.sheet,
+        pictures,
+        found=found,
+        summary=found.summary,
+        curve=found.curve,
+        conclusion=conclusion(found),
+        gain=gain_of_curves(found.summary),
+        effects=worded_effects(found),
+        left_out=LEFT_OUT,
+    )
     if figures is not None:
         _write_figures(pictures, figures)
     write_text(text, page)
     return pictures
 
 
-def charts_of(found: Findings, dataset: Dataset) -> dict[str, Chart]:
-    """Return the function that draws each of the run's figures, by the name of its file."""
-    charts = plane_charts(found, dataset) | model_charts(found) | effect_charts(found)
-    return charts | (concept_charts() if found.is_lesson else {})
+def write_validation(
+    page: Path,
+    heading: str,
+    sheet: Scoresheet | None,
+    stability: Sequence[Sequence[str]] = (),
+    notes: Sequence[str] = (),
+) -> None:
+    """Write the report's sections on performance, for a stored model on other rows.
+
+    Rows without labels have no `sheet`. `stability` is a table of text, whose first row is its
+    header. `notes` are the sentences that a reader should see first.
+    """
+    pictures = {}
+    if sheet:
+        names = [sheet.scored_rows, sheet.model.target, *sheet.model.classes]
+        pictures = render(performance_charts(sheet), [*names, *sheet.titles.values()])
+    text = _page("validation", sheet, pictures, heading=heading, stability=stability, notes=notes)
+    write_text(text, page)
 
 
 def render(
@@ -129,7 +159,9 @@ def _inherited_picture(at: int) -> Picture:
     return picture_of(*_inherited[at])
 
 
-def _page(found: Findings, pictures: Mapping[str, Picture]) -> str:
+def _page(
+    template: str, sheet: Scoresheet | None, pictures: Mapping[str, Picture], **content: Any
+) -> str:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -140,52 +172,10 @@ def _page(found: Findings, pictures: Mapping[str, Picture]) -> str:
     )
     spellings = {each.__name__: each for each in (count, number, odds_ratio, percent, plain)}
     environment.filters.update(spellings)
-    stops = _slider_stops(found)
-    return environment.get_template("report.html.j2").render(
-        spellings,
-        found=found,
-        summary=found.summary,
-        curve=found.curve,
+    return environment.get_template(f"{template}.html.j2").render(
+        spellings | content,
+        sheet=sheet,
         pictures=pictures,
-        shapes=[name for name in pictures if name.startswith("effect_")],
-        conclusion=conclusion(found),
-        gain=gain_of_curves(found.summary),
-        tiles=_tiles(found.summary),
-        effects=worded_effects(found),
-        left_out=LEFT_OUT,
         most_tabled=MOST_TABLED_CLASSES,
-        treatments=_treatments(found),
-        stops=stops,
-        start=sum(stop[0] < (found.summary.threshold or 0) for stop in stops),
         stand_ins={mark: run for p in pictures.values() for run, mark in p.stand_ins.items()},
     )
-
-
-def _tiles(summary: Summary) -> dict[str, float | None]:
-    """Return the metrics that head the page, each with what guessing gets."""
-    guesses = {name: each.value for name, each in summary.baseline.metrics.items()}
-    match rare_class(summary):
-        case None:
-            names = ["accuracy", "auc", "log_loss"]
-        case 0:
-            names = ["specificity", "auc", "log_loss"]
-        case _:
-            names = ["recall", "precision", "top_precision", "auc"]
-            guesses["precision"] = class_shares(summary)[1]  # of rows flagged at random
-    return {name: guesses[name] for name in (*names, "cost") if name in summary.gd.metrics}
-
-
-def _treatments(found: Findings) -> dict[str, list[str]]:
-    """Group the columns by treatment, so that 500 numbers don't bury the one that was left out."""
-    groups: dict[str, list[str]] = {}
-    for name, fate in found.summary.columns.items():
-        groups.setdefault(fate, []).append(name)
-    return groups
-
-
-def _slider_stops(found: Findings) -> list[list[float]]:
-    """Return thresholds with their confusion matrices, the run's own threshold among them."""
-    if (own := found.summary.threshold) is None:
-        return []
-    stops = [stop for stop in found.tables["thresholds"].columns().T.tolist() if stop[0] != own]
-    return sorted([*stops, [own, *np.ravel(found.summary.gd.confusion).tolist()]])
