@@ -80,5 +80,6 @@ evaluate:
   threshold: 0.5  # probability from which a row is positive; or f1, youden, cost
   costs:  # of errors, such as {false_negative: 5, false_positive: 1}
   by: []  # columns by whose levels the metrics are also given
+  points:  # a score scale, such as {score: 600, odds: 50, double: 20}
 plot:
   concepts: true  # make the report a lesson, with the teaching figures

@@ -65,18 +65,18 @@ def planted_table(seed):
 
 
 def published(project):
-    """Return the text of each output that git holds, of the params, and of both exports."""
+    """Return the text of each output that git holds, of the params, and of the exports."""
     stages = read_yaml(ROOT / "dvc.yaml")["stages"].values()
     outs = (out for stage in stages for out in [*stage["outs"], *stage.get("metrics", [])])
     names = ["params.yaml", *(name for out in outs if isinstance(out, dict) for name in out)]
     texts = {name: (project.root / name).read_text(encoding="utf-8") for name in names}
-    for options in (["sql", "--table", "t"], ["python"]):
+    for options in (["sql", "--table", "t"], ["python"], ["table"]):
         texts[options[0]] = project.shell("logitlab", "export", "--to", *options).stdout
     return texts
 
 
 def numbers_in(name, text):
-    if name.endswith((".json", ".csv")):  # whose commas also part numbers, outside of quotes
+    if name.endswith((".json", ".csv", "table")):  # whose unquoted commas also part numbers
         text = re.sub(r'("(?:[^"\\]|\\.)*")|,', lambda found: found[1] or " ", text)
     return np.array([float(each.replace(",", "")) for each in _NUMBER.findall(text)])
 

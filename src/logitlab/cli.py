@@ -2,7 +2,7 @@
 
 import os
 import sys
-from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser
+from argparse import Action, ArgumentError, ArgumentParser
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from logitlab.base.errors import LogitlabError, quoted, run
 from logitlab.base.package import VERSION
 
-_NEED_NO_PROJECT = ("init", "manual", "predict", "evaluate", "export")
+_NEED_NO_PROJECT = ("init", "manual", "predict", "evaluate", "export", "recalibrate")
 _DIALECTS = ("standard", "mysql", "spark", "tsql", "bigquery", "snowflake")
 _DEFAULT_MODEL = "default: the project's models/classifier.json"
 
@@ -116,10 +116,16 @@ def _parser() -> ArgumentParser:
         default=0,
         help="add the N columns that move each row furthest from the typical row",
     )
+    add("--toward", metavar="CLASS", help="give only reasons that push towards this class")
 
-    evaluate = command("evaluate", "score stored models on a table whose classes are known")
+    evaluate = command("evaluate", "measure stored models' stability and metrics on new rows")
     add = evaluate.add_argument
-    add("file", metavar="FILE", type=Path, help="a table with the model's columns and its target")
+    add(
+        "file",
+        metavar="FILE",
+        type=Path,
+        help="the model's columns, with or without its target",
+    )
     add(
         "--model",
         metavar="PATH",
@@ -128,27 +134,31 @@ def _parser() -> ArgumentParser:
         action="append",
         help=f"{_DEFAULT_MODEL}; give two for a verdict on the second",
     )
-    add(
-        "--target",
-        metavar="COLUMN",
-        default=SUPPRESS,
-        help="the column of classes (default: the one that the model was trained on)",
-    )
     add("--by", metavar="COLUMN", action="append", help="also give the metrics by its values")
     add("--json", dest="as_json", action="store_true", help="print JSON")
 
-    export = command("export", "write a classifier as a query or a module that stands alone")
+    recalibrate = command("recalibrate", "refit a classifier's intercept for another population")
+    add = recalibrate.add_argument
+    add("file", metavar="FILE", type=Path, nargs="?", help="a table with the model's target too")
+    add("-o", "--output", metavar="MODEL", type=Path, required=True, help="the new model file")
+    add("--slope", action="store_true", help="refit the scale of the log-odds too")
+    add("--prevalence", metavar="P", type=float, help="the positive class's share; needs no FILE")
+
+    export = command("export", "write a classifier as a query, a module or a table")
     add = export.add_argument
-    add("--to", choices=("sql", "python"), required=True, help="the language")
+    add("--to", choices=("sql", "python", "table"), required=True, help="a table is CSV")
     add("--table", metavar="NAME", help="for SQL, the table or view that holds the rows")
     add("--dialect", choices=_DIALECTS, help="for SQL (default: SQLite, DuckDB, PostgreSQL)")
     add("--data", metavar="FILE", type=Path, help="for SQL, a file with the table's header")
     add("-o", "--output", metavar="OUT", type=Path, help="default: standard output")
 
-    for each in (predict, export):
+    for each in (evaluate, recalibrate):
+        each.add_argument("--target", metavar="COLUMN", help="the classes, if named otherwise")
+
+    for each in (predict, export, recalibrate):
         each.add_argument("--model", metavar="PATH", type=Path, help=_DEFAULT_MODEL)
 
-    for each in (init, use, predict, evaluate):
+    for each in (init, use, predict, evaluate, recalibrate):
         each.add_argument(
             "--sheet",
             metavar="NAME",

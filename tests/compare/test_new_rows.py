@@ -8,7 +8,6 @@ from scipy.stats import entropy
 
 from harness import table_b
 from logitlab.base.records import read_model
-from logitlab.base.settings import SplitSettings
 from logitlab.commands.evaluate import evaluate
 from logitlab.compare.labelled_file import FileRequest, read_labelled
 from logitlab.evaluation.metrics import performance
@@ -38,9 +37,7 @@ def test_guessing_knows_the_class_shares_of_the_file(project, positives):
     model = read_model(project.root / "models/classifier.json", Classifier)
     path = project.root / "late.csv"
     table_b(300).assign(label=1 * (np.arange(300) < positives)).to_csv(path, index=False)
-    file = read_labelled(
-        model, FileRequest(path, model.criteria, SplitSettings()), project.root / "rows"
-    )
-    found = performance(Scorer({None: model}, None, 1).guessing_own_shares(file.rows)).metrics
+    with read_labelled(model, FileRequest.of(model, path)) as file:
+        found = performance(Scorer({None: model}, None, 1).guessing_own_shares(file.rows)).metrics
     assert found["log_loss"].value == pytest.approx(entropy([positives, 300 - positives]))
     assert found["accuracy"].value == pytest.approx(1 - positives / 300)

@@ -87,7 +87,7 @@ def test_drift_is_named_and_not_refused(train, review):
     drift = review(new.assign(a=new.a * 100, b=new.b + 0.6), model)["models"][0]["drift"]
     assert drift.keys() == {"a", "b"}
     assert "far outside" in drift["a"]
-    assert "the mean" in drift["b"]
+    assert "stability index" in drift["b"]
     mostly_negative = new.assign(label=new.label * (new.index % 2))
     assert list(review(mostly_negative, model)["models"][0]["drift"]) == ["label"]
 
@@ -119,7 +119,58 @@ def test_drift_names_a_known_level_whose_share_has_shifted(train, review, l2):
     new = table(1, [0.2, 0.45, 0.35])
     drift = review(new, model)["models"][0]["drift"]
     assert list(drift) == ["plan"]
-    assert drift["plan"].startswith(f'"basic" in "plan" is {(new.plan == "basic").mean():.1%} of')
+    assert "stability index" in drift["plan"]
+
+
+def population(seed, rows, shift=0.0, blanks=0.1, plans=(0.5, 0.3, 0.2)):
+    random, frame = np.random.default_rng([seed, 1]), table_b(rows, seed)
+    return frame.assign(
+        a=frame.a + shift,
+        b=frame.b.mask(random.random(rows) < blanks),
+        plan=random.choice(["basic", "plus", "pro"], rows, p=plans),
+        late=np.where(random.random(rows) < 0.05 + shift / 4, 1, 0),
+    )
+
+
+def stability_index(old, new):
+    """By the training rows' deciles, or their values if those are few."""
+    if old.nunique() > 10:
+        edges = [-np.inf, *old.quantile(np.arange(1, 10) / 10), np.inf]
+        old, new = (pd.cut(each, edges, labels=False) for each in (old, new))
+    old, new = (each.fillna(-1).value_counts(normalize=True) for each in (old, new))
+    return ((new - old) * np.log(new / old)).sum()
+
+
+def test_stability_needs_no_classes_and_matches_the_index_by_deciles(train, review, monkeypatch):
+    old, new = population(0, 6000), population(1, 3000, 0.6, 0.3, (0.2, 0.45, 0.35))
+    path = train(old, {"model.refit": True, "polyfit.x": None})
+    monkeypatch.setattr(table_file, "MOST_GROUP_ROWS", 1024)
+    with pytest.warns(UserWarning, match="missing value"):
+        scores = [load_model(path).predict(each).probability_1 for each in (old, new)]
+    found = review(new.drop(columns="label"), path)
+    only = found["models"][0]
+    assert (found["rows"], found["unlabelled"], only["metrics"]) == (3000, 3000, {})
+    assert only["stability"]["score"] == pytest.approx(stability_index(*scores), rel=0.03)
+    expected = {name: stability_index(old[name], new[name]) for name in ("a", "b", "plan", "late")}
+    assert only["stability"]["columns"] == pytest.approx(expected, rel=0.03)
+    assert only["drift"].keys() == expected.keys()
+    for labels in (new.label, None, new.label.mask(new.a > 0)):
+        assert review(new.assign(label=labels), path)["models"][0]["stability"] == only["stability"]
+    same = review(old, path)["models"][0]["stability"]
+    assert max(same["score"], *same["columns"].values()) < 1e-8
+    assert review(population(2, 40), path)["models"][0]["drift"] == {}  # though chance is large
+
+
+def test_no_bin_rests_on_a_few_rows(train):
+    frame = table_b(300).assign(debt=0.0, gaps=np.arange(300.0), code=np.arange(300.0))
+    frame.loc[:6, "debt"], frame.loc[:1, "gaps"] = 1e6 * np.pi * np.arange(1, 8), None
+    frame.loc[:2, "code"], frame.loc[3:40, "code"] = -7, -8
+    settings = {"model.refit": True, "data.special": {"code": [-7, -8]}, "polyfit.x": None}
+    model = load_model(train(frame, settings))
+    assert model.column_bins["debt"].edges == [0]
+    assert model.column_bins["code"].shares[-3:].count(pytest.approx(38 / 300, abs=0.011)) == 1
+    for bins in (model.score_bins, *model.column_bins.values()):
+        assert min(filter(None, bins.shares)) * 300 > 4.99
 
 
 def test_a_small_memory_budget_ranks_a_sample_and_says_so(train, review, monkeypatch):
@@ -188,6 +239,8 @@ def test_a_model_of_format_1(capsys, name):
     scored = model.predict(FORMAT_1 / "training.csv")
     accuracy = (scored.prediction == scored[model.target]).mean()
     assert value(json.loads(printed.out), "accuracy") == pytest.approx(accuracy, 1e-5)
+    assert json.loads(printed.out)["models"][0]["stability"]["score"] is None
+    assert "can't be measured" in printed.err
     assert ("was trained on" in printed.err) == (name != "naive_bayes")  # which has no fingerprint
 
 
@@ -207,9 +260,9 @@ def test_the_command_needs_no_project_and_takes_another_name_for_the_target(
 def test_a_file_that_cannot_be_judged_gets_a_message(train, review):
     model, new = train(table_b()), table_b(50, seed=1)
     for frame, options, message in [
-        (new.drop(columns="label"), {}, "use `logitlab predict`"),
-        (new.assign(label=None), {}, "no row with a class"),
-        (new[:0], {"by": ["label"]}, "no row with a class"),
+        (new.drop(columns="label"), {"target": "y"}, 'no column "y"'),
+        (new.assign(label=None), {"by": ["a"]}, "no row with a class"),
+        (new[:0], {"by": ["label"]}, "has no rows"),
         (new.assign(label="maybe"), {}, r'has "maybe" in "label".*--read missing'),
         (new, {"target": "A"}, 'predicts from "a"'),
         (new.assign(shop="p"), {"by": ["shpo"]}, 'Did you mean "shop"'),

@@ -154,3 +154,32 @@ def test_a_dict_is_one_row():
     for change, cause in (({"a": "many"}, "not a number"), ({"town": [1, 2]}, "several values")):
         with pytest.raises(LogitlabError, match=cause):
             model.predict(row | change)
+
+
+@pytest.mark.parametrize(("toward", "sign"), [(1, 1), ("No", -1)])
+def test_reasons_toward_a_class_are_those_that_push_that_way(toward, sign):
+    frame, label = simulated()
+    model = fitted(frame, label)
+    every, found = model.predict(frame, reasons=4), model.predict(frame, reasons=3, toward=toward)
+    for at, row in every.iterrows():
+        pushes = {name: sign * x for name, x in contributions(row).items() if sign * x > 0}
+        given = {name: x for name, x in contributions(found.loc[at]).items() if pd.notna(name)}
+        assert list(given) == sorted(pushes, key=pushes.get, reverse=True)[:3]
+        assert given == pytest.approx({name: pushes[name] for name in given})
+    assert found.reason_3.isna().equals(found.reason_3_log_odds.isna())
+    np.testing.assert_allclose(
+        found.filter(like="_log_odds").sum(axis=1), sign * log_odds(found), atol=1e-6
+    )
+    for options, cause in [({"reasons": 1, "toward": "2"}, "no class"), ({"toward": 1}, "number")]:
+        with pytest.raises(LogitlabError, match=cause):
+            model.predict(frame, **options)
+
+
+def test_reasons_toward_one_of_several_classes_are_against_its_best_rival():
+    frame, label = simulated(classes=3)
+    found = fitted(frame, label).predict(frame, reasons=2, toward=2)
+    rivals = found[["probability_0", "probability_1"]]
+    expected = np.log(found.probability_2 / rivals.max(axis=1))
+    np.testing.assert_allclose(found.filter(like="_log_odds").sum(axis=1), expected, atol=1e-6)
+    assert found.runner_up.tolist() == rivals.to_numpy().argmax(axis=1).tolist()
+    assert found.reason_1_log_odds.min() > 0

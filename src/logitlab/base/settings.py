@@ -1,5 +1,6 @@
 """The sections of params.yaml with their defaults and rules, and how the file is read."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -307,10 +308,29 @@ class Costs(Section):
     false_positive: PositiveFloat
 
 
+class Points(Section):
+    """A score scale: `score` points at these odds against the positive class, and `double` more
+    each time that those odds double."""
+
+    score: float
+    odds: PositiveFloat
+    double: PositiveFloat
+
+    @property
+    def slope(self) -> float:
+        """A row's score is offset + slope · the log-odds of the positive class."""
+        return -self.double / math.log(2)
+
+    @property
+    def offset(self) -> float:
+        return self.score + self.slope * math.log(self.odds)
+
+
 class EvaluateSettings(Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "youden", "cost"] = 0.5
     costs: Costs | None = None
     by: Names = Field(default_factory=list)
+    points: Points | None = None
 
     @model_validator(mode="after")
     def _cost_needs_costs(self) -> Self:

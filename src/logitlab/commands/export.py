@@ -1,17 +1,26 @@
-"""`logitlab export`: a classifier as SQL or as Python."""
+"""`logitlab export`: a classifier as SQL, as Python or as a table."""
 
 import csv
-import sys
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from logitlab.base.errors import LogitlabError, listed
 from logitlab.base.settings import ReadSettings, load_params
-from logitlab.commands.predict import is_stream, model_path, whole_or_nothing
+from logitlab.commands.predict import (
+    is_marked,
+    is_stream,
+    load_classifier,
+    model_path,
+    note,
+    refuse_loss,
+    whole_or_nothing,
+)
 from logitlab.data.names import Lookup
 from logitlab.model.classifier import Classifier
-from logitlab.prediction.answers import input_columns, load_model
+from logitlab.prediction.answers import input_columns
+from logitlab.prediction.effect_table import HEADER, effect_table
 from logitlab.prediction.formula import SIGNATURE
 from logitlab.prediction.python_module import python_module
 from logitlab.reader.sources import open_source
@@ -32,14 +41,9 @@ def export(
     for option, value in {"--table": table, "--dialect": dialect, "--data": data}.items():
         if to != "sql" and value is not None:
             raise LogitlabError(f"{option} is only for --to sql.", "Leave it out.")
-    fitted = load_model(path := model_path(model))
-    if not isinstance(fitted, Classifier):
-        raise LogitlabError(f"{path} holds a polynomial, and only a classifier can be exported.")
-    if output and not is_stream(output) and not _may_replace(output):
-        raise LogitlabError(
-            f"writing to {output} would overwrite a file that `logitlab export` didn't write.",
-            "Choose another name, or remove it first.",
-        )
+    fitted = load_classifier(path := model_path(model), "exported")
+    if output and not is_stream(output):
+        refuse_loss(output, [path], "export", partial(is_marked, [SIGNATURE, ",".join(HEADER)]))
     if table:
         from logitlab.prediction.sql_query import sql_query  # only this needs sqlglot
 
@@ -49,7 +53,7 @@ def export(
                 header = _header(fitted, Path(load_params().data.path), fitted.read)
         text = sql_query(fitted, table, dialect or "standard", header)
     else:
-        text = python_module(fitted)
+        text = python_module(fitted) if to == "python" else effect_table(fitted)
     with whole_or_nothing(output) as stream:
         stream.write(text.encode())
 
@@ -65,13 +69,5 @@ def _header(model: Classifier, data: Path, read: ReadSettings) -> list[str]:
             rows = islice(csv.reader(file, delimiter=part.separator), _HEADER_LINES)
             header = next((row for row in rows if list(map(str.strip, row)) == header), header)
     if respelled := [each for each in map(Lookup(header), names) if each and each not in names]:
-        print(f"note: the query spells {listed(respelled)} as {data.name} does", file=sys.stderr)
+        note(f"the query spells {listed(respelled)} as {data.name} does")
     return header
-
-
-def _may_replace(output: Path) -> bool:
-    if not output.exists():
-        return True
-    with output.open("rb") as file:
-        start = file.read(2 * len(SIGNATURE))
-    return not start or SIGNATURE.encode() in start

@@ -2,8 +2,9 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,15 +13,19 @@ from typing import IO, Any
 import pyarrow as pa
 
 from logitlab.base import paths
-from logitlab.base.errors import LogitlabError
+from logitlab.base.errors import LogitlabError, naming_settings, quoted
 from logitlab.base.files import replacing
 from logitlab.base.resources import progress, single_threaded_blas
-from logitlab.base.settings import ReadSettings
+from logitlab.base.settings import READ_OPTION, ReadSettings, load_params
 from logitlab.data.names import Lookup
-from logitlab.prediction.answers import answer_names, input_columns, load_model, predict_file
+from logitlab.model.classifier import Classifier
+from logitlab.prediction.answers import Answering, Model, input_columns, load_model
 from logitlab.prediction.frames import typed_classes
 from logitlab.prediction.writing import CSV, ParquetFormat, format_of
 from logitlab.reader.sources import open_source
+
+_OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift"}
+_MARKED_BYTES = 200
 
 
 def predict(
@@ -30,25 +35,34 @@ def predict(
     read: Mapping[str, object] | None = None,
     allow_drift: bool = False,
     reasons: int = 0,
+    toward: str | None = None,
 ) -> None:
-    path = model_path(model)
-    fitted = load_model(path)
+    fitted = load_model(path := model_path(model))
+    answering = Answering(fitted, reasons, toward, allow_drift)
     form: Any = CSV
     if output and not is_stream(output):
-        _refuse_loss(output, [file, path], [column.name for column in input_columns(fitted)])
+        refuse_loss(output, [file, path], "predict", partial(_may_replace, fitted))
         form = format_of(output.name)
 
     def render(columns: Mapping[str, pa.Array]) -> object:
         has_types = isinstance(form, ParquetFormat)
         return form.render(typed_classes(fitted, columns) if has_types else columns)
 
-    with single_threaded_blas(), whole_or_nothing(output) as stream:
-        blocks = predict_file(fitted, file, render, _note, read, allow_drift, reasons=reasons)
-        no_rows = form.render(
-            dict.fromkeys(answer_names(fitted, reasons), pa.nulls(0, pa.string()))
-        )
-        first = next(blocks, no_rows)
+    with single_threaded_blas(), naming_settings(_OPTIONS), whole_or_nothing(output) as stream:
+        blocks = answering.file(file, read, note, render, _OPTIONS)
+        first = next(blocks, form.render(dict.fromkeys(answering.names, pa.nulls(0, pa.string()))))
         form.write(progress(chain([first], blocks), "predicting"), stream)
+
+
+def load_classifier(path: Path, done: str, target: str | None = None) -> Classifier:
+    """Open a classifier, whose target a file may hold under another name."""
+    if not isinstance(model := load_model(model_path(path)), Classifier):
+        raise LogitlabError(f"{path} holds a polynomial, and only a classifier can be {done}.")
+    if target is None:
+        return model
+    if found := Lookup(column.name for column in input_columns(model))(target):
+        raise LogitlabError(f"{path} predicts from {quoted(found)}.", "Name another in --target.")
+    return model.model_copy(update={"target": target})
 
 
 def model_path(given: Path | None) -> Path:
@@ -80,12 +94,14 @@ def whole_or_nothing(output: Path | None) -> Iterator[IO[bytes]]:
             stream.flush()
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
 
 
-def _refuse_loss(output: Path, inputs: list[Path], columns: list[str]) -> None:
-    """Refuse to write over an input, a table or a project's file. Earlier answers may go."""
+def refuse_loss(
+    output: Path, inputs: list[Path], command: str, may_replace: Callable[[Path], bool]
+) -> None:
+    """Refuse to write over an input, a project's file, or a file that the command didn't write."""
     target = output.resolve()
     roots = [each for each in {*target.parents, Path.cwd()} if (each / paths.PARAMS).is_file()]
     reasons = dict.fromkeys(inputs, "an input")
@@ -98,24 +114,35 @@ def _refuse_loss(output: Path, inputs: list[Path], columns: list[str]) -> None:
             raise LogitlabError(
                 f"writing to {output} would {action} {reason}. Choose another name."
             )
-    if not (target.is_file() and target.stat().st_size):
-        return
-    names: list[str] = []
-    with suppress(LogitlabError):
-        names = open_source(target, ["prediction", *columns], ReadSettings()).names
-    after = names[names.index("prediction") + 1 :] if "prediction" in names else []
-    is_answers = any(name.startswith("probability_") or name == "upper" for name in after)
-    in_project = any(root in target.parents for root in roots)
-    if not is_answers and (in_project or all(map(Lookup(names), columns))):
+    if target.is_dir():
+        raise LogitlabError(f"{output} is a folder.", "Name a file.")
+    is_free = target.is_file() and (not target.stat().st_size or may_replace(target))
+    if output.exists() and not is_free:
         raise LogitlabError(
-            f"writing to {output} would overwrite a file that `logitlab predict` didn't write. "
-            "Choose another name, or remove it first."
+            f"writing to {output} would overwrite a file that `logitlab {command}` didn't write.",
+            "Choose another name, or remove it first.",
         )
 
 
-def _project_files(root: Path) -> list[Path]:
-    from logitlab.base.settings import load_params
+def is_marked(marks: list[str], path: Path) -> bool:
+    """Tell whether one of the marks stands near the start of the file."""
+    with path.open("rb") as file:
+        start = file.read(_MARKED_BYTES)
+    return any(mark.encode() in start for mark in marks)
 
+
+def _may_replace(model: Model, path: Path) -> bool:
+    """Earlier answers may go. Outside a project, so may all but a table of the model's columns."""
+    columns, names = [column.name for column in input_columns(model)], []
+    with suppress(LogitlabError):
+        names = open_source(path, ["prediction", *columns], ReadSettings()).names
+    after = names[names.index("prediction") + 1 :] if "prediction" in names else []
+    in_project = any((folder / paths.PARAMS).is_file() for folder in path.parents)
+    is_answers = any(name.startswith("probability_") or name == "upper" for name in after)
+    return is_answers or not (in_project or all(map(Lookup(names), columns)))
+
+
+def _project_files(root: Path) -> list[Path]:
     files = [path for path in vars(paths).values() if isinstance(path, Path) and path.suffix]
     with suppress(LogitlabError):  # a model needs no valid project to predict
         params = load_params(root / paths.PARAMS)

@@ -1,9 +1,11 @@
-"""Reads a file whose classes are known, by a model's contract, into a table like the pipeline's."""
+"""Reads new rows and their classes, by a model's contract, into a table like the pipeline's."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -15,26 +17,24 @@ from logitlab.base.settings import READ_OPTION, ROW_ORDER, ReadSettings, SplitSe
 from logitlab.data.arrow import as_table, text_array, to_arrow
 from logitlab.data.dataset import with_clusters
 from logitlab.data.expressions import names_in
-from logitlab.data.names import (
-    LEVEL_KEYS,
-    Lookup,
-    boolean_key,
-    choose_matching,
-    class_key,
-    match_key,
-)
+from logitlab.data.names import Lookup
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column, Derivation, Schema, raw_columns
 from logitlab.data.table_file import GroupFile, table_loaders, write_table
 from logitlab.model.classifier import Classifier, Criteria
 from logitlab.model.drift import Drift, measure_drift
-from logitlab.prediction.answers import reading
+from logitlab.prediction.answers import input_columns, open_rows
+from logitlab.prediction.frames import label_key
 from logitlab.reader.cells import CellBlock, Typed
 from logitlab.reader.kinds import Inferred
 from logitlab.reader.outcomes import check_roles, split_trials
 from logitlab.reader.reading import Reader
 from logitlab.reader.roles import is_sum
-from logitlab.reader.sources import Source, open_source, table_source
+from logitlab.reader.sources import Source, table_source
+
+
+class NoClassesError(LogitlabError):
+    """The file lacks the target, or has no value in it."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,34 @@ class FileRequest:
     path: Path
     criteria: Criteria
     split: SplitSettings  # which names the groups
-    by: Sequence[str] = ()
-    read: Mapping[str, object] = field(default_factory=dict)
+    by: Sequence[str]
+    read: Mapping[str, object]
+    has_classes: bool = True  # or else all rows are read, and each is given the first class
+
+    @classmethod
+    def of(
+        cls,
+        model: Classifier,
+        path: Path,
+        by: Sequence[str] | None = None,
+        read: Mapping[str, object] | None = None,
+    ) -> "FileRequest":
+        """Ask for the model's own weights, groups and costs."""
+        split = model.trained_on.split if model.trained_on else SplitSettings()
+        return cls(path, model.criteria or Criteria(), split, by or [], read or {})
+
+    def without_classes(self) -> "FileRequest":
+        criteria = self.criteria.model_copy(update={"has_trials": False})
+        return replace(self, criteria=criteria, split=SplitSettings(), by=[], has_classes=False)
 
 
-def read_labelled(model: Classifier, request: FileRequest, table: Path) -> LabelledFile:
-    """Write the file's labelled rows to `table`, one block at a time, and open that."""
-    read, features = reading(model, request.read), model.encoder.columns
-    expected = [model.target, *(column.name for column in raw_columns(features))]
-    source = open_source(request.path, expected, read)
-    source.check_marks(ReadSettings().overridden(request.read))
-    source.find(model.target, "Name the classes' column in --target, or use `logitlab predict`.")
-
+@contextmanager
+def read_labelled(model: Classifier, request: FileRequest) -> Iterator[LabelledFile]:
+    """Write the file's labelled rows to a temporary table, one block at a time, and open that."""
+    source, read = open_rows(model, request.path, request.read, model.target)
+    features, target = model.encoder.columns, model.target if request.has_classes else None
+    if target:
+        _require_target(model, source)
     schema, roles, notes = _roles(model, request, source)
     contracts = {column.name: column for column in [*roles, *features]}
     known = {column.name: column for column in raw_columns(contracts.values())} | contracts
@@ -78,23 +94,44 @@ def read_labelled(model: Classifier, request: FileRequest, table: Path) -> Label
     by = list(dict.fromkeys(map(find, request.by)))
     shared = list(map(find, schema.shared))
     others = {name: Inferred(name) for name in [*by, *shared]}
-    time = model.trained_on.split.time if model.trained_on else None  # keys its fingerprint
+    time = model.trained_on.split.time if model.trained_on and target else None  # keys its sums
     if time and time != ROW_ORDER and (time := in_model(time) or Lookup(source.names)(time)):
         others[time] = Inferred(time, "time")
     wanted = contracts | {name: known.get(name, each) for name, each in others.items()}
     is_feature = schema.group in {column.name for column in raw_columns(features)}
-    ids = None if is_feature else schema.group
-    reader = Reader(source, list(wanted.values()), read, model.target, ids)
-    columns, drift = reader.settled(partial(_write, reader, model, schema, list(wanted), table))
-    schema = _completed(schema, reader, notes, table)
-    schema = schema.model_copy(update={"shared": shared, "time": time})
-    # The rows are not kept, since ranking needs the memory.
-    rows, clusters = with_clusters(LocalBlocks(table_loaders(table, schema)), schema)
-    labels = LocalBlocks(table_loaders(table, schema, []))
-    if not (cases := labels.sum(lambda block: float(block.cases.sum()))):
-        raise LogitlabError(f"every labelled row of {source.title} has weight 0.")
-    names = {*wanted, *filter(None, [schema.group, time])}
-    return LabelledFile(schema, rows, clusters, cases, names, [columns[name] for name in by], drift)
+    reader = Reader(source, [*wanted.values()], read, target, None if is_feature else schema.group)
+
+    with TemporaryDirectory(prefix="logitlab-") as scratch:
+        table, names = Path(scratch, "table.parquet"), [*dict.fromkeys([model.target, *wanted])]
+        columns, drift = reader.settled(partial(_write, reader, model, schema, names, table))
+        if not (stored := sum(GroupFile(table).sizes)):
+            if reader.unlabelled:
+                raise NoClassesError(f"{source.title} has no row with a class in {quoted(target)}.")
+            raise LogitlabError(f"{source.title} has no rows.")
+        notes += reader.notes()
+        if reader.unlabelled:
+            notes.append(Message(f"left out {counted(reader.unlabelled, 'row')} without a class"))
+        found = {"rows": stored, "unlabelled": reader.unlabelled, "shared": shared, "time": time}
+        worded = [note.worded(READ_OPTION) for note in notes]
+        schema = schema.model_copy(update={**found, "notes": worded})
+        # The rows are not kept, since ranking needs the memory.
+        rows, clusters = with_clusters(LocalBlocks(table_loaders(table, schema)), schema)
+        labels = LocalBlocks(table_loaders(table, schema, []))
+        if not (cases := labels.sum(lambda block: float(block.cases.sum()))):
+            raise LogitlabError(f"every labelled row of {source.title} has weight 0.")
+        present = {*wanted, *filter(None, [schema.group, time])}
+        yield LabelledFile(schema, rows, clusters, cases, present, [columns[n] for n in by], drift)
+
+
+def _require_target(model: Classifier, source: Source) -> None:
+    """A file without a header lacks the target if it is the narrower of the two known kinds."""
+    widths = {width for column in input_columns(model) for width in column.positions}
+    if not source.has_header and len(source.names) + 1 in widths:
+        raise NoClassesError(f"{source.title} has no header, and one column too few for a target.")
+    try:
+        source.find(model.target, "Name the classes' column in --target.")
+    except LogitlabError as error:
+        raise NoClassesError(*error.args) from None
 
 
 def _write(
@@ -114,20 +151,6 @@ def _write(
     return columns, drift
 
 
-def _completed(schema: Schema, reader: Reader, notes: list[Message], table: Path) -> Schema:
-    """Add to the schema what only reading the rows has shown."""
-    if not (stored := sum(GroupFile(table).sizes)):
-        raise LogitlabError(
-            f"{schema.source} has no row with a class in {quoted(schema.target)}.",
-            "Without the classes, use `logitlab predict`.",
-        )
-    notes, unlabelled = notes + reader.notes(), reader.unlabelled
-    if unlabelled:
-        notes.append(Message(f"left out {counted(unlabelled, 'row')} without a class"))
-    worded = [note.worded(READ_OPTION) for note in notes]
-    return schema.model_copy(update={"rows": stored, "unlabelled": unlabelled, "notes": worded})
-
-
 def _roles(
     model: Classifier, request: FileRequest, source: Source
 ) -> tuple[Schema, list[Column], list[Message]]:
@@ -145,8 +168,9 @@ def _roles(
         notes.append(Message(fact))
         group = None
     has_trials = bool(weight and criteria.has_trials)
-    target = Column(name=model.target, kind="number")
-    if not has_trials:  # the classes show whether labels are codes, in which 1.0 is 1
+    target = Column(name=model.target, kind="number") if has_trials else None
+    if request.has_classes and not has_trials:
+        # The classes show whether labels are codes, in which 1.0 is 1.
         classes = table_source(as_table({model.target: text_array(model.classes)}), "the model")
         reader = Reader(classes, [Inferred(model.target, "category")], ReadSettings())
         target = reader.columns()[model.target].model_copy(update={"keeps": model.classes})
@@ -193,10 +217,11 @@ def _labelled_block(
 
 
 def _as_classes(schema: Schema, rows: Rows) -> pa.DictionaryArray:
-    classes, written = schema.classes, rows.levels[schema.target]
-    key = class_key(classes)
-    if key is match_key and len(set(map(boolean_key, classes))) == len(classes):
-        key = LEVEL_KEYS[choose_matching(classes, declared=False)]  # True, yes and 1 may be one
+    classes, key = schema.classes, label_key(schema.classes)
+    if (written := rows.levels.get(schema.target)) is None:
+        return pa.DictionaryArray.from_arrays(
+            to_arrow(rows.labels.astype(np.int32)), text_array(classes)
+        )
     labels = written.recoded({key(name): at for at, name in enumerate(classes)}, -1, key)
     if (labels < 0).any():
         unknown = (written.names[code] for code in np.unique(written.codes[labels < 0]))

@@ -1,8 +1,7 @@
-"""Stored models on newly labelled rows: their metrics, what has drifted, and the verdict on two."""
+"""Stored models on new rows: their metrics, their stability, and the verdict on two."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
@@ -10,14 +9,14 @@ from pydantic import Field
 from logitlab.base.errors import LogitlabError, counted, listed, quoted
 from logitlab.base.records import Record
 from logitlab.base.resources import memory_budget
-from logitlab.base.settings import Costs, SplitSettings
+from logitlab.base.settings import Costs
 from logitlab.compare.labelled_file import FileRequest, LabelledFile, read_labelled
 from logitlab.compare.unseen_rows import holds_training_rows
 from logitlab.data.names import match_key
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.metrics import METRICS, Performance, performance
 from logitlab.evaluation.paired import Change, Verdict, paired_changes, verdict
-from logitlab.evaluation.scoring import Predictions, Scorer, share_to_rank
+from logitlab.evaluation.scoring import Scorecard, Scorer, share_to_rank
 from logitlab.evaluation.segments import Segment, score_segments, segmenting
 from logitlab.evaluation.summary import (
     change_cell,
@@ -27,12 +26,22 @@ from logitlab.evaluation.summary import (
     guessing_cell,
     text_table,
 )
-from logitlab.model.classifier import Classifier, Criteria
-from logitlab.model.drift import drifted_columns
+from logitlab.model.bins import Shift
+from logitlab.model.classifier import Classifier
+from logitlab.model.drift import class_shares, measure_shifts
 
 _RANKED_CELL_BYTES = 220  # for each row and class, as measured on two models and grouped rows
 _FEWEST_RANKED_CELLS = 1_000_000  # under any budget, which gives an AUC to about 0.001
 _UNSHOWN = ("average_precision", "brier")  # which only the JSON holds
+_MOST_SHOWN_INDICES = 21  # the score and twenty columns
+_NOTABLE_CLASSES = 0.01  # the index of odds that change by a fifth, which a calibration would show
+
+
+class Stability(Record):
+    """Population stability indices against the training rows. None can't be measured."""
+
+    score: float | None
+    columns: dict[str, float | None]
 
 
 class ModelReview(Performance):
@@ -40,6 +49,7 @@ class ModelReview(Performance):
     threshold: float | None  # of two classes
     baseline: dict[str, Estimate]  # always giving the file's own class shares
     segments: list[Segment]
+    stability: Stability
     drift: dict[str, str]  # column -> how it differs from the training rows
     saw_rows: bool  # the file holds its training rows, as far as its fingerprint can tell
     notes: list[str]
@@ -58,66 +68,80 @@ class Review(Record):
 
 
 def review(
-    models: Sequence[tuple[str, Classifier]],
-    path: Path,
-    by: Sequence[str] = (),
-    read: Mapping[str, object] | None = None,
-) -> Review:
-    """Judge the models, each given with its path, by the last one's weights, groups and costs."""
+    models: Sequence[tuple[str, Classifier]], request: FileRequest
+) -> tuple[Review, list[Scorecard]]:
+    """Judge the models, each given with its path. Without classes, there are no scorecards."""
     _require_comparable(models)
-    last = models[-1][1]
-    criteria = last.criteria or Criteria()
-    split = last.trained_on.split if last.trained_on else SplitSettings()
-    request = FileRequest(path, criteria, split, by, read or {})
-    reviews, ranked = [], []
+    reviews, cards = [], []
     for name, model in models:
-        with TemporaryDirectory(prefix="logitlab-") as scratch:
-            file = read_labelled(model, request, Path(scratch, "table.parquet"))
-            judged = model.model_copy(update={"criteria": criteria})
-            found, scored = _review_model(name, judged, file)
+        judged = model.model_copy(update={"criteria": request.criteria})
+        with read_labelled(judged, request) as file:
+            found, card = _review_model(name, judged, file, request)
         reviews.append(found)
-        ranked.append(scored)
-    if len(ranked) == 2 and not np.array_equal(ranked[0].labels, ranked[1].labels):
-        raise LogitlabError(
-            "the two models' marks for a missing value leave different rows without a class.",
-            "Give the marks of both in {data.read.missing}.",
-        )
-    # These very models are compared, so the choice of their training rows adds no variance.
-    changes = paired_changes(ranked[0], ranked[1]) if len(ranked) == 2 else {}
+        cards += [replace(card)] if card else []  # the copy lets go of the cached rankings
+    changes = {}
+    if len(cards) == 2:
+        first, second = (card.predictions for card in cards)
+        if not np.array_equal(first.labels, second.labels):
+            raise LogitlabError(
+                "the two models' marks for a missing value leave different rows without a class.",
+                "Give the marks of both in {data.read.missing}.",
+            )
+        # These very models are compared, so the choice of their training rows adds no variance.
+        changes = paired_changes(first, second)
     return Review(
         source=file.schema.source,
-        target=last.target,
-        classes=last.classes,
+        target=model.target,
+        classes=model.classes,
         rows=round(file.cases),
-        unlabelled=file.schema.unlabelled,
-        costs=criteria.costs,
+        unlabelled=file.schema.unlabelled if cards else file.schema.rows,
+        costs=request.criteria.costs,
         models=reviews,
         verdict=verdict(changes["log_loss"]) if changes else None,
         changes=changes,
-    )
+    ), cards
 
 
 def describe_review(found: Review) -> Iterator[str]:
     models, last = found.models, found.models[-1]
-    classes = describe_classes(found.classes, [model.threshold for model in models])
-    yield f"{counted(found.rows, 'row')} of {found.source}, {classes}; 95% intervals in brackets"
-    table = [["", *(model.path for model in models), *(["change"] if found.changes else [])]]
-    table[0].append("guessing")
-    for metric in (name for name in last.metrics if name not in _UNSHOWN):
-        cells = [estimate_cell(model.metrics[metric]) for model in models]
-        if found.changes:
-            cells.append(change_cell(found.changes[metric]) if metric in found.changes else "")
-        table.append([METRICS[metric].title, *cells, guessing_cell(last.baseline, metric)])
-    yield text_table(table)
+    rows, paths = f"{counted(found.rows, 'row')} of {found.source}", [each.path for each in models]
+    if last.metrics:
+        classes = describe_classes(found.classes, [model.threshold for model in models])
+        yield f"{rows}, {classes}; 95% intervals in brackets"
+        table = [["", *paths, *(["change"] if found.changes else []), "guessing"]]
+        for metric in (name for name in last.metrics if name not in _UNSHOWN):
+            cells = [estimate_cell(model.metrics[metric]) for model in models]
+            if found.changes:
+                cells.append(change_cell(found.changes[metric]) if metric in found.changes else "")
+            table.append([METRICS[metric].title, *cells, guessing_cell(last.baseline, metric)])
+        yield text_table(table)
+    else:
+        yield f"{rows}, without classes"
     if found.verdict:
         yield f"verdict on {last.path} against {models[0].path}, by log-loss: {found.verdict}"
     for model in models:
         if model.segments and len(models) > 1:
             yield f"{model.path}:"
         yield from describe_segments(model.segments)
+    yield from _describe_stability(models)
     yield from _of_models("drift", found, [list(model.drift.values()) for model in models])
-    if not any(model.drift for model in models):
-        yield "no drift in the columns or the class shares"
+    if not any(model.drift or model.stability.score is None for model in models):
+        yield "no drift in the columns" + (" or the class shares" if last.metrics else "")
+
+
+def _describe_stability(models: Sequence[ModelReview]) -> Iterator[str]:
+    """Yield a table of the score's index and of the columns' highest, unless it would be empty."""
+    indices = [{"(score)": each.stability.score, **each.stability.columns} for each in models]
+    known = [(name, index) for own in indices for name, index in own.items() if index is not None]
+    ranked = sorted(known, key=lambda each: (each[0] != "(score)", -each[1]))
+    table = [["population stability index", *(model.path for model in models)]]
+    for name in (names := list(dict(ranked)))[:_MOST_SHOWN_INDICES]:
+        found = (own.get(name) for own in indices)
+        table.append([name, *("" if index is None else f"{index:.3f}" for index in found)])
+    if names:
+        yield text_table(table)
+    if others := len(names[_MOST_SHOWN_INDICES:]):
+        yield f"--json also has {counted(others, 'column')} with a lower index"
 
 
 def remarks(found: Review) -> Iterator[str]:
@@ -143,37 +167,75 @@ def _require_comparable(models: Sequence[tuple[str, Classifier]]) -> None:
 
 
 def _review_model(
-    name: str, model: Classifier, file: LabelledFile
-) -> tuple[ModelReview, Predictions]:
-    """Return the model's review, and its predictions for the rows that were ranked."""
+    name: str, model: Classifier, file: LabelledFile, request: FileRequest
+) -> tuple[ModelReview, Scorecard | None]:
     schema, classes = file.schema, model.classes
-    # As many rows are ranked as in the pipeline, or fewer if the memory budget can't hold them.
-    room = max(memory_budget() / _RANKED_CELL_BYTES, _FEWEST_RANKED_CELLS)
-    scorer = Scorer({None: model}, file.clusters, share_to_rank(schema.rows, len(classes), room))
-    # Each card holds the ranked rows, so only one at a time is alive.
-    baseline = performance(scorer.guessing_own_shares(file.rows))
-    segments: list[Segment] = []
-    for column in file.by:
-        segments += score_segments(file.rows, segmenting(file.rows, column), scorer)
-    card = file.rows.sum(scorer.card)
-
-    notes = [*schema.notes, *file.drift.notes()]
-    is_named = model.criteria is not None and model.criteria.weight is not None
+    shifts, counts, notes = measure_shifts(model, file.rows), file.drift, list(schema.notes)
+    if schema.unlabelled:  # the newest rows, whose classes are still to come, matter most here
+        try:
+            with read_labelled(model, request.without_classes()) as whole:
+                shifts, counts = measure_shifts(model, whole.rows), whole.drift
+        except LogitlabError as error:  # as for a footnote, which is no row
+            notes.append(f"stability is that of the labelled rows, since {error.message.fact}")
+    notes += counts.notes()
+    indices = {key: shift.stability_index for key, shift in shifts.items()}
+    columns = {column.name: indices.get(column.name) for column in model.encoder.columns}
+    if None not in indices:
+        unknown = ["the score", listed(key for key in columns if key not in indices)]
+        notes.append(
+            f"the stability of {' or of '.join(filter(None, unknown))} can't be measured, because "
+            "the model's file holds no bins of its training rows; a new models/classifier.json does"
+        )
     if schema.weight:
         notes.append(f"the rows are weighted by {quoted(schema.weight)}")
-    elif not is_named and not np.isclose(sum(model.fit.class_weights), model.fit.rows):
+    elif not (request.criteria.weight or np.isclose(sum(model.fit.class_weights), model.fit.rows)):
         notes.append("the model's file doesn't name its weights, so each row counts once")
-    found = ModelReview(
-        **dict(performance(card)),
+    # Later dates are normal.
+    dates = {column.name for column in model.encoder.columns if column.kind == "date"}
+    drift = {
+        key: f"{quoted(key)} has a population stability index of {indices[key]:.2f}"
+        for key in columns
+        if key in shifts and key not in dates and shifts[key].exceeds()
+    }
+    drift |= counts.more_missing(model) | counts.findings(model.encoder)
+
+    card, segments = None, list[Segment]()
+    scores = baseline = Performance(metrics={}, per_class={}, confusion=[])
+    if request.has_classes:
+        # As many rows are ranked as in the pipeline, or fewer if the memory budget can't hold them.
+        room = max(memory_budget() / _RANKED_CELL_BYTES, _FEWEST_RANKED_CELLS)
+        scorer = Scorer(
+            {None: model}, file.clusters, share_to_rank(schema.rows, len(classes), room)
+        )
+        # Each card holds the ranked rows, so only one at a time is alive.
+        baseline = performance(scorer.guessing_own_shares(file.rows))
+        for column in file.by:
+            segments += score_segments(file.rows, segmenting(file.rows, column), scorer)
+        scores = performance(card := file.rows.sum(scorer.card))
+        notes += scorer.notes()
+        drift |= _shifted_classes(model, card)
+    saw_rows = card and holds_training_rows(model.trained_on, file.rows, schema, file.columns)
+    return ModelReview(
+        **dict(scores),
         path=name,
         threshold=model.threshold if len(classes) == 2 else None,
         baseline=baseline.metrics,
         segments=segments,
-        drift=drifted_columns(model, file.rows, file.drift, card.totals.effective_rows),
-        saw_rows=holds_training_rows(model.trained_on, file.rows, schema, file.columns),
-        notes=[*notes, *scorer.notes()],
-    )
-    return found, card.predictions
+        stability=Stability(score=indices.get(None), columns=columns),
+        drift=drift,
+        saw_rows=bool(saw_rows),
+        notes=notes,
+    ), card
+
+
+def _shifted_classes(model: Classifier, card: Scorecard) -> dict[str, str]:
+    weights, old = card.totals.confusion.sum(axis=1), class_shares(model)
+    new = weights / weights.sum()
+    if not Shift(old, model.fit.rows, new * card.totals.effective_rows).exceeds(_NOTABLE_CLASSES):
+        return {}
+    at = 1 if len(old) == 2 else np.abs(new - old).argmax()
+    shares = f"is {new[at]:.1%} of the rows, and was {old[at]:.1%} in training"
+    return {model.target: f"{quoted(model.classes[at])} {shares}"}
 
 
 def _of_models(kind: str, found: Review, lines: list[list[str]]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from logitlab.base.errors import LogitlabError, counted, quoted
 from logitlab.base.files import write_csv, write_json
 from logitlab.base.records import save_model
 from logitlab.base.resources import single_threaded_blas
-from logitlab.base.settings import EvaluateSettings
+from logitlab.base.settings import EvaluateSettings, Points
 from logitlab.data.dataset import Dataset
 from logitlab.data.fingerprint import fingerprint_of, sketch_rows
 from logitlab.data.schema import Column, column_fates
@@ -33,6 +33,7 @@ from logitlab.evaluation.table_faults import tells_rows_apart
 from logitlab.evaluation.tables import ReportTable, plot_tables
 from logitlab.evaluation.thresholds import with_thresholds
 from logitlab.model.classifier import Classifier
+from logitlab.model.drift import with_bins
 from logitlab.polynomial.model import Polynomial
 
 _MOST_NAMED_COLUMNS = 8
@@ -56,6 +57,11 @@ def assess(
     by: Sequence[Column] = (),
 ) -> Assessment:
     """`by` holds the columns of `evaluate.by`, which the dataset's rows must have."""
+    if settings.points and len(ours.classes) > 2:
+        raise LogitlabError(
+            f"evaluate.points is for two classes, and there are {len(ours.classes)}.",
+            "Leave {evaluate.points} empty.",
+        )
     dataset, split = dataset.kept(), dataset.split
     with single_threaded_blas():
         ours = with_thresholds(ours, dataset, settings)
@@ -66,10 +72,12 @@ def assess(
         if not scored.gd.cases:
             raise LogitlabError("every test row has weight 0.", "Check {data.weight}.")
         summary = _summarise(Evidence(dataset, ours, theirs, scorer, scored), curve, settings, by)
-        effects = effect_rows(ours, dataset.without(dataset.shipped_fold(ours.fit.settings.refit)))
+        training = dataset.without(dataset.shipped_fold(ours.fit.settings.refit))
+        effects = effect_rows(ours, training)
+        binned = with_bins(ours, training.rows, training.size)
     terms = [*coefficient_rows("gd", ours), *coefficient_rows("sklearn", theirs)]
     return Assessment(
-        _to_ship(ours, dataset),
+        _to_ship(binned, dataset, settings.points),
         summary,
         ReportTable(HEADER, list(terms)),
         ReportTable(EffectRow._fields, list(effects)),
@@ -177,8 +185,8 @@ def _notes(found: Evidence, curve: Polynomial | None) -> Iterator[str]:
     yield from (f"Reading: {note}." for note in schema.notes)
 
 
-def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
-    """Add the model's fingerprint, and drop what only models/gd.json needs."""
+def _to_ship(model: Classifier, dataset: Dataset, points: Points | None) -> Classifier:
+    """Add the model's fingerprint and score scale, and drop what only models/gd.json needs."""
     used = [column.name for column in model.encoder.columns]
     trained_on = fingerprint_of(dataset, [*used, *model.fit.left_out])
     if model.fit.left_out and (key := dataset.schema.group or dataset.schema.time):
@@ -189,6 +197,7 @@ def _to_ship(model: Classifier, dataset: Dataset) -> Classifier:
             trained_on = trained_on.model_copy(update={"sketches": sketches})
     shipped = {
         "trained_on": trained_on,
+        "points": points,
         "fit": model.fit.model_copy(update={"priors": None}),
         "fold_models": {},
         "straight_models": {},

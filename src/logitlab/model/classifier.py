@@ -8,9 +8,10 @@ from pydantic import Field, model_validator
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.errors import counted, listed
 from logitlab.base.records import Record, StoredModel
-from logitlab.base.settings import Costs, ModelSettings, ReadSettings
+from logitlab.base.settings import Costs, ModelSettings, Points, ReadSettings
 from logitlab.data.fingerprint import Fingerprint
 from logitlab.data.rows import Rows
+from logitlab.model.bins import Bins
 from logitlab.model.encoder import Encoder, Prior
 from logitlab.model.terms import Interaction, Spline, TermGroup
 from logitlab.solvers.design import Design
@@ -28,6 +29,16 @@ class Criteria(Record):
     weight: str | None = None  # the column, or that of the trials
     weight_kind: Literal["count", "sampling"] | None = None
     has_trials: bool = False
+
+
+class Recalibration(Record):
+    """The log-odds became intercept + slope · the log-odds until then."""
+
+    source: str | None = None  # the labelled file, unless only a prevalence was given
+    rows: int = 0
+    prevalence: float = Field(gt=0, lt=1)  # the positive class's share, which the model now expects
+    intercept: float
+    slope: float
 
 
 class Separation(Record):
@@ -150,11 +161,16 @@ class Classifier(StoredModel):
     family: Literal["logistic", "gda", "naive_bayes"] = "logistic"
     threshold: float = Field(default=0.5, ge=0, le=1)  # for two classes
     criteria: Criteria | None = None  # only the model to ship has them
+    points: Points | None = None
     read: ReadSettings
     encoder: Encoder
     coefficients: list[list[float]]  # of the encoder's terms: one row, or one for each class
     squares: list[list[float]] | None = None  # naive Bayes: those of the squared terms
-    fit: Fit
+    fit: Fit  # describes the model as it was trained
+    recalibrations: list[Recalibration] = Field(default_factory=list)  # what was done since
+    # How the training rows were spread, which only the model to ship holds.
+    score_bins: Bins | None = None
+    column_bins: dict[str, Bins] = Field(default_factory=dict)  # of the numbers and dates
     trained_on: Fingerprint | None = None
     # After a refit, the models that the metrics come from, by the fold that each never saw. The
     # file to ship leaves them to models/gd.json, and keeps only their thresholds.
@@ -172,6 +188,8 @@ class Classifier(StoredModel):
         weights = self.fit.class_weights
         if not len(set(self.classes)) == len(self.classes) == len(weights) or min(weights) <= 0:
             raise ValueError("its classes do not match their weights")
+        if self.points and len(self.classes) > 2:
+            raise ValueError("it has points for more than two classes")
         if self.fit.rows < 1 or self.target in (column.name for column in self.encoder.columns):
             raise ValueError("it has no rows, or its target is among its columns")
         return self
@@ -209,6 +227,22 @@ class Classifier(StoredModel):
     def threshold_log_odds(self) -> float:
         with np.errstate(divide="ignore"):
             return float(np.log(self.threshold) - np.log1p(-self.threshold))
+
+    def recalibrated(self, change: Recalibration) -> Self:
+        """Return this model of two classes with its log-odds changed, and a record of that."""
+        coefficients = change.slope * np.array(self.coefficients)
+        coefficients[0, 0] += change.intercept
+        bins = self.score_bins
+        if bins:  # they move with the scores, so that each row stays in its bin
+            edges = [change.intercept + change.slope * edge for edge in bins.edges]
+            bins = bins.model_copy(update={"edges": edges})
+        changed = {
+            "coefficients": coefficients.tolist(),
+            "squares": self.squares and (change.slope * np.array(self.squares)).tolist(),
+            "score_bins": bins,
+            "recalibrations": [*self.recalibrations, change],
+        }
+        return self.model_copy(update=changed)
 
     def profile(self, group: TermGroup) -> Effect | None:
         """Return the stored account of a curve or a pair. Other groups have none."""

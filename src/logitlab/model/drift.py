@@ -3,14 +3,13 @@
 The range is that of the distinct values without the outermost, so neither a wild value nor a mark
 such as -9999 stretches it. Its ends are round numbers, so it shows no row's value.
 
-`measure_drift` counts values that the model can't be trusted on. `drifted_columns` adds the means
-and shares that have moved.
+`measure_drift` counts values that the model can't be trusted on. `measure_shifts` compares the
+spread of the score and of each column with that in training.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,10 @@ from logitlab.base.errors import LogitlabError, counted, quoted
 from logitlab.base.seeded import uniform
 from logitlab.data.rows import Rows
 from logitlab.data.schema import FEW_LEVELS, Column
+from logitlab.model.bins import Bins, Shift
 from logitlab.model.classifier import Classifier
 from logitlab.model.encoder import Encoder
-from logitlab.model.terms import Category
+from logitlab.model.terms import OTHER
 
 _SAMPLE_ROWS = 1000  # enough to place the 2% quantile
 # A wide table's sample is kept to this many cells, but to no fewer rows than this.
@@ -47,12 +47,9 @@ _MOSTLY_MISSING = 0.5  # a column with this share of blanks may well have only b
 _FEWEST_DRIFTED_ROWS = 10  # fewer rows are only marked, as they say nothing of their table
 _MOST_NAMED_COLUMNS = 3  # in a refusal, which is one sentence
 _MOST_NOTED_COLUMNS = 8  # for each kind of note, however wide the table is
-_STANDARD_ERRORS = 4  # chance gives a shift of so many in 1 of 15,000 columns
-_SHIFTED_MEAN = 0.25  # standard deviations: the usual mark of an imbalance between two samples
-_SHIFTED_SHARE = 1.2  # a ratio of a class's odds
-_MEAN_MOVED = "the mean of {} is {:.4g}, and was {:.4g} in training"
-_SHARE_MOVED = "{} is {:.1%} of the rows, and was {:.1%} in training"
-_Sizes = tuple[float, float]  # the effective numbers of the training rows and of the new ones
+# Bins are cut from a sample of so many training rows, which a wide table lowers to so many cells.
+_BINNED_ROWS, _BINNED_CELLS = 50_000, 3_000_000
+_SCORE_DECIMALS = 9  # so that rows with one score are in one bin on every machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,12 +102,17 @@ class Drift:
 
     def more_missing(self, model: Classifier) -> dict[str, str]:
         """Describe the columns whose share of missing values has surely risen."""
-        found, sizes = {}, (model.fit.rows, self.rows)
+        found = {}
         for column in model.encoder.columns if self.rows >= _FEWEST_DRIFTED_ROWS else []:
             old, new = column.missing_share, self.missing[column.name] / self.rows
-            if old is not None and new > old and _share_moves(np.array(old), np.array(new), sizes):
-                blank = f"a missing value in {quoted(column.name)}"
-                found[column.name] = _SHARE_MOVED.format(blank, new, old)
+            if old is None or new <= old:
+                continue
+            shares, counts = np.array([old, 1 - old]), self.rows * np.array([new, 1 - new])
+            if Shift(shares, model.fit.rows, counts).exceeds():
+                found[column.name] = (
+                    f"a missing value in {quoted(column.name)} is {new:.1%} of the rows, and was "
+                    f"{old:.1%} in training"
+                )
         return found
 
     def broken_numbers(self, encoder: Encoder) -> dict[str, str]:
@@ -267,27 +269,26 @@ def refuse_drift(findings: dict[str, str], place: str) -> None:
         )
 
 
-def drifted_columns(
-    model: Classifier, blocks: Blocks[Rows], drift: Drift, cases: float
-) -> dict[str, str]:
-    """Say how each column of labelled rows has drifted. `cases` is their effective number."""
-    sums: dict[str, Floats] = {}
-    for block in blocks.map(partial(_block_sums, model)):
-        sums = {name: sums.get(name, 0) + own for name, own in block.items()}
-    found, sizes = {}, (model.fit.rows, cases)
-    for number in model.encoder.numeric:
-        name, mean = number.column.name, number.mean
-        rows, present, weight, total, squares = sums.get(name, np.zeros(5))
-        if weight:
-            shift, own = total / weight, (model.fit.rows, cases * present / rows)
-            if _sure_moves(shift, np.square(number.std), squares / weight - shift**2, own):
-                found[name] = _MEAN_MOVED.format(quoted(name), mean + shift, mean)
-    for category in model.encoder.categories:
-        if (name := category.column.name) in sums:
-            found[name] = _shifted_level(category, sums[name], sizes)
-    found |= drift.more_missing(model) | drift.findings(model.encoder)
-    found[model.target] = _shifted_classes(model, sums[model.target], sizes)
-    return {name: how for name, how in found.items() if how}
+def with_bins(model: Classifier, training: Blocks[Rows], size: float) -> Classifier:
+    """Add the bins of the model's score and numbers, on its `size` training rows."""
+    numbers, fewest_rows = model.encoder.numeric, model.fit.settings.min_level_rows
+    share = min(_BINNED_ROWS, _BINNED_CELLS / max(len(numbers), 1)) / size
+    cases, scores, *columns = np.hstack(list(training.map(partial(_binned_sample, model, share))))
+    bins = {
+        each.name: Bins.of(values, cases, each.column.special or [], fewest_rows)
+        for each, values in zip(numbers, columns, strict=True)
+    }
+    score_bins = Bins.of(scores, cases, [], fewest_rows)
+    return model.model_copy(update={"score_bins": score_bins, "column_bins": bins})
+
+
+def measure_shifts(model: Classifier, blocks: Blocks[Rows]) -> dict[str | None, Shift]:
+    """Compare the bins of each column, and under None of the score, where the model has some."""
+    total, *others = blocks.map(partial(_block_shifts, model))
+    for block in others:
+        for name, own in block.items():
+            total[name].counts[:] += own.counts
+    return total
 
 
 def class_shares(model: Classifier) -> Floats:
@@ -315,59 +316,36 @@ def _is_subset(column: Column, logs: Floats) -> bool:
     return bool(is_near and squares / count - mean**2 < (_SUBSET_SPREAD * usual_std) ** 2)
 
 
-def _block_sums(model: Classifier, rows: Rows) -> dict[str, Floats]:
-    """Sum the weights of the classes and of the levels, and the numbers' moments, by column."""
-    weights = rows.as_cases(None).weights
-    sums: dict[str, Any] = {model.target: np.bincount(rows.labels, weights, len(model.classes))}
-    for number in model.encoder.numeric:
-        if number.column.kind == "number":  # later dates are normal
-            present = ~rows.is_missing(name := number.column.name)
-            deviations, own = rows.numbers[name][present] - number.mean, weights[present]
-            moments = own.sum(), own @ deviations, own @ deviations**2
-            sums[name] = np.array([len(rows), len(own), *moments])
+def _scores(model: Classifier, rows: Rows) -> Floats:
+    """Return the log-odds or, of several classes, the likeliest's place plus its probability."""
+    logs = model.log_probabilities(rows)
+    scores = logs[1] - logs[0] if len(logs) == 2 else logs.argmax(axis=0) + np.exp(logs.max(axis=0))
+    return scores.round(_SCORE_DECIMALS)
+
+
+def _binned_sample(model: Classifier, share: float, rows: Rows) -> Floats:
+    rows = rows.where((uniform(rows.positions, _SEED) < share) & (rows.cases > 0))
+    numbers = (rows.numbers[each.name] for each in model.encoder.numeric)
+    return np.array([rows.cases, _scores(model, rows), *numbers])
+
+
+def _block_shifts(model: Classifier, rows: Rows) -> dict[str | None, Shift]:
+    found: dict[str | None, Shift] = {}
+    cases, size = rows.cases, model.fit.rows
+    if bins := model.score_bins:
+        found[None] = Shift(np.array(bins.shares), size, bins.counts(_scores(model, rows), cases))
+    for name in (each.name for each in model.encoder.numeric):
+        if bins := model.column_bins.get(name):
+            found[name] = Shift(np.array(bins.shares), size, bins.counts(rows.numbers[name], cases))
     for each in model.encoder.categories:
         if each.shares is not None:
-            bins = len(each.levels) + 1  # the last is for the rows without a term
-            sums[each.column.name] = np.bincount(each.term_codes(rows) % bins, rows.cases, bins)
-    return sums
-
-
-def _shifted_level(category: Category, counts: Floats, sizes: _Sizes) -> str:
-    """Name the level whose share moved furthest, if any did."""
-    levels, shares = [*category.levels, category.reference], category.shares or []
-    old, new = np.array([*shares, max(1 - sum(shares), 0)]), counts / counts.sum()
-    moves = _share_moves(old, new, sizes)
-    moves[-1] *= category.reference is not None
-    at = moves.argmax()
-    level = f"{quoted(levels[at])} in {quoted(category.column.name)}"
-    return _SHARE_MOVED.format(level, new[at], old[at]) if moves[at] else ""
-
-
-def _shifted_classes(model: Classifier, weights: Floats, sizes: _Sizes) -> str:
-    old, new = class_shares(model), weights / weights.sum()
-    odds = np.array([new * (1 - old), old * (1 - new)])
-    moves = _share_moves(old, new, sizes, least=0)
-    moves *= odds.max(axis=0) > _SHIFTED_SHARE * odds.min(axis=0)
-    moves[0] *= len(old) > 2  # of two classes, the positive one's share says it all
-    moved = np.flatnonzero(moves)
-    return "; ".join(_SHARE_MOVED.format(quoted(model.classes[i]), new[i], old[i]) for i in moved)
-
-
-def _share_moves(old: Floats, new: Floats, sizes: _Sizes, least: float = _SHIFTED_MEAN) -> Floats:
-    """A share is the mean of an indicator, so it has the variance p(1 − p)."""
-    return _sure_moves(new - old, old * (1 - old), new * (1 - new), sizes, least)
-
-
-def _sure_moves(
-    shifts: Floats, old: Floats, new: Floats, sizes: _Sizes, least: float = _SHIFTED_MEAN
-) -> Floats:
-    """Return how far means have moved, given their values' old and new variances.
-
-    A move is 0 if chance explains it, or if it is below `least` old standard deviations.
-    """
-    noise = np.sqrt(np.maximum(old, new) * (1 / sizes[0] + 1 / sizes[1]))
-    is_sure = np.abs(shifts) > np.maximum(least * np.sqrt(old), _STANDARD_ERRORS * noise)
-    return np.abs(shifts) * is_sure
+            # After the levels with a term come the unknown levels, and then the reference.
+            unknown, rest = len(each.levels), round(max(1 - sum(each.shares), 0), 5)
+            shares = [*each.shares, *([0, rest] if each.reference is not None else [rest, 0])]
+            places = each.coded(rows, each.codes.get(OTHER, unknown)) % len(shares)
+            counts = np.bincount(places, cases, len(shares)).astype(np.float64)
+            found[each.name] = Shift(np.array(shares), size, counts)
+    return found
 
 
 def _range_in_words(column: Column) -> str:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError, Naming, counted, naming_settings, quoted
 from logitlab.base.records import NoCurve, read_model
-from logitlab.base.settings import ARGUMENTS, MEANINGS, READ_OPTION, ReadSettings
+from logitlab.base.settings import ARGUMENTS, MEANINGS, ReadSettings
 from logitlab.data.arrow import as_table, text_array, to_arrow
 from logitlab.data.names import Lookup
 from logitlab.data.rows import Rows
@@ -24,10 +24,11 @@ from logitlab.model.classifier import Classifier
 from logitlab.model.drift import Drift, measure_drift, refuse_drift
 from logitlab.polynomial.model import Polynomial
 from logitlab.prediction.frames import as_pandas, typed_classes
-from logitlab.prediction.reasons import reason_columns, reason_names
+from logitlab.prediction.reasons import Reasons
+from logitlab.prediction.writing import without_nan
 from logitlab.reader.cells import CellBlock, Typed
 from logitlab.reader.reading import Reader
-from logitlab.reader.sources import FRAME_TITLE, frame_source, open_source
+from logitlab.reader.sources import FRAME_TITLE, Source, frame_source, open_source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,6 @@ Result = TypeVar("Result")
 Model = Classifier | Polynomial
 
 _DECIMALS = 12  # so that a row's answers read the same alone and in a block
-_OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift"}
 
 
 class TableClassifier(Classifier):
@@ -49,6 +49,7 @@ class TableClassifier(Classifier):
         read: Mapping[str, object] | None = None,
         allow_drift: bool = False,
         reasons: int = 0,
+        toward: object = None,
     ) -> Any:
         """Return a file's or a DataFrame's rows, with the columns that `logitlab predict` adds.
 
@@ -58,50 +59,31 @@ class TableClassifier(Classifier):
 
         notes: list[str] = []
         result: Any
-        table = as_pandas(table)
-        if isinstance(table, Mapping):
-            answers, notes = self._answer_frame(self._one_row(table), read, False, reasons)
-            answers.pop("extrapolated", None)  # a warning tells of it
-            result = {name: column[0].as_py() for name, column in answers.items()}
-        elif isinstance(table, pd.DataFrame):
-            answers, notes = self._answer_frame(table, read, allow_drift, reasons)
-            names = _renamed({name: name for name in table.columns}, answers)
-            kept = table.rename(columns={old: new for new, old in names.items()})
-            result = pd.concat([kept, pa.table(answers).to_pandas().set_axis(table.index)], axis=1)
-        elif not isinstance(table, str | PathLike):
-            kind = type(table).__name__
-            raise LogitlabError(f"the table is a {kind}, not a DataFrame, a path or a dict.")
-        else:
-            path = Path(table).expanduser()
-            parts = predict_file(
-                self, path, dict, notes.append, read, allow_drift, ARGUMENTS, reasons
-            )
-            frames = [pa.table(typed_classes(self, part)).to_pandas() for part in parts]
-            no_rows = pd.DataFrame(columns=answer_names(self, reasons))
-            result = pd.concat(frames or [no_rows], ignore_index=True)
+        table, answering = as_pandas(table), Answering(self, reasons, toward, allow_drift)
+        with naming_settings(ARGUMENTS):
+            if isinstance(table, Mapping):
+                answers = answering.frame(self._one_row(table), read, notes.append)
+                answers.pop("extrapolated", None)  # a warning tells of it
+                result = {name: column[0].as_py() for name, column in answers.items()}
+            elif isinstance(table, pd.DataFrame):
+                answers = answering.frame(table, read, notes.append)
+                names = _renamed({name: name for name in table.columns}, answers)
+                kept = table.rename(columns={old: new for new, old in names.items()})
+                added = pa.table(answers).to_pandas().set_axis(table.index)
+                result = pd.concat([kept, added], axis=1)
+            elif isinstance(table, str | PathLike):
+                parts = answering.file(
+                    Path(table).expanduser(), read, notes.append, dict, ARGUMENTS
+                )
+                frames = [pa.table(typed_classes(self, part)).to_pandas() for part in parts]
+                no_rows = pd.DataFrame(columns=answering.names)
+                result = pd.concat(frames or [no_rows], ignore_index=True)
+            else:
+                kind = type(table).__name__
+                raise LogitlabError(f"the table is a {kind}, not a DataFrame, a path or a dict.")
         for line in notes:
             warnings.warn(line, stacklevel=2)
         return result
-
-    def _answer_frame(
-        self,
-        frame: "pd.DataFrame",
-        read: Mapping[str, object] | None,
-        allow_drift: bool,
-        reasons: int,
-    ) -> tuple[dict[str, pa.Array], list[str]]:
-        with naming_settings(ARGUMENTS):
-            reader = Reader(frame_source(frame), _columns(self), reading(self, read or {}))
-            answers, drift = _answer(self, reader.table(), reasons)
-            notes = [note.fact for note in reader.notes()]
-            notes += _judge(self, drift, FRAME_TITLE, allow_drift)
-        known = {}
-        target = Lookup(names := reader.source.names)(self.target)
-        if target and len(labels := frame.iloc[:, names.index(target)].dropna()):
-            with suppress(pa.ArrowException):  # the column may hold any Python object
-                known[self.target] = pa.array(labels.iloc[:1].to_numpy())
-        typed = typed_classes(self, known | answers)
-        return {name: typed[name] for name in answers}, notes
 
     def _one_row(self, row: Mapping[str, object]) -> "pd.DataFrame":
         import pandas as pd
@@ -128,55 +110,117 @@ def load_model(path: str | Path) -> TableClassifier | Polynomial:
     )
 
 
-def predict_file(
-    model: Model,
-    path: Path,
-    present: Callable[[Mapping[str, pa.Array]], Result],
-    tell: Callable[[str], None],
-    read: Mapping[str, object] | None = None,
-    allow_drift: bool = False,
-    naming: Naming = _OPTIONS,
-    reasons: int = 0,
-) -> Iterator[Result]:
-    """For each block, yield `present` of its own columns followed by the answers.
+class Answering:
+    """Adds a model's answers to rows, and refuses rows that are unlike the training rows."""
 
-    Drift is refused after the last block, so the caller must hold the results back until then.
-    """
+    def __init__(
+        self, model: Model, reasons: int = 0, toward: object = None, allow_drift: bool = False
+    ) -> None:
+        if not isinstance(reasons, Integral) or reasons < 0:
+            raise LogitlabError(
+                f"the number of reasons is {reasons!r}.", "Give a whole number from 0."
+            )
+        if toward is not None and not reasons:
+            raise LogitlabError("reasons toward a class need a number of reasons.", "Give one too.")
+        self._model: Model = model
+        self._allow_drift: bool = allow_drift
+        self._reasons: Reasons | None = None
+        if not isinstance(model, Classifier):
+            if reasons:
+                raise LogitlabError("a polynomial has one column, so it has no reasons to rank.")
+            self.names: list[str] = list(model.predict_columns(np.zeros(0)))
+            return
+        self.names = ["prediction", *(f"probability_{name}" for name in model.classes)]
+        if model.points:
+            self.names.append("score")
+        if any(column.usual for column in model.encoder.columns):
+            self.names.append("extrapolated")
+        if reasons:
+            self._reasons = Reasons.of(model, reasons, toward)
+            self.names += self._reasons.names
 
-    def work(block: CellBlock, typed: Typed) -> tuple[Result, Drift]:
-        answers, drift = _answer(model, as_table(typed), reasons)
-        return present({**_renamed(block.cells, answers), **answers}), drift
+    def file(
+        self,
+        path: Path,
+        read: Mapping[str, object] | None,
+        tell: Callable[[str], None],
+        present: Callable[[Mapping[str, pa.Array]], Result],
+        naming: Naming,
+    ) -> Iterator[Result]:
+        """For each block, yield `present` of its own columns followed by the answers.
 
-    with naming_settings(naming):
-        settings, drift = reading(model, read or {}), Drift()
-        source = open_source(path, [column.name for column in input_columns(model)], settings)
-        source.check_marks(ReadSettings().overridden(read or {}))
-        reader = Reader(source, _columns(model), settings)
+        Drift is refused after the last block, so the caller must hold the results back until then.
+        """
+
+        def work(block: CellBlock, typed: Typed) -> tuple[Result, Drift]:
+            answers, drift = self._answer(as_table(typed))
+            return present({**_renamed(block.cells, answers), **answers}), drift
+
+        source, settings = open_rows(self._model, path, read or {})
+        reader, drift = Reader(source, _columns(self._model), settings), Drift()
         for result, found in reader.map(work, keep_cells=True):
             drift += found
             yield result
         for note in reader.notes():
             tell(note.worded(naming))
-        for line in _judge(model, drift, source.title, allow_drift):
+        for line in self._judge(drift, source.title):
             tell(line)
 
+    def frame(
+        self, frame: "pd.DataFrame", read: Mapping[str, object] | None, tell: Callable[[str], None]
+    ) -> dict[str, pa.Array]:
+        model, known = self._model, {}
+        assert isinstance(model, Classifier)
+        reader = Reader(frame_source(frame), _columns(model), _reading(model, read or {}))
+        answers, drift = self._answer(reader.table())
+        for line in [*(note.fact for note in reader.notes()), *self._judge(drift, FRAME_TITLE)]:
+            tell(line)
+        target = Lookup(names := reader.source.names)(model.target)
+        if target and len(labels := frame.iloc[:, names.index(target)].dropna()):
+            with suppress(pa.ArrowException):  # the column may hold any Python object
+                known[model.target] = pa.array(labels.iloc[:1].to_numpy())
+        typed = typed_classes(model, known | answers)
+        return {name: typed[name] for name in answers}
 
-def answer_names(model: Model, reasons: int = 0) -> list[str]:
-    if not isinstance(reasons, Integral) or reasons < 0:
-        raise LogitlabError(f"the number of reasons is {reasons!r}.", "Give a whole number from 0.")
-    if not isinstance(model, Classifier):
-        if reasons:
-            raise LogitlabError("a polynomial has one column, so it has no reasons to rank.")
-        return list(model.predict_columns(np.zeros(0)))
-    if reasons and model.encoder.curves_and_pairs and not model.fit.effects:
-        raise LogitlabError(
-            "this model's file doesn't hold the typical row, which reasons need.",
-            "Use models/classifier.json.",
-        )
-    names = ["prediction", *(f"probability_{name}" for name in model.classes)]
-    if any(column.usual for column in model.encoder.columns):
-        names.append("extrapolated")
-    return [*names, *reason_names(model, reasons)]
+    def _answer(self, typed: pa.Table) -> tuple[dict[str, pa.Array], Drift]:
+        model, rows = self._model, Rows.unlabelled(typed)
+        if not isinstance(model, Classifier):
+            found = model.predict_columns(rows.numbers[model.x])
+            drift = Drift(len(rows), +Counter({model.x: int(found["extrapolated"].sum())}))
+            return {name: to_arrow(values) for name, values in found.items()}, drift
+        logs = model.log_probabilities(rows)
+        drift, extrapolated = measure_drift(model.encoder, rows)
+        columns = [text_array(model.classes).take(to_arrow(model.decide(logs))), *np.exp(logs)]
+        if points := model.points:
+            columns.append(points.offset + points.slope * (logs[1] - logs[0]))
+        if "extrapolated" in self.names:
+            columns.append(to_arrow(extrapolated))
+        if self._reasons:
+            columns += self._reasons.columns(rows, logs)
+        return dict(zip(self.names, map(_rounded, columns), strict=True)), drift
+
+    def _judge(self, drift: Drift, place: str) -> list[str]:
+        """Refuse rows that are unlike the training rows, or else say what was unusual."""
+        if not isinstance(model := self._model, Classifier):
+            return [
+                f"{counted(rows, 'row')} with {quoted(name)} outside the range that the curve was "
+                "fitted on"
+                for name, rows in drift.extrapolated.items()
+            ]
+        findings = drift.findings(model.encoder)
+        if not self._allow_drift:
+            refuse_drift(findings, place)
+        return [*(drift.more_missing(model) | findings).values(), *drift.notes()]
+
+
+def open_rows(
+    model: Model, path: Path, read: Mapping[str, object], *others: str
+) -> tuple[Source, ReadSettings]:
+    """Open a file that has the model's columns, and perhaps these others."""
+    settings = _reading(model, read)
+    source = open_source(path, [*others, *(each.name for each in input_columns(model))], settings)
+    source.check_marks(ReadSettings().overridden(read))
+    return source, settings
 
 
 def input_columns(model: Model) -> list[Column]:
@@ -184,7 +228,7 @@ def input_columns(model: Model) -> list[Column]:
     return raw_columns(_columns(model))
 
 
-def reading(model: Model, given: Mapping[str, object]) -> ReadSettings:
+def _reading(model: Model, given: Mapping[str, object]) -> ReadSettings:
     """Return the settings for a new file. It inherits what values mean, but not the layout."""
     inherited = model.read.model_dump(include={*MEANINGS, "date_order"})
     return ReadSettings.model_validate(inherited).overridden(given)
@@ -196,41 +240,11 @@ def _columns(model: Model) -> list[Column]:
     return [Column(name=model.x, kind="number")]
 
 
-def _answer(model: Model, typed: pa.Table, reasons: int) -> tuple[dict[str, pa.Array], Drift]:
-    names, rows = answer_names(model, reasons), Rows.unlabelled(typed)
-    if not isinstance(model, Classifier):
-        found = model.predict_columns(rows.numbers[model.x])
-        drift = Drift(len(rows), +Counter({model.x: int(found["extrapolated"].sum())}))
-        return {name: to_arrow(values) for name, values in found.items()}, drift
-    log_probabilities = model.log_probabilities(rows)
-    decided = text_array(model.classes).take(to_arrow(model.decide(log_probabilities)))
-    drift, extrapolated = measure_drift(model.encoder, rows)
-    columns = [decided, *np.exp(log_probabilities)]
-    if "extrapolated" in names:
-        columns.append(to_arrow(extrapolated))
-    if reasons:
-        columns += reason_columns(model, rows, log_probabilities, reasons)
-    return dict(zip(names, map(_rounded, columns), strict=True)), drift
-
-
 def _rounded(column: pa.Array | Floats) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
-    return to_arrow(column.round(_DECIMALS) + 0.0)  # adding 0 turns -0 into 0
-
-
-def _judge(model: Model, drift: Drift, place: str, allowed: bool) -> list[str]:
-    """Refuse rows that are unlike the training rows, or else say what was unusual."""
-    if not isinstance(model, Classifier):
-        return [
-            f"{counted(rows, 'row')} with {quoted(name)} outside the range that the curve was "
-            "fitted on"
-            for name, rows in drift.extrapolated.items()
-        ]
-    findings = drift.findings(model.encoder)
-    if not allowed:
-        refuse_drift(findings, place)
-    return [*(drift.more_missing(model) | findings).values(), *drift.notes()]
+    rounded = to_arrow(column.round(_DECIMALS) + 0.0)  # adding 0 turns -0 into 0
+    return without_nan(rounded)
 
 
 def _renamed(columns: Mapping[str, Result], added: Mapping[str, object]) -> dict[str, Result]:

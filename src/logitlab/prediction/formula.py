@@ -93,7 +93,11 @@ class Formula(ABC):
             probabilities = [Operation("/", each, total) for each in odds]
         prediction = Case(list(zip(tests, map(Text, classes), strict=True)), NULL)
         names = ["prediction", *(f"probability_{name}" for name in classes)]
-        return dict(zip(names, map(self.write, [prediction, *probabilities]), strict=True))
+        answers = dict(zip(names, [prediction, *probabilities], strict=True))
+        if points := self.model.points:
+            scaled = Operation("*", Constant(points.slope), logits[0])
+            answers["score"] = Operation("+", Constant(points.offset), scaled)
+        return {name: self.write(answer) for name, answer in answers.items()}
 
     def step(self, name: str, value: Expression | str) -> Variable:
         """Put an expression, or code, in a variable whose name is as near to `name` as is safe."""

@@ -1,13 +1,20 @@
 """The types that tables and predicted classes have in Python and in Parquet."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from logitlab.data.arrow import decoded, text_array
-from logitlab.data.names import Lookup
+from logitlab.data.names import (
+    LEVEL_KEYS,
+    Lookup,
+    boolean_key,
+    choose_matching,
+    class_key,
+    match_key,
+)
 from logitlab.model.classifier import Classifier
 from logitlab.reader.sources import is_frame
 
@@ -24,6 +31,14 @@ def as_pandas(table: Any) -> Any:
             arrow = arrow.set_column(at, field.name, arrow[at].cast(levels))  # as Polars holds them
     # As floats, long ids beside a missing value would lose their last digits.
     return arrow.to_pandas(integer_object_nulls=True, date_as_object=False)
+
+
+def label_key(classes: Sequence[str]) -> Callable[[str], str]:
+    """Return the key by which a user's label matches a class. True, yes and 1 may be one."""
+    key = class_key(classes)
+    if key is match_key and len(set(map(boolean_key, classes))) == len(classes):
+        return LEVEL_KEYS[choose_matching(classes, declared=False)]
+    return key
 
 
 def typed_classes(model: object, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:

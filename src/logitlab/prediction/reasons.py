@@ -15,49 +15,79 @@ import numpy as np
 import pyarrow as pa
 
 from logitlab.base.arrays import Floats, Integers
+from logitlab.base.errors import LogitlabError, quoted, suggestion
 from logitlab.data.arrow import text_array, to_arrow
 from logitlab.data.rows import Rows
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import SparseTerms, TermGroup
+from logitlab.prediction.frames import label_key
+
+_NO_PUSH = 1e-9  # log-odds that are only an error of rounding
 
 Part = tuple[str | None, Floats]  # a column, or None for the typical row, and its log-odds
 
 
-def reason_names(model: Classifier, count: int) -> list[str]:
-    if not count:
-        return []
-    ranks = range(1, min(count, len(model.encoder.columns)) + 1)
-    names = [name for rank in ranks for name in (f"reason_{rank}", f"reason_{rank}_log_odds")]
-    names += ["other_log_odds", "typical_log_odds"]
-    return [*names, "runner_up"] if len(model.classes) > 2 else names
+@dataclass(frozen=True)
+class Reasons:
+    """The columns that explain each row of a model."""
 
+    model: Classifier
+    count: int
+    toward: int | None  # the class that each reason must push towards, if any
 
-def reason_columns(
-    model: Classifier, rows: Rows, log_probabilities: Floats, count: int
-) -> list[pa.Array | Floats]:
-    """Return the columns that `reason_names` names.
+    @classmethod
+    def of(cls, model: Classifier, count: int, toward: object) -> "Reasons":
+        if model.encoder.curves_and_pairs and not model.fit.effects:
+            raise LogitlabError(
+                "this model's file doesn't hold the typical row, which reasons need.",
+                "Use models/classifier.json.",
+            )
+        classes, count = model.classes, min(count, len(model.encoder.columns))
+        if toward is None:
+            return cls(model, count, None)
+        keys, key = list(map(label_key(classes), classes)), label_key(classes)(str(toward))
+        if key not in keys:
+            hint = suggestion(str(toward), classes)
+            raise LogitlabError(f"the model has no class {quoted(toward)}. {hint}")
+        return cls(model, count, keys.index(key))
 
-    The log-odds are the positive class's or, of several, the likeliest's against the runner-up.
-    """
-    contrast = None
-    if len(model.classes) > 2:
-        likeliest, runner_up = np.argsort(-log_probabilities, axis=0, kind="stable")[:2]
-        contrast = (likeliest, runner_up)
-    names = [column.name for column in model.encoder.columns]
-    places = {name: at for at, name in enumerate([*names, None])}
-    totals = np.zeros((len(places), len(rows)))
-    for name, log_odds in _Explainer(model, rows, contrast).parts():
-        totals[places[name]] += log_odds
-    contributions, each_row = totals[:-1].T.copy(), np.arange(len(rows))
-    sizes, columns = np.abs(contributions), []
-    for _ in range(min(count, len(names))):
-        largest = sizes.argmax(axis=1)
-        columns += [text_array(names).take(to_arrow(largest)), contributions[each_row, largest]]
-        sizes[each_row, largest], contributions[each_row, largest] = -1, 0
-    columns += [contributions.sum(axis=1), totals[-1]]
-    if contrast:
-        columns.append(text_array(model.classes).take(to_arrow(contrast[1])))
-    return columns
+    @property
+    def names(self) -> list[str]:
+        ranks = range(1, self.count + 1)
+        names = [name for rank in ranks for name in (f"reason_{rank}", f"reason_{rank}_log_odds")]
+        names += ["other_log_odds", "typical_log_odds"]
+        return [*names, "runner_up"] if len(self.model.classes) > 2 else names
+
+    def columns(self, rows: Rows, log_probabilities: Floats) -> list[pa.Array | Floats]:
+        """The log-odds are those of `toward`, or else of the positive or the likeliest class.
+
+        Of several classes, they are against the likeliest of the others.
+        """
+        model, contrast = self.model, None
+        if len(model.classes) > 2:
+            first, second = np.argsort(-log_probabilities, axis=0, kind="stable")[:2]
+            own = first if self.toward is None else np.full(len(rows), self.toward)
+            contrast = (own, np.where(own == first, second, first))
+        names = [column.name for column in model.encoder.columns]
+        places = {name: at for at, name in enumerate([*names, None])}
+        totals = np.zeros((len(places), len(rows)))
+        for name, log_odds in _Explainer(model, rows, contrast).parts():
+            totals[places[name]] += log_odds
+        if self.toward == 0 and not contrast:
+            totals = -totals
+        parts, each_row = totals[:-1].T.copy(), np.arange(len(rows))
+        sizes = np.abs(parts) if self.toward is None else np.where(parts > _NO_PUSH, parts, -1)
+        texts, columns = text_array([*names, None]), []
+        for _ in range(self.count):
+            largest = sizes.argmax(axis=1)
+            found, part = sizes[each_row, largest] >= 0, parts[each_row, largest]
+            named = texts.take(to_arrow(np.where(found, largest, len(names))))
+            columns += [named, np.where(found, part, np.nan)]
+            sizes[each_row, largest], parts[each_row, largest] = -1, part * ~found
+        columns += [parts.sum(axis=1), totals[-1]]
+        if contrast:
+            columns.append(text_array(model.classes).take(to_arrow(contrast[1])))
+        return columns
 
 
 @dataclass(frozen=True)
@@ -73,11 +103,8 @@ class _Explainer:
         yield None, self._own(coefficients[:, 0])
         for group, span in self.model.encoder.groups:
             # A term t = gain·Π + offset adds c·t + q·t², which is a polynomial in the product Π.
-            (gain, offset), linear, square = (
-                group.rescaling,
-                coefficients[:, span],
-                squares[:, span],
-            )
+            gain, offset = group.rescaling
+            linear, square = coefficients[:, span], squares[:, span]
             yield None, self._own(((linear + square * offset) * offset).sum(axis=1))
             yield from self._shared_out(group, gain * (linear + 2 * square * offset), power=1)
             if self.model.squares:

@@ -98,12 +98,16 @@ def format_of(name: str) -> Any:
     )
 
 
+def without_nan(numbers: pa.Array) -> pa.Array:
+    missing = np.isnan(to_floats(numbers.cast(pa.float64())))
+    return pc.if_else(to_arrow(missing), pa.nulls(1, numbers.type)[0], numbers)
+
+
 def _as_cells(column: pa.Array) -> pa.Array:
     """Turn NaN into an empty cell, and keep a spreadsheet from running text as a formula."""
     column = decoded(column)
     if pa.types.is_floating(column.type):
-        missing = np.isnan(to_floats(column.cast(pa.float64())))
-        return pc.if_else(to_arrow(missing), pa.nulls(1, column.type)[0], column)
+        return without_nan(column)
     if not is_flat(column.type):
         column = text_array([None if cell is None else str(cell) for cell in column.to_pylist()])
     text = column.cast(pa.string())
