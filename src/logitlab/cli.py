@@ -135,6 +135,7 @@ def _parser() -> ArgumentParser:
         help=f"{_DEFAULT_MODEL}; give two for a verdict on the second",
     )
     add("--by", metavar="COLUMN", action="append", help="also give the metrics by its values")
+    add("--report", metavar="PATH", type=Path, help="also write an HTML page")
     add("--json", dest="as_json", action="store_true", help="print JSON")
 
     recalibrate = command("recalibrate", "refit a classifier's intercept for another population")

@@ -161,6 +161,21 @@ def test_stability_needs_no_classes_and_matches_the_index_by_deciles(train, revi
     assert review(population(2, 40), path)["models"][0]["drift"] == {}  # though chance is large
 
 
+def test_a_page_has_the_reports_sections_and_replaces_only_its_own_kind(train, review, tmp_path):
+    models = train(table_b(), name="both"), train(table_b(), {"data.drop": ["a"]}, name="one")
+    new, page = table_b(300, seed=1).assign(shop=["<b>", "q"] * 150), tmp_path / "page.html"
+    found, text = review(new, *models, by=["shop"], report=page), page.read_text("utf-8")
+    for part in ('id="decision_curve"', "&lt;b&gt;", "log-loss: worse", 'id="stability-table"'):
+        assert part in text
+    assert f"Gini is {2 * value(found, 'auc', 1) - 1:.3f}" in text
+    review(new.drop(columns="label"), models[0], report=page)
+    assert 'id="metrics"' not in page.read_text("utf-8")
+    page.write_text("<p>Mine")
+    for output in (page, tmp_path / "late.csv", models[0]):
+        with pytest.raises(LogitlabError, match="would overwrite"):
+            review(new, models[0], report=output)
+
+
 def test_no_bin_rests_on_a_few_rows(train):
     frame = table_b(300).assign(debt=0.0, gaps=np.arange(300.0), code=np.arange(300.0))
     frame.loc[:6, "debt"], frame.loc[:1, "gaps"] = 1e6 * np.pi * np.arange(1, 8), None

@@ -308,7 +308,7 @@ class Costs(Section):
     false_positive: PositiveFloat
 
 
-class Points(Section):
+class PointScale(Section):
     """A score scale: `score` points at these odds against the positive class, and `double` more
     each time that those odds double."""
 
@@ -330,7 +330,7 @@ class EvaluateSettings(Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["f1", "youden", "cost"] = 0.5
     costs: Costs | None = None
     by: Names = Field(default_factory=list)
-    points: Points | None = None
+    points: PointScale | None = None
 
     @model_validator(mode="after")
     def _cost_needs_costs(self) -> Self:

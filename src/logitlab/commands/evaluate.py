@@ -8,12 +8,13 @@ from pathlib import Path
 from logitlab.base.errors import naming_settings
 from logitlab.base.resources import single_threaded_blas
 from logitlab.base.settings import READ_OPTION
-from logitlab.commands.predict import load_classifier, model_path, note
+from logitlab.commands.predict import load_classifier, model_path, note, refuse_loss
 from logitlab.compare.labelled_file import FileRequest, NoClassesError
-from logitlab.compare.review import describe_review, remarks, review
+from logitlab.compare.review import describe_review, remarks, review, write_review
 from logitlab.evaluation.summary import rounded
 
 _OPTIONS = {**READ_OPTION, "evaluate.by": "--by"}
+_PAGE_MARK = b">logitlab validation<"
 
 
 def evaluate(
@@ -23,18 +24,25 @@ def evaluate(
     read: Mapping[str, object] | None = None,
     as_json: bool = False,
     target: str | None = None,
+    report: Path | None = None,
 ) -> None:
     paths = models or [model_path(None)]
     named = [(str(path), load_classifier(path, "evaluated", target)) for path in paths]
+    if report:
+        refuse_loss(
+            report, [file, *paths], "evaluate", lambda page: _PAGE_MARK in page.read_bytes()
+        )
     request = FileRequest.of(named[-1][1], file, by, read)
     with single_threaded_blas(), naming_settings(_OPTIONS):
         try:
-            found, _ = review(named, request)
+            found, cards = review(named, request)
         except NoClassesError as error:
             if target or by:  # which mean nothing without classes
                 raise
-            found, _ = review(named, request.without_classes())
+            found, cards = review(named, request.without_classes())
             note(f"only stability is measured, since {error}")
+    if report:
+        write_review(found, named[-1][1], cards, report.resolve())
     if as_json:
         print(json.dumps(rounded(found.model_dump()), indent=2))
     else:

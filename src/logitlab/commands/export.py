@@ -2,14 +2,12 @@
 
 import csv
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from logitlab.base.errors import LogitlabError, listed
 from logitlab.base.settings import ReadSettings, load_params
 from logitlab.commands.predict import (
-    is_marked,
     is_stream,
     load_classifier,
     model_path,
@@ -26,6 +24,7 @@ from logitlab.prediction.python_module import python_module
 from logitlab.reader.sources import open_source
 
 _HEADER_LINES = 100  # a header may follow a title
+_STARTS = (f"-- {SIGNATURE}".encode(), f'"""{SIGNATURE}'.encode(), ",".join(HEADER).encode())
 
 
 def export(
@@ -43,7 +42,7 @@ def export(
             raise LogitlabError(f"{option} is only for --to sql.", "Leave it out.")
     fitted = load_classifier(path := model_path(model), "exported")
     if output and not is_stream(output):
-        refuse_loss(output, [path], "export", partial(is_marked, [SIGNATURE, ",".join(HEADER)]))
+        refuse_loss(output, [path], "export", lambda old: old.read_bytes().startswith(_STARTS))
     if table:
         from logitlab.prediction.sql_query import sql_query  # only this needs sqlglot
 

@@ -25,7 +25,6 @@ from logitlab.prediction.writing import CSV, ParquetFormat, format_of
 from logitlab.reader.sources import open_source
 
 _OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift"}
-_MARKED_BYTES = 200
 
 
 def predict(
@@ -99,7 +98,7 @@ def note(text: str) -> None:
 
 
 def refuse_loss(
-    output: Path, inputs: list[Path], command: str, may_replace: Callable[[Path], bool]
+    output: Path, inputs: list[Path], command: str, is_own: Callable[[Path], bool]
 ) -> None:
     """Refuse to write over an input, a project's file, or a file that the command didn't write."""
     target = output.resolve()
@@ -116,19 +115,12 @@ def refuse_loss(
             )
     if target.is_dir():
         raise LogitlabError(f"{output} is a folder.", "Name a file.")
-    is_free = target.is_file() and (not target.stat().st_size or may_replace(target))
+    is_free = target.is_file() and (not target.stat().st_size or is_own(target))
     if output.exists() and not is_free:
         raise LogitlabError(
             f"writing to {output} would overwrite a file that `logitlab {command}` didn't write.",
             "Choose another name, or remove it first.",
         )
-
-
-def is_marked(marks: list[str], path: Path) -> bool:
-    """Tell whether one of the marks stands near the start of the file."""
-    with path.open("rb") as file:
-        start = file.read(_MARKED_BYTES)
-    return any(mark.encode() in start for mark in marks)
 
 
 def _may_replace(model: Model, path: Path) -> bool:

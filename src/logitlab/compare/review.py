@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from pydantic import Field
@@ -26,6 +27,7 @@ from logitlab.evaluation.summary import (
     guessing_cell,
     text_table,
 )
+from logitlab.evaluation.tables import plot_tables
 from logitlab.model.bins import Shift
 from logitlab.model.classifier import Classifier
 from logitlab.model.drift import class_shares, measure_shifts
@@ -33,8 +35,8 @@ from logitlab.model.drift import class_shares, measure_shifts
 _RANKED_CELL_BYTES = 220  # for each row and class, as measured on two models and grouped rows
 _FEWEST_RANKED_CELLS = 1_000_000  # under any budget, which gives an AUC to about 0.001
 _UNSHOWN = ("average_precision", "brier")  # which only the JSON holds
-_MOST_SHOWN_INDICES = 21  # the score and twenty columns
-_NOTABLE_CLASSES = 0.01  # the index of odds that change by a fifth, which a calibration would show
+_MOST_PRINTED_INDICES = 22  # lines: the header, the score and twenty columns
+_NOTABLE_CLASSES = 0.01  # about the index of even odds that change by a fifth
 
 
 class Stability(Record):
@@ -117,31 +119,34 @@ def describe_review(found: Review) -> Iterator[str]:
         yield text_table(table)
     else:
         yield f"{rows}, without classes"
-    if found.verdict:
-        yield f"verdict on {last.path} against {models[0].path}, by log-loss: {found.verdict}"
+    yield from _verdicts(found)
     for model in models:
         if model.segments and len(models) > 1:
             yield f"{model.path}:"
         yield from describe_segments(model.segments)
-    yield from _describe_stability(models)
+    if stability := _stability_table(models):
+        yield text_table(stability[:_MOST_PRINTED_INDICES])
+    if others := len(stability[_MOST_PRINTED_INDICES:]):
+        yield f"--json also has {counted(others, 'column')} with a lower index"
     yield from _of_models("drift", found, [list(model.drift.values()) for model in models])
     if not any(model.drift or model.stability.score is None for model in models):
         yield "no drift in the columns" + (" or the class shares" if last.metrics else "")
 
 
-def _describe_stability(models: Sequence[ModelReview]) -> Iterator[str]:
-    """Yield a table of the score's index and of the columns' highest, unless it would be empty."""
-    indices = [{"(score)": each.stability.score, **each.stability.columns} for each in models]
-    known = [(name, index) for own in indices for name, index in own.items() if index is not None]
-    ranked = sorted(known, key=lambda each: (each[0] != "(score)", -each[1]))
-    table = [["population stability index", *(model.path for model in models)]]
-    for name in (names := list(dict(ranked)))[:_MOST_SHOWN_INDICES]:
-        found = (own.get(name) for own in indices)
-        table.append([name, *("" if index is None else f"{index:.3f}" for index in found)])
-    if names:
-        yield text_table(table)
-    if others := len(names[_MOST_SHOWN_INDICES:]):
-        yield f"--json also has {counted(others, 'column')} with a lower index"
+def write_review(found: Review, last: Classifier, cards: Sequence[Scorecard], page: Path) -> None:
+    """Write the report's sections for the last model, beside the one before it."""
+    from logitlab.reporting.findings import Scoresheet
+    from logitlab.reporting.report import write_validation  # matplotlib is slow to import
+
+    rows, own, sheet = f"{counted(found.rows, 'row')} of {found.source}", found.models[-1], None
+    if cards:
+        scores = dict(zip(("last", "before"), reversed(found.models), strict=False))
+        named = dict(zip(scores, reversed(cards), strict=False))
+        titles = {name: each.path for name, each in scores.items()}
+        tables = plot_tables(named, last.fit.settings.min_level_rows)
+        sheet = Scoresheet(last, rows, scores, titles, own.baseline, own.segments, tables)
+    notes = [*_verdicts(found), *remarks(found), *(f"drift: {how}" for how in own.drift.values())]
+    write_validation(page, f"{own.path} on {rows}", sheet, _stability_table(found.models), notes)
 
 
 def remarks(found: Review) -> Iterator[str]:
@@ -153,6 +158,23 @@ def remarks(found: Review) -> Iterator[str]:
                 "flatter it. Evaluate on later rows."
             )
     yield from _of_models("note", found, [model.notes for model in found.models])
+
+
+def _verdicts(found: Review) -> Iterator[str]:
+    if found.verdict:
+        first, second = found.models
+        yield f"verdict on {second.path} against {first.path}, by log-loss: {found.verdict}"
+
+
+def _stability_table(models: Sequence[ModelReview]) -> list[list[str]]:
+    """Return the score's index and then the columns', the highest first, or nothing if none."""
+    indices = [{"(score)": each.stability.score, **each.stability.columns} for each in models]
+    known = [(name, index) for own in indices for name, index in own.items() if index is not None]
+    rows = [
+        [name, *("" if own.get(name) is None else f"{own[name]:.3f}" for own in indices)]
+        for name in dict(sorted(known, key=lambda each: (each[0] != "(score)", -each[1])))
+    ]
+    return [["population stability index", *(each.path for each in models)], *rows] if rows else []
 
 
 def _require_comparable(models: Sequence[tuple[str, Classifier]]) -> None:
@@ -184,7 +206,7 @@ def _review_model(
         unknown = ["the score", listed(key for key in columns if key not in indices)]
         notes.append(
             f"the stability of {' or of '.join(filter(None, unknown))} can't be measured, because "
-            "the model's file holds no bins of its training rows; a new models/classifier.json does"
+            "the model's file holds no bins of its training rows; train it again"
         )
     if schema.weight:
         notes.append(f"the rows are weighted by {quoted(schema.weight)}")
@@ -204,9 +226,8 @@ def _review_model(
     if request.has_classes:
         # As many rows are ranked as in the pipeline, or fewer if the memory budget can't hold them.
         room = max(memory_budget() / _RANKED_CELL_BYTES, _FEWEST_RANKED_CELLS)
-        scorer = Scorer(
-            {None: model}, file.clusters, share_to_rank(schema.rows, len(classes), room)
-        )
+        share = share_to_rank(schema.rows, len(classes), room)
+        scorer = Scorer({None: model}, file.clusters, share)
         # Each card holds the ranked rows, so only one at a time is alive.
         baseline = performance(scorer.guessing_own_shares(file.rows))
         for column in file.by:

@@ -11,7 +11,7 @@ from logitlab.base.errors import LogitlabError, counted, quoted
 from logitlab.base.files import write_csv, write_json
 from logitlab.base.records import save_model
 from logitlab.base.resources import single_threaded_blas
-from logitlab.base.settings import EvaluateSettings, Points
+from logitlab.base.settings import EvaluateSettings, PointScale
 from logitlab.data.dataset import Dataset
 from logitlab.data.fingerprint import fingerprint_of, sketch_rows
 from logitlab.data.schema import Column, column_fates
@@ -185,7 +185,7 @@ def _notes(found: Evidence, curve: Polynomial | None) -> Iterator[str]:
     yield from (f"Reading: {note}." for note in schema.notes)
 
 
-def _to_ship(model: Classifier, dataset: Dataset, points: Points | None) -> Classifier:
+def _to_ship(model: Classifier, dataset: Dataset, points: PointScale | None) -> Classifier:
     """Add the model's fingerprint and score scale, and drop what only models/gd.json needs."""
     used = [column.name for column in model.encoder.columns]
     trained_on = fingerprint_of(dataset, [*used, *model.fit.left_out])

@@ -61,7 +61,7 @@ class Shift(NamedTuple):
         used, rows = (self.shares > 0) | (self.counts > 0), self.counts.sum()
         old = np.where(self.shares > 0, self.shares, 0.5 / self.training_rows)[used]
         new = np.where(self.counts > 0, self.counts, 0.5)[used] / rows
-        return float((new - old) @ np.log(new / old))
+        return float((new - old) @ (np.log(new) - np.log(old)))
 
     def exceeds(self, least: float = NOTABLE_INDEX) -> bool:
         """Tell whether the index is above `least`, and above what chance gives so few rows.

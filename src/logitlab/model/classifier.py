@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.errors import counted, listed
 from logitlab.base.records import Record, StoredModel
-from logitlab.base.settings import Costs, ModelSettings, Points, ReadSettings
+from logitlab.base.settings import Costs, ModelSettings, PointScale, ReadSettings
 from logitlab.data.fingerprint import Fingerprint
 from logitlab.data.rows import Rows
 from logitlab.model.bins import Bins
@@ -161,7 +161,7 @@ class Classifier(StoredModel):
     family: Literal["logistic", "gda", "naive_bayes"] = "logistic"
     threshold: float = Field(default=0.5, ge=0, le=1)  # for two classes
     criteria: Criteria | None = None  # only the model to ship has them
-    points: Points | None = None
+    points: PointScale | None = None
     read: ReadSettings
     encoder: Encoder
     coefficients: list[list[float]]  # of the encoder's terms: one row, or one for each class
