@@ -1,6 +1,7 @@
 """What the report says of each effect, against the model's own predictions."""
 
 import html
+import json
 import re
 
 import numpy as np
@@ -12,13 +13,16 @@ from logitlab import load_model
 from logitlab.base import paths
 from logitlab.data.dataset import Dataset
 from logitlab.data.schema import Schema
+from logitlab.evaluation.coefficients import trend
 from logitlab.reporting.findings import Findings, conclusion, odds_ratio, percent
 from logitlab.reporting.report import write_report
 from reporting.curved import CURVED, curved_table
-from reporting.drawn import draw, lines, texts
+from reporting.drawn import draw, lines
 
 pytestmark = pytest.mark.filterwarnings("error:Glyph", "ignore:.*extrapolated")
 
+COURSES = {"rising": ("rises", None), "peak": ("rises", "falls")}
+COURSES |= {"falling": ("falls", None), "valley": ("falls", "rises")}
 LINEAR = {"polyfit.x": None, "plot.concepts": False, "split.test_size": 0, "model.l2": 0}
 
 
@@ -37,6 +41,21 @@ def log_odds(project, table, of="1", against="0", **values):
     rows = pd.DataFrame(table.iloc[0].to_dict() | values)
     found = load_model(project.root / paths.CLASSIFIER).predict(rows, allow_drift=True)
     return np.log(found[f"probability_{of}"] / found[f"probability_{against}"]).to_numpy()
+
+
+def whole_effect(project, table, column, values, of="1", against="0"):
+    """Return the mean log-odds of all rows when the column is given each value in turn."""
+    rows = pd.concat([table.assign(**{column: value}) for value in values])
+    found = load_model(project.root / paths.CLASSIFIER).predict(rows, allow_drift=True)
+    logits = np.log(found[f"probability_{of}"] / found[f"probability_{against}"]).to_numpy()
+    return logits.reshape(len(values), -1).mean(axis=1)
+
+
+def value_of(text):
+    text = text.replace(",", "").replace("−", "-")
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        return pd.Timestamp(text)
+    return float(text) if re.fullmatch(r"-?[\d.]+", text) else text
 
 
 def titled(figures, title):
@@ -65,36 +84,124 @@ def test_each_curve_and_pair_has_a_figure_and_words_in_the_order_of_importance(c
     assert not {"loss", "boundary", "scores", "confusion_sklearn"} & set(figures)
 
 
-@pytest.mark.parametrize("column", ["income", "score"])
-def test_a_skewed_or_marked_curve_is_the_models_and_is_not_squashed(curved, column):
+def test_a_skewed_curve_is_not_squashed_and_its_bars_count_the_rows(curved):
     (project, figures), table = curved, curved_table()
-    canvas = titled(figures, column)
-    (spline,) = (
-        each
-        for each in project.json(paths.CLASSIFIER)["encoder"]["splines"]
-        if each["column"]["name"] == column
-    )
-    (x, y), knots = lines(canvas, "effect").T, spline["knots"]
-    predicted = log_odds(project, table, **{column: knots})
-    np.testing.assert_allclose(y - y[0], predicted - predicted[0], atol=1e-3)
-    places = np.interp(table[column], knots, x)
-    assert np.ptp(np.quantile(places, [0.25, 0.75])) > 0.15 * np.ptp(x)
-    for label, place in ticks(canvas.axes.xaxis).items():
-        value = float(label.replace(",", "").replace("−", "-"))
-        assert value == pytest.approx(np.interp(place, x, knots), rel=0.006)
+    canvas = titled(figures, "income")
+    x, y = lines(canvas, "effect").T
+    places, incomes = np.array([(at, value_of(n)) for n, at in ticks(canvas.axes.xaxis).items()]).T
+    predicted, drawn = whole_effect(project, table, "income", incomes), np.interp(places, x, y)
+    np.testing.assert_allclose(np.diff(drawn), np.diff(predicted), atol=0.02)
+    assert 0.1 < np.mean(table.income < incomes[1]) < 0.7
 
     (bars,) = (each for each in canvas.axes.collections if each.get_gid() == "rows")
-    corners = pd.DataFrame(bars.get_paths()[0].vertices)
-    outline = corners.shift(-1)[0] - corners[0], corners[1], (corners.shift(-1)[0] + corners[0]) / 2
-    areas = (outline[0] * outline[1]).abs()
-    assert (areas * outline[2]).sum() / areas.sum() == pytest.approx(
-        places.mean(), abs=0.03 * np.ptp(x)
-    )
+    outline = bars.get_paths()[0].vertices
+    is_top = (np.diff(outline[:, 0]) != 0) & (outline[1:, 1] > 0)
+    middles, heights = (outline[1:, 0] + outline[:-1, 0])[is_top] / 2, outline[1:, 1][is_top]
+    below = heights[middles < places[2]].sum() / heights.sum()
+    inside = table.income[table.income.between(incomes[0], incomes[-1])]
+    assert below == pytest.approx(np.mean(inside < incomes[2]), abs=0.005)
 
-    found = re.match(r"at (\S+): (\S+) times the odds at (\S+) It bends", words(project)[column])
-    top, ratio, bottom = (float(t.replace(",", "").replace("−", "-")) for t in found.groups())
-    rise = -np.diff(log_odds(project, table, **{column: [top, bottom]}))[0]
-    assert ratio == pytest.approx(np.exp(rise), rel=0.06)
+
+@pytest.fixture(scope="module")
+def shaped(tmp_path_factory):
+    """A fall that is soon over, a rare leap, a peak, a count with a code, and levels in a pair."""
+    random, rows = np.random.default_rng(0), 6000
+    table = pd.DataFrame(
+        {"tenure": random.integers(0, 73, rows), "late": random.poisson(0.1, rows)}
+    )
+    table["debt"], table["age"] = random.normal([33, 50], [6, 10], (rows, 2)).round().T
+    table["months"] = np.where(random.random(rows) < 0.2, -7, random.integers(0, 12, rows))
+    table["plan"] = random.choice(["monthly", "yearly", "long"], rows, p=[0.5, 0.3, 0.2])
+    logits = 4 * np.exp(-table.tenure / 6) + (table.debt - 42).clip(0, 6) + table.late
+    logits += 2.5 * (table.months == -7) + 0.1 * table.months.clip(0) - ((table.age - 50) / 12) ** 2
+    logits += table.plan.map({"monthly": 0, "yearly": -1, "long": -2})
+    logits += (table.plan == "long") * (table.months.clip(0) - 5) / 4
+    table["label"] = (logits + random.logistic(size=rows) > 0).astype(int)
+    settings = {"model.splines": ["tenure", "debt", "age"], "data.special": {"months": [-7]}}
+    settings |= {"model.interactions": [["months", "plan"]], "split.test_size": 0}
+    project = Project.copy_to(tmp_path_factory.mktemp("shaped")).use(table)
+    return project, draw(project.set(CURVED | settings)), table
+
+
+def test_each_sentence_names_the_main_feature_of_the_truth(shaped):
+    said = words(shaped[0])
+    start, end = re.search(
+        r"falls as tenure rises.* between (\d+) and (\d+)", said["tenure"]
+    ).groups()
+    assert int(start) <= 2 < int(end) <= 20
+    start, end = re.search(r"rise.* between (\d+) and (\d+)", said["debt"]).groups()
+    assert 39 <= int(start) < int(end) <= 56
+    top = re.search(r"rises as age rises to (\d+), and then falls", said["age"])[1]
+    assert int(top) == pytest.approx(50, abs=5)
+    assert said["late"].startswith("Risk rises as late rises. With 1 more, ")
+    assert "highest where plan is monthly, and lowest where it is long" in said["plan"]
+
+
+@pytest.mark.parametrize("fixture", ["curved", "shaped"])
+def test_each_sentence_agrees_with_its_figure_and_with_the_mean_prediction(request, fixture):
+    project, figures, *table = request.getfixturevalue(fixture)
+    table, compared = table[0] if table else curved_table(), 0
+    trends = project.csv(paths.EFFECTS).set_index("effect").trend
+    for name, text in words(project).items():
+        if " × " in name:
+            canvas = titled(figures, name)
+            cells = canvas.axes.collections[0].get_array()
+            verb, across, down, ratio = re.match(
+                r"Together they (\w+) risk most where \w+ is (.+) and \w+ is (.+)\. "
+                r"The odds there are (\S+)",
+                text,
+            ).groups()
+            cell = cells[ticks(canvas.axes.yaxis)[down], ticks(canvas.axes.xaxis)[across]]
+            assert abs(cell) == np.abs(cells).max()
+            assert (verb, ratio) == ("raise" if cell > 0 else "lower", odds_ratio(cell))
+            continue
+        pattern = r"odds (?:at|for) (\S+) are (\S+) times those (?:at|for) (\S+?)(?:\.| \()(?!\d)"
+        for case, ratio, against in re.findall(pattern, text):
+            effect = whole_effect(project, table, name, [value_of(against), value_of(case)])
+            assert np.log(value_of(ratio)) == pytest.approx(effect[1] - effect[0], abs=0.07), text
+            compared += 1
+        if "See the figure" in text:
+            y = lines(titled(figures, name), "effect")[:, 1]
+            slack = 0.1 * np.ptp(y) if "on the whole" in text else 0.002
+            rises, falls = (
+                (y - np.minimum.accumulate(y)).max(),
+                (np.maximum.accumulate(y) - y).max(),
+            )
+            course = re.match(r"Risk (?:on the whole )?(\w+)(?:.*?and then (\w+))?", text).groups()
+            assert (rises > slack) == bool({"rises", "goes"} & set(course)), text
+            assert (falls > slack) == bool({"falls", "goes"} & set(course)), text
+            if "the average over" not in text and "on the whole" not in text:
+                assert COURSES.get(trends[name], ("goes", None)) == course
+    assert compared >= 4
+
+
+@pytest.mark.parametrize(
+    ("heights", "course"),
+    [
+        ([0, 0, 1, 0.999, 2, 2], "rising"),
+        ([3, 3.001, 1, 1], "falling"),
+        ([0, 2, 2, 1], "peak"),
+        ([1, 0.99, 5], "valley"),
+        ([0, 1, 0, 1], None),
+        ([0, 0.001, 0], None),
+    ],
+)
+def test_a_trend_passes_over_flat_stretches(heights, course):
+    assert trend(np.array(heights)) == course
+
+
+def test_trends_and_words_are_of_the_positive_class_whichever_is_the_reference(project):
+    settings = {"model.splines": ["a"], "data.reference": {"label": "1"}}
+    draw(project.use(table_b(2000)).set(LINEAR | settings))
+    assert project.csv(paths.EFFECTS).set_index("effect").trend.fillna("").to_dict() == {
+        "a": "rising",
+        "b": "",
+    }
+    assert words(project)["a"].startswith("Risk rises as a rises")
+    ratio, low, high = re.search(
+        r"are (\S+) .* allow (\S+) to (\S+)\)", words(project)["b"]
+    ).groups()
+    assert float(low) < float(ratio) < float(high) < 1
 
 
 def test_a_date_is_shown_as_one_and_its_missing_values_beside_it(curved):
@@ -106,7 +213,7 @@ def test_a_date_is_shown_as_one_and_its_missing_values_beside_it(curved):
     x, y = lines(canvas, "effect").T
     day = pd.Timestamp("2021-06-01")
     there, missing = log_odds(project, curved_table(), day=[day, pd.NaT])
-    drawn = lines(canvas, "missing")[0, 1] - np.interp(day.timestamp() / 86_400, x, y)
+    drawn = lines(canvas, "codes")[0, 1] - np.interp(day.timestamp() / 86_400, x, y)
     assert drawn == pytest.approx(missing - there, abs=1e-3)
 
 
@@ -120,9 +227,7 @@ def test_a_heat_map_holds_what_the_pair_adds_and_its_columns_say_so(curved):
     signs = np.array([1, -1, -1, 1])
     assert signs @ drawn == pytest.approx(signs @ log_odds(project, curved_table(), **cases), 1e-3)
     assert signs @ drawn == pytest.approx(3, abs=1)
-    assert "only a part of its effect, which also depends on plan" in words(project)["area"]
-    assert "only a part" not in words(project)["income"]
-    assert any(text.startswith("area*: ") for text in texts(figures["odds_ratios"]))
+    assert "the average over plan" in words(project)["area"]
 
 
 def test_a_straight_side_of_a_pair_is_shown_at_usual_values(curved):
@@ -130,7 +235,7 @@ def test_a_straight_side_of_a_pair_is_shown_at_usual_values(curved):
     canvas = titled(figures, "age × plan")
     ages, plans = list(map(float, ticks(canvas.axes.xaxis))), ticks(canvas.axes.yaxis)
     cells = canvas.axes.collections[0].get_array()
-    assert 18 < ages[0] < ages[-1] < 79
+    assert 18 <= ages[0] < ages[-1] <= 79
     of_a, of_b = (log_odds(project, curved_table(), age=ages, plan=plan) for plan in "AB")
     drawn = cells[plans["B"]] - cells[plans["A"]]
     np.testing.assert_allclose(np.diff(drawn), np.diff(of_b - of_a), atol=1e-3)
@@ -160,7 +265,7 @@ def test_odd_curves_and_pairs_are_drawn_tidily(project, case):
     change, settings = ODD_EFFECTS[case]
     figures = draw(project.use(change(curved_table(2000))).set(CURVED | settings))
     shaped = project.csv(paths.EFFECTS)["shape"].isin(["curve", "pair"])
-    assert sum(name.startswith("effect_") for name in figures) == shaped.sum() > 2
+    assert sum(name.startswith("effect_") for name in figures) >= shaped.sum() > 2
 
 
 def test_several_classes_name_the_two_that_an_effect_sets_apart(project):
@@ -168,42 +273,71 @@ def test_several_classes_name_the_two_that_an_effect_sets_apart(project):
     figures = draw(project.use(table).set(CURVED))
     assert [key for key, _ in titled(figures, "day").keys] == ["0", "1", "2"]
     assert re.search("odds of (2 against 0|0 against 2)", titled(figures, "area × plan").note)
-    pattern = r"at ([\d,]+): (\S+) times the odds at ([\d,]+), for “(\d)” against “(\d)”"
-    top, ratio, bottom, *classes = re.match(pattern, words(project)["income"]).groups()
-    incomes = [float(text.replace(",", "")) for text in (bottom, top)]
-    rise = np.diff(log_odds(project, table, *classes, income=incomes))[0]
-    assert float(ratio) == pytest.approx(np.exp(rise), rel=0.06)
+    pattern = (
+        r"The chance of “(\d)” against “(\d)” .* odds at (\S+) are (\S+) times those at ([\d,]+)"
+    )
+    *classes, case, ratio, against = re.match(pattern, words(project)["income"]).groups()
+    effect = whole_effect(project, table, "income", [value_of(against), value_of(case)], *classes)
+    assert value_of(ratio) == pytest.approx(np.exp(effect[1] - effect[0]), rel=0.06)
 
 
 def test_figure_and_words_give_the_same_ratios_for_a_round_step_and_a_named_level(project):
     table = table_b(2000).assign(a=lambda t: 2000 * t.a, b=lambda t: np.where(t.b > 0, "hi", "lo"))
     odds = draw(project.use(table).set(LINEAR | {"data.reference": {"b": "lo"}}))["odds_ratios"]
     step = np.diff(log_odds(project, table, a=[0, 2000]))[0]
-    level = np.diff(log_odds(project, table, b=["lo", "hi"]))[0]
+    level = np.diff(log_odds(project, table, b=["hi", "lo"]))[0]
     np.testing.assert_allclose(lines(odds, "odds")[:, 0], [step, level])
     ratios = [f"{np.exp(each):#.2g}" for each in (step, level)]
     shown = [text.get_text() for text in odds.axes.texts]
-    assert shown == ["a: 2000 more", ratios[0], "b: hi vs lo", ratios[1]]
-    assert words(project)["a"].startswith(f"2000 more: {ratios[0]} times the odds (")
-    assert words(project)["b"].startswith(f"hi: {ratios[1]} times the odds of lo (")
+    assert shown == ["a: 2000 more", ratios[0], "b: lo vs hi", ratios[1]]
+    assert f"With 2000 more, the odds are {ratios[0]} times as high (" in words(project)["a"]
+    assert f"The odds for lo are {ratios[1]} times those for hi (" in words(project)["b"]
     places = ticks(odds.axes.xaxis)
     assert min(places.values()) < 0 < max(places.values())
     np.testing.assert_allclose(np.log(list(map(float, places))), list(places.values()), atol=0.01)
 
 
-def test_a_column_in_a_named_pair_says_where_its_odds_hold(project):
-    table = table_b(1000).assign(a=lambda t: t.a + 3, b=lambda t: np.where(t.b > 0, "hi", "lo"))
-    settings = {"model.interactions": [["a", "b"]], "data.reference": {"b": "lo"}}
-    draw(project.use(table).set(LINEAR | settings))
-    level = np.diff(log_odds(project, table, a=0.0, b=["lo", "hi"]))[0]
-    assert words(project)["b"].startswith(f"hi: {odds_ratio(level)} times")
-    assert words(project)["b"].endswith("These odds hold where a is 0.")
-    assert words(project)["a"].endswith("These odds hold where b is lo.")
+@pytest.mark.parametrize("terms", [{"model.interactions": [["a", "b"]]}, {"model.degree": 2}])
+def test_a_column_in_a_product_gets_its_whole_effect(project, terms):
+    table = table_b(1000).assign(a=lambda t: t.a + 3, b=lambda t: t.b + t.a * t.label / 4)
+    draw(project.use(table).set(LINEAR | terms))
+    text = words(project)["b"]
+    ratio = value_of(re.search(r"are (\S+) times", text)[1])
+    values = [0, *re.findall(r"With (\S+) more", text)]
+    values = re.findall(r" at (\S+?)\.? ", f"{text} ")[::-1] or values
+    effect = whole_effect(project, table, "b", [value_of(str(each)) for each in values])
+    assert np.log(ratio) == pytest.approx(effect[1] - effect[0], abs=0.06)
+
+
+def test_a_code_is_given_with_its_column_and_a_required_direction_is_named(project, shaped):
+    table = shaped[2][["months", "label"]]
+    draw(project.use(table).set(LINEAR | {"data.special": {"months": [-7]}}))
+    text = words(project)["months"]
+    assert "above all, it is higher for the code −7" in text
+    ratio, mean = re.search(r"code −7 are (\S+) times those at the mean, (\S+) \(", text).groups()
+    assert ratio == odds_ratio(np.diff(log_odds(project, table, months=[float(mean), -7]))[0])
+    model = project.json(paths.CLASSIFIER)
+    model["fit"]["settings"]["monotone"] = {"months": "up"}
+    (project.root / paths.CLASSIFIER).write_text(json.dumps(model))
+    assert "requires that it only goes up" in words(project.run("plot"))["months"]
+
+
+def test_the_page_says_which_rows_the_split_keeps_together(project):
+    table = table_b().assign(a=lambda t: t.index // 4, b=lambda t: t.index // 8)
+    project.use(table).set({"polyfit.x": None, "split.method": "group", "split.group": ["a", "b"]})
+    page = (project.run(until="plot").root / paths.REPORT).read_text(encoding="utf-8")
+    assert "Rows with the same “a”, “b” are taken to be of one" in page.partition("</header>")[0]
 
 
 @pytest.mark.parametrize(
     ("ratio", "digits", "text"),
-    [(4.44, 2, "4.4"), (1.07, 2, "1.07"), (1.000312, 3, "1.00031"), (2641220, 2, "2,600,000")],
+    [
+        (4.44, 2, "4.4"),
+        (1.07, 2, "1.07"),
+        (1.000312, 3, "1.00031"),
+        (2641220, 2, "2,600,000"),
+        (2e-9, 2, "2.0×10⁻⁹"),
+    ],
 )
 def test_no_odds_ratio_is_rounded_to_no_effect(ratio, digits, text):
     assert odds_ratio(np.log(ratio), digits) == text
@@ -245,16 +379,4 @@ def test_the_conclusion_claims_no_more_than_the_rows_show(project, change, openi
 def test_a_flag_in_a_pair_is_read_only_at_its_two_values(project):
     table = curved_table().assign(area=lambda t: (t.area == "north").astype(int))
     draw(project.use(table).set(CURVED))
-    assert re.match(r"where area is [01] and plan is A: ", words(project)["area × plan"])
-
-
-def test_a_curves_high_and_low_are_named_where_rows_are_common(project):
-    """The log-odds peak at 50, and keep falling into both tails."""
-    random = np.random.default_rng(0)
-    age = random.normal(50, 10, 4000).round(1)
-    label = 1 - ((age - 50) / 10) ** 2 + random.logistic(size=4000) > 0
-    draw(project.use(pd.DataFrame({"age": age, "label": label.astype(int)})).set(CURVED))
-    found = re.match(r"at (\S+): \S+ times the odds at (\S+) It bends", words(project)["age"])
-    top, bottom = map(float, found.groups())
-    assert top == pytest.approx(50, abs=4)
-    assert 0.02 < min(np.mean(age < bottom), np.mean(age > bottom)) < 0.15
+    assert re.search(r"where area is [01] and plan is A", words(project)["area × plan"])

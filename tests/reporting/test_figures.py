@@ -118,7 +118,6 @@ def test_curves_counts_and_a_curved_boundary_match_the_predictions(project):
     assert np.diff(x) @ y[1:] == pytest.approx(area, abs=1e-3)
     counts = [int(text.get_text()) for text in figures["confusion_gd"].axes.texts]
     assert counts == confusion_matrix(table.label, probabilities >= 0.5).ravel().tolist()
-    assert "odds_ratios" not in figures  # no term of a polynomial can be read alone
 
 
 def test_more_columns_get_the_most_telling_plane_and_an_exact_view_of_the_scores(project):

@@ -158,11 +158,13 @@ def no_better_than_guessing(found: Evidence) -> Finding:
 def non_convergence(found: Evidence) -> Finding:
     fit = found.ours.fit
     if fit.converged:
-        return Finding("passed", f"our {fit.solver} converged")
+        return Finding("passed", f"our solver ({fit.solver}) converged")
     ways = [] if fit.solver in ("preconditioned", "firth") else ["use the `auto` solver"]
     ways += [] if fit.settings.standardize else ["standardise the columns"]
     advice = ", or ".join([*ways, "allow more iterations."]).capitalize()
-    return Finding("fired", f"our {fit.solver} did not converge: {fit.termination_reason}", advice)
+    return Finding(
+        "fired", f"our solver ({fit.solver}) did not converge: {fit.termination_reason}", advice
+    )
 
 
 def separation(found: Evidence) -> Finding:

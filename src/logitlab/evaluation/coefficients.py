@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
+from logitlab.base.blocks import Blocks
 from logitlab.base.records import Record
 from logitlab.data.dataset import TrainingSet
-from logitlab.data.rows import class_sample
+from logitlab.data.rows import Rows, class_sample
 from logitlab.evaluation.intervals import Z
 from logitlab.model.classifier import Classifier, Inference
 from logitlab.model.encoder import Encoder
@@ -20,6 +21,13 @@ LEFT_OUT_NOTE = "left out: it doesn't help prediction"
 PART = "part of a curve or a pair, which the report draws"
 _UNBOUNDED = "no interval: the classes are separated, other terms copy it, or its rows are too few"
 LARGEST_LOG_ODDS = 700  # no float holds the odds of much more
+LEAST_MOVE = 0.002  # in log-odds; a curve that moves less is flat
+_TRENDS: dict[tuple[bool, ...], str] = {  # by whether each of a curve's moves is a rise
+    (True,): "rising",
+    (False,): "falling",
+    (True, False): "peak",
+    (False, True): "valley",
+}
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 4_000_000  # enough for an importance to two digits
 
 
@@ -51,6 +59,7 @@ class EffectRow(NamedTuple):
     statistic: float | None = None
     df: int | None = None
     p_value: float | None = None
+    trend: str | None = None  # of a curve, in the risk of the positive one of two classes
 
 
 class Goodness(Record):
@@ -115,19 +124,43 @@ def coefficient_rows(name: str, model: Classifier) -> Iterator[Coefficient]:
 def effect_rows(model: Classifier, training: TrainingSet) -> list[EffectRow]:
     """Return the rows of reports/effects.csv, the most important first."""
     encoder, inference = model.encoder, model.fit.inference
-    share = min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(len(encoder.columns), 1)) / training.size
-    sample = class_sample(training.rows, share, np.array(model.fit.class_weights))
-    design = concatenate(list(sample.map(encoder.encode)))
+    design = concatenate(list(effect_sample(model, training).map(encoder.encode)))
     coefficients = np.array(model.coefficients)
     sparse = design.sparse.tocsc() if design.sparse is not None else None
-    rows = []
+    rows, trends = [], {}
+    for curve in model.fit.effects if len(model.classes) == 2 else []:
+        if len(curve.columns) == 1:
+            knots = sum(not isinstance(point, str) for point in curve.points[0])
+            trends[curve.columns[0]] = trend((model.contrasts()[1] @ curve.values)[0, :knots])
     for name, terms in encoder.effect_terms.items():
         test = inference.tests.get(name) if inference else None
         shape = encoder.shapes[name] if coefficients[:, terms].any() else "left out"
         importance = _importance(design, sparse, coefficients, np.array(terms))
-        rows.append(EffectRow(name, shape, importance, **dict(test or {})))
+        rows.append(EffectRow(name, shape, importance, **dict(test or {}), trend=trends.get(name)))
     rows += [EffectRow(name, "left out", 0.0) for name in model.fit.left_out]
     return sorted(rows, key=lambda row: -round(row.importance, 6))
+
+
+def effect_sample(model: Classifier, training: TrainingSet) -> Blocks[Rows]:
+    wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(len(model.encoder.columns), 1))
+    return class_sample(training.rows, wanted / training.size, np.array(model.fit.class_weights))
+
+
+def trend(heights: Floats, least: float = LEAST_MOVE) -> str | None:
+    """Name a curve's course, unless it is flat or turns more than once."""
+    return _TRENDS.get(tuple((np.diff(heights[turning_points(heights, least)]) > 0).tolist()))
+
+
+def turning_points(heights: Floats, least: float) -> list[int]:
+    """Return the curve's start, and where each rise or fall of more than `least` ends."""
+    ends = [0]
+    for at, height in enumerate(heights):
+        move = height - heights[ends[-1]]
+        if len(ends) > 1 and move * (heights[ends[-1]] - heights[ends[-2]]) > 0:
+            ends[-1] = at
+        elif abs(move) > least:
+            ends.append(at)
+    return ends
 
 
 def _terms(encoder: Encoder) -> list[tuple[str, bool, str | None]]:

@@ -60,7 +60,7 @@ _MOST_CHARACTERS = 76  # of ordinary text in a line
 _LETTERS_ACROSS = 45  # that fit under a heat map
 _WIDE_SPAN = 20  # the ratio of an axis's ends from which it is logarithmic
 _MOST_KEYS = 24  # a longer legend would dwarf the panel
-MOST_NAMED_TICKS = 25  # more names would collide
+_MOST_NAMED_TICKS = 25  # more names would collide
 _RULER: Any = RendererAgg(1, 1, _DPI)  # type: ignore[no-untyped-call]
 RC: Style = {
     "font.size": _SIZE,
@@ -160,7 +160,7 @@ class Canvas:
 
     def name_ticks(self, axis: Axis, names: Sequence[str], room: float) -> None:
         """Put a name at each whole number from 0, or at every few if they would collide."""
-        places = range(0, len(names), math.ceil(len(names) / MOST_NAMED_TICKS))
+        places = range(0, len(names), math.ceil(len(names) / _MOST_NAMED_TICKS))
         axis.set_ticks(places, [self.name(names[at], room) for at in places])
         axis.grid(False)
 

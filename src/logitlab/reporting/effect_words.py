@@ -1,47 +1,52 @@
-"""What each column does to the odds, as the page's words and its figure both give it."""
+"""One sentence for each column and pair, from the same numbers that its figure draws."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from logitlab.base.arrays import Floats
-from logitlab.base.errors import counted
-from logitlab.evaluation.coefficients import Coefficient, EffectRow
-from logitlab.model.classifier import Classifier, Effect
-from logitlab.model.encoder import Encoder
-from logitlab.model.terms import MISSING, Step
-from logitlab.reporting.findings import LEFT_OUT, Findings, point_names
+from logitlab.evaluation.coefficients import LEAST_MOVE, EffectRow, trend, turning_points
+from logitlab.model.classifier import Classifier
+from logitlab.model.terms import Category, Flag, Interaction, Monomial, Number, Spline
+from logitlab.reporting.findings import Findings, odds_ratio, percent, plain, point_names
+from logitlab.reporting.whole_effects import Points, WholeEffects
 
-_DEVIATIONS = np.linspace(-1.5, 1.5, 5)  # standard deviations from the mean, where most rows lie
-_MOST_CONTRADICTED = 10  # left-out columns that are listed for the effect that the rows show
-_MOST_LEVELS = 4  # of one column; the coefficient table has the rest
-_USUAL_KNOTS = 25  # with fewer, a knot that holds few rows for its curve may still hold many
-_TAIL_SHARE = 0.05  # a curve is read where no fewer rows lie on either side
-_SPARSE_KNOT = 0.25  # and not at a knot with less than this part of an even share
+_MOST_CELLS = 25  # along a side of a pair's map, which names them all
+_EMPTY_CELL = 0.1  # of an even share of the rows; with less, a cell's value is mostly the prior's
+_RARE_LEVEL = 0.01  # of the rows
+_TAIL = 0.05  # a sentence about no more of the rows than this says how few they are
+_SMALL_TURN = 0.1  # of a curve's range; "on the whole" passes over these
+_STEEP = 0.25  # a stretch is named if its share of a move exceeds its share of the width by this
+_SQUASHED = 0.1  # if the middle half of the knots spans less of their range, wide gaps are cut
+_WIDEST_GAP = 2  # the median gaps to which a wide one is cut
+_ROUND_STEPS = np.array([1, 2, 5, 10])
+_NUDGE = 1e-3  # the part of a step over which a line's slope is read
+_COURSES = {
+    "rising": "rises as {name} {grows}",
+    "falling": "falls as {name} {grows}",
+    "peak": "rises as {name} {grows} to {turn}, and then falls",
+    "valley": "falls as {name} {grows} to {turn}, and then rises",
+    None: "goes up and down as {name} {grows}",
+}
+
+Classes = tuple[str, str] | None  # of several classes, the odds are of one against another
 
 
 @dataclass(frozen=True)
 class Contrast:
     """The odds in one case against those in another."""
 
-    case: str  # such as "Two year", "at 72" or "20 more"
-    against: str | None  # such as "of Two year" or "at 2"; None for a step
+    case: str  # such as "for Two year", "at 72" or "20 more"
+    against: str | None  # such as "for One year" or "at 2"; None for a step
     log_odds: float
     low: float | None = None
     high: float | None = None
-    classes: tuple[str, str] | None = None  # of several: the odds are of one against the other
-
-    @property
-    def is_unclear(self) -> bool:
-        return self.low is not None and self.high is not None and self.low <= 0 <= self.high
 
     @property
     def is_contradicted(self) -> bool:
         """Whether the model's figure lies outside the interval that the rows allow."""
-        if self.low is None or self.high is None:
-            return False
-        return not self.low <= self.log_odds <= self.high
+        return self.low is not None and not self.low <= self.log_odds <= (self.high or 0)
 
 
 @dataclass(frozen=True)
@@ -49,167 +54,225 @@ class WordedEffect:
     """A row of reports/effects.csv, with what a reader needs to understand it."""
 
     row: EffectRow
-    contrasts: list[Contrast]  # the clearest first
-    remarks: list[str]
-    profile: Effect | None = None  # of a curve or a pair
+    columns: list[str]
+    sentence: str
+    classes: Classes
+    contrasts: list[Contrast] = field(default_factory=list)  # the main one first
+    remarks: list[str] = field(default_factory=list)
+    points: Points | None = None  # where its curve is drawn, if it has one
+    cells: tuple[Floats, list[str], list[str]] | None = None  # a pair's map, and its sides' names
 
 
-def worded_effects(found: Findings) -> list[WordedEffect]:
+def worded_effects(found: Findings, whole: WholeEffects) -> list[WordedEffect]:
     """Return the effects, the most important first. Separated classes have no finite ones."""
-    if found.ours.fit.separation:
-        return []
-    profiles = {":".join(effect.columns): effect for effect in found.ours.fit.effects}
-    leading = [_worded(found, row, profiles.get(row.effect)) for row in found.leading_effects]
-    left_out = [
-        row for row in found.effects if row.shape == LEFT_OUT and _is_shown(found, row.effect)
+    pairs = {pair.name: pair for pair in found.ours.encoder.interactions}
+    return [
+        _of_pair(whole, row, pairs[row.effect])
+        if row.shape == "pair"
+        else _of_column(found, whole, row)
+        for row in ([] if found.ours.fit.separation else found.leading_effects)
     ]
-    return leading + [_worded(found, row, None) for row in left_out[:_MOST_CONTRADICTED]]
 
 
-def _is_shown(found: Findings, name: str) -> bool:
-    """Tell whether the rows show a column's effect, allowing for its number of terms."""
-    rows = (row for _, own in found.plain_terms.get(name, []) for row in own)
-    p_values = [row.p_value for row in rows if row.p_value is not None]
-    return bool(p_values) and min(p_values) * len(p_values) < 0.05
+def places(knots: Floats) -> Floats:
+    """Return where to draw the knots: at their values, unless a long tail would squash them."""
+    if np.ptp(np.quantile(knots, [0.25, 0.75])) >= _SQUASHED * np.ptp(knots):
+        return knots
+    gaps = np.diff(knots)
+    return np.append(0, np.cumsum(np.minimum(gaps, _WIDEST_GAP * np.median(gaps))))
 
 
-def main_classes(model: Classifier, values: Floats) -> tuple[Floats, tuple[str, str] | None]:
-    """Reduce a row of values for each class to the log-odds of the two that differ most."""
+def _main_classes(model: Classifier, values: Floats) -> tuple[Floats, Classes]:
+    """Return the factors that reduce a row for each class to the two classes that differ most."""
     names = model.contrasts()[0]
+    single = np.eye(len(names))
     if len(model.classes) == 2:
-        return values[0], None
+        return single[0], None
     if model.reference is not None:
         at = int(np.abs(values).max(axis=1).argmax())
-        return values[at], (names[at], model.reference)
-    order = np.argsort(values[:, np.ptp(values, axis=0).argmax()])
-    return values[order[-1]] - values[order[0]], (names[order[-1]], names[order[0]])
+        return single[at], (names[at], model.reference)
+    lowest, *_, highest = np.argsort(values[:, np.ptp(values, axis=0).argmax()])
+    return single[highest] - single[lowest], (names[highest], names[lowest])
 
 
-def _worded(found: Findings, row: EffectRow, profile: Effect | None) -> WordedEffect:
-    model, name = found.ours, row.effect
-    if profile and row.shape == "pair":
-        remark = "The effect of each depends on the other, and most of all there."
-        grid = _on_usual_values(profile, model.encoder)
-        return WordedEffect(row, [_main_cell(found, grid)], [remark], grid)
-    if row.shape == "polynomial":
-        return WordedEffect(row, [], ["It enters in powers and products, so no step is typical."])
-    contrasts, remarks = _along_curve(found, profile) if profile else (_of_terms(found, name), [])
-    if row.shape == LEFT_OUT:
-        remarks.append(
-            "It doesn't help prediction, so the model leaves it out. Yet the rows show an effect."
+def _subject(classes: Classes) -> str:
+    return "the chance of “{}” against “{}”".format(*classes) if classes else "risk"
+
+
+def _of_column(found: Findings, whole: WholeEffects, row: EffectRow) -> WordedEffect:
+    name, model = row.effect, found.ours
+    groups = [group for group, _ in model.encoder.groups if name in group.columns]
+    factors = [each for group in groups for each in group.factors if each.name == name]
+    margin, points = whole.margins[name], whole.points(factors)
+    is_drawn = any(isinstance(each, Spline) for each in factors)
+    values = whole.of_column(points)
+    mix, classes = _main_classes(model, values)
+    words = _ColumnWords(found, whole, points, mix, classes, mix @ values)
+    if isinstance(margin, Category):
+        course = words.of_levels(margin)
+    elif is_drawn or any(isinstance(group, Monomial) for group in groups):
+        course = words.of_curve() + words.of_codes(margin)
+    else:
+        course = words.of_line(margin) + words.of_codes(margin)
+
+    if direction := model.fit.settings.monotone.get(name):
+        words.remarks.append(f"model.monotone requires that it only goes {direction}.")
+    if partners := found.partners.get(name):
+        words.remarks.append(
+            f"This is the average over {', '.join(partners)}, on which it depends."
         )
-    elif not profile and any(each.is_contradicted for each in contrasts[:_MOST_LEVELS]):
-        remarks.append(
+    if any(each.is_contradicted for each in words.contrasts):
+        words.remarks.append(
             "The model is shrunk to predict well, and differs here from what the rows allow."
         )
-    if hidden := contrasts[_MOST_LEVELS:]:
-        remarks.append(f"The coefficient table has {counted(len(hidden), 'more level')}.")
-    pairs = [pair for pair in model.encoder.interactions if name in pair.columns]
-    if partners := [side for pair in pairs for side in pair.factors if side.name != name]:
-        names = ", ".join(each.name for each in partners)
-        remarks.append(f"This is only a part of its effect, which also depends on {names}.")
-        origins = [
-            f"{each.name} is {point_names([each.origin], each.column)[0]}"
-            for each in partners
-            if each.origin is not None
-        ]
-        if origins and not profile:
-            remarks.append(f"These odds hold where {' and '.join(origins)}.")
-    return WordedEffect(row, contrasts[:_MOST_LEVELS], remarks, profile)
+    sentence = f"{_subject(classes)} {course}"
+    drawn = points if is_drawn else None
+    return WordedEffect(row, [name], sentence, classes, words.contrasts, words.remarks, drawn)
 
 
-def _of_terms(found: Findings, name: str) -> list[Contrast]:
-    """Give each term of a column its odds ratio. Levels are sorted, with the clearest first."""
-    own = (_contrast(found.ours, rows, step) for step, rows in found.plain_terms.get(name, []))
-    contrasts = list(filter(None, own))
-    is_number = found.table_columns[name].kind != "category"  # whose slope comes before its flag
-    return contrasts if is_number else sorted(contrasts, key=_clarity, reverse=True)
+@dataclass
+class _ColumnWords:
+    """Each `of_` method returns a part of the sentence, and adds the contrasts that size it."""
+
+    found: Findings
+    whole: WholeEffects
+    points: Points
+    mix: Floats  # from `_main_classes`
+    classes: Classes
+    heights: Floats  # the whole effect at the points
+    contrasts: list[Contrast] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    def of_levels(self, category: Category) -> str:
+        """The contrast is with the baseline, which gives it an interval, and is put above 1."""
+        names, heights, shares = self.points.names, self.heights, self.whole.shares(self.points)
+        common = np.flatnonzero(shares >= min(_RARE_LEVEL, np.sort(shares)[-2:].min()))
+        bottom, top = common[heights[common].argmin()], common[heights[common].argmax()]
+        is_paired = category.name in self.found.partners  # and so without an interval
+        base = names.index(category.baseline) if category.baseline and not is_paired else bottom
+        is_up = heights[top] - heights[base] >= heights[base] - heights[bottom]
+        high, low = (top, base) if is_up else (base, bottom)
+        contrast = Contrast(f"for {names[high]}", f"for {names[low]}", heights[high] - heights[low])
+        term = f"{category.name}={names[high if is_up else low]}"
+        self.contrasts.append(self._with_interval(contrast, term, 1 if is_up else -1))
+        aside = ", rare levels aside" if np.ptp(heights) > heights[top] - heights[bottom] else ""
+        ends = f"{names[top]}, and lowest where it is {names[bottom]}"
+        return f"is highest where {category.name} is {ends}{aside}"
+
+    def of_line(self, number: Number | Spline) -> str:
+        """The step is the round number that is nearest to one standard deviation."""
+        column, std = number.column, number.std or 1.0
+        sizes = _ROUND_STEPS * 10.0 ** math.floor(math.log10(std))
+        size = float(sizes[np.abs(np.log(sizes / std)).argmin()])
+        size = max(size, 1) if self.whole.is_whole(column) else size
+        rise = np.diff(self._at(number.mean, number.mean + _NUDGE * size))[0] / _NUDGE
+        contrast = Contrast(
+            f"{plain(size)}{' days' if column.kind == 'date' else ''} more", None, rise
+        )
+        if column.matching == "boolean":
+            contrast = Contrast("at 1", "at 0", rise)
+        self.contrasts.append(self._with_interval(contrast, column.name, size))
+        return self._course(np.array([0, rise]), 0)
+
+    def of_curve(self) -> str:
+        """Name the curve's course, and the steepest stretch of its largest rise or fall."""
+        knots, names, least = self.points.numbers, self.points.names, LEAST_MOVE
+        heights = self.heights[: len(knots)]
+        if trend(heights, least) is None:
+            least = max(least, _SMALL_TURN * float(np.ptp(heights)))
+        course, turns = self._course(heights, least), turning_points(heights, least)
+        if len(turns) == 1:
+            return course
+        if least > LEAST_MOVE and trend(heights, least):
+            course = f"on the whole {course}"
+        largest = int(np.abs(np.diff(heights[turns])).argmax())
+        run = np.arange(turns[largest], turns[largest + 1] + 1)
+        start, end = run[_steepest(places(knots)[run], heights[run])]
+        rise = heights[end] - heights[start]
+        self.contrasts.append(Contrast(f"at {names[end]}", f"at {names[start]}", rise))
+        values, weights = self.whole.quantities(self.points.column)
+        tails = {
+            f"above {names[start]}": values > knots[start],
+            f"below {names[end]}": values < knots[end],
+        }
+        for tail, is_there in tails.items():
+            if (share := weights @ is_there) < _TAIL * weights.sum():
+                self.remarks.append(f"Only {percent(share)} of the rows lie {tail}.")
+        stretch = f"between {names[start]} and {names[end]}"
+        if len(turns) > 2:
+            return f"{course}, with its main {'rise' if rise > 0 else 'fall'} {stretch}"
+        return course if end - start == len(knots) - 1 else f"{course}, most {stretch}"
+
+    def of_codes(self, number: Number | Spline) -> str:
+        """Set each code against the mean. The sentence names one that outweighs the quantities."""
+        knots, shares = len(self.points.numbers), self.whole.shares(self.points)
+        rises = self.heights - self._at(number.mean)
+        (mean,) = point_names([number.mean], number.column)
+        for at, code in enumerate(self.points.codes, knots):
+            flag = Flag(column=number.column, code=None if math.isnan(code) else code)
+            case = "a missing value" if flag.code is None else f"the code {plain(code)}"
+            contrast = Contrast(f"for {case}", f"at the mean, {mean}", rises[at])
+            self.contrasts.append(self._with_interval(contrast, flag.term_names[0], 1))
+        squares = shares * rises**2
+        if (at := int(squares.argmax())) < knots or squares[at] < squares[:knots].sum():
+            return ""
+        self.contrasts.insert(0, self.contrasts.pop(at - len(squares)))
+        return (
+            f"; above all, it is {'higher' if rises[at] > 0 else 'lower'} {self.contrasts[0].case}"
+        )
+
+    def _course(self, heights: Floats, least: float) -> str:
+        column, turns = self.points.column, turning_points(heights, least)
+        if len(turns) == 1:
+            return f"hardly changes with {column.name}"
+        grows = "advances" if column.kind == "date" else "rises"
+        turn = self.points.names[turns[1]]
+        return _COURSES[trend(heights, least)].format(name=column.name, grows=grows, turn=turn)
+
+    def _at(self, *numbers: float) -> Floats:
+        return self.mix @ self.whole.of_column(Points(self.points.column, np.array(numbers)))
+
+    def _with_interval(self, contrast: Contrast, term: str, size: float) -> Contrast:
+        """Add the interval of a term's coefficient, if the contrast is `size` times that alone."""
+        model, name = self.found.ours, self.points.column.name
+        # Without a reference class it is a difference of two estimates, whose error isn't stored.
+        if name in self.found.partners or self.mix.min() < 0:
+            return contrast
+        rows = [row for row in self.found.column_terms[name] if row.term == term]
+        if not rows or (row := rows[self.mix.argmax()]).low is None or row.high is None:
+            return contrast
+        if model.classes[1:] == [model.reference]:  # the table gives the negative class's odds
+            size = -size
+        low, high = sorted((size * row.low, size * row.high))
+        return replace(contrast, low=low, high=high)
 
 
-def _contrast(model: Classifier, rows: list[Coefficient], step: Step) -> Contrast | None:
-    """`rows` are those of one term in the coefficient table, one for each class."""
-    size, case, against = step
-    values, classes = main_classes(model, np.array([[row.estimate or 0.0] for row in rows]))
-    row = next(row for row in rows if classes is None or row.of_class == classes[0])
-    if not (log_odds := float(values[0]) * size) and row.low is None:
-        return None
-    # Without a reference class this is a difference of two estimates, whose error isn't stored.
-    if row.low is None or row.high is None or (classes and model.reference is None):
-        return Contrast(case, against, log_odds, classes=classes)
-    return Contrast(case, against, log_odds, row.low * size, row.high * size, classes)
+def _steepest(x: Floats, y: Floats) -> list[int]:
+    """Return the ends of a short stretch that holds most of a move, or else of the whole move."""
+    widths, moves = ((each - each[:, None]) / (each[-1] - each[0]) for each in (x, y))
+    steepness = np.where(moves >= 0.5, moves - widths, 0)
+    return list(divmod(int(steepness.argmax()), len(x))) if steepness.max() >= _STEEP else [0, -1]
 
 
-def _clarity(contrast: Contrast) -> float:
-    """Divide the middle of the interval by its width. Without one, take the effect's size."""
-    if contrast.low is None or contrast.high is None:
-        return abs(contrast.log_odds)
-    return abs(contrast.high + contrast.low) / (contrast.high - contrast.low)
-
-
-def _along_curve(found: Findings, curve: Effect) -> tuple[list[Contrast], list[str]]:
-    """Compare a curve's highest point with its lowest, where there are rows enough to tell."""
-    model, (names,), values = found.ours, found.point_names(curve), np.array(curve.values)
-    knots = len(names) - (names[-1] == MISSING)
-    shares = np.array(curve.shares[:knots]) / sum(curve.shares[:knots])
-    is_inside = np.minimum(shares.cumsum(), shares[::-1].cumsum()[::-1]) >= _TAIL_SHARE
-    usual = np.flatnonzero(is_inside & (shares >= _SPARSE_KNOT / max(knots, _USUAL_KNOTS)))
-    usual = usual if len(usual) > 1 else np.arange(knots)
-    heights, classes = main_classes(model, values[:, usual])
-    top, bottom, rise = usual[heights.argmax()], usual[heights.argmin()], float(np.ptp(heights))
-    contrasts = [Contrast(f"at {names[top]}", f"at {names[bottom]}", rise, classes=classes)]
-    remarks = ["It bends. These are its highest and lowest points where rows are common."]
-    margins = curve.margins[0] if curve.margins and classes is None else None
-    if margins and rise < margins[top] + margins[bottom]:
-        remarks.append("Their bands overlap, so the size is uncertain.")
-    if names[knots:]:
-        (missing,), classes = main_classes(model, values[:, knots:])
-        low, high = (missing - margins[-1], missing + margins[-1]) if margins else (None, None)
-        contrasts.append(Contrast(MISSING, "of the average row", missing, low, high, classes))
-    return contrasts, remarks
-
-
-def _main_cell(found: Findings, pair: Effect) -> Contrast:
-    """Describe the cell of a pair's grid that adds most to its importance."""
-    weighted, classes = main_classes(found.ours, np.array(pair.values) * np.sqrt(pair.shares))
-    at = int(np.abs(weighted).argmax())
-    cell = divmod(at, len(pair.points[1]))
-    sides = zip(pair.columns, found.point_names(pair), cell, strict=True)
-    case = " and ".join(f"{column} is {names[place]}" for column, names, place in sides)
-    log_odds = float(weighted[at]) / math.sqrt(pair.shares[at])
-    return Contrast(f"where {case}", "of their separate effects", log_odds, classes=classes)
-
-
-def _on_usual_values(pair: Effect, encoder: Encoder) -> Effect:
-    """Move a pair's grid to where the rows lie.
-
-    A side that is straight has its two knots at the column's extremes. It gets points about its
-    mean instead. Their values are exact, and their shares only a guide.
-    """
-    numbers = {each.column.name: each for each in encoder.numeric}
-    points, mixes = list(pair.points), [np.eye(len(side)) for side in pair.points]
-    for side, name in enumerate(pair.columns):
-        ends = [point for point in points[side] if not isinstance(point, str)]
-        if len(ends) != 2:
-            continue
-        (low, high), mean, std = ends, numbers[name].mean, numbers[name].std
-        is_flag = numbers[name].column.matching == "boolean"
-        # Only a column of these two values varies so much.
-        if is_flag or math.isclose(std**2, (mean - low) * (high - mean), rel_tol=0.01):
-            continue
-        usual = np.round(mean + std * _DEVIATIONS, 1 - math.floor(math.log10(std)))
-        usual = np.unique(usual.clip(low, high))
-        along = (usual - low) / (high - low)
-        inside = np.outer(1 - along, mixes[side][0]) + np.outer(along, mixes[side][1])
-        mixes[side] = np.vstack([inside, mixes[side][2:]])
-        points[side] = [*usual.tolist(), *(each for each in points[side] if each == MISSING)]
-    first, second = mixes
-    shape = (first.shape[1], second.shape[1])
-    values = first @ np.reshape(pair.values, (-1, *shape)) @ second.T
-    shares = (first / first.sum(axis=0)) @ np.reshape(pair.shares, shape)
-    shares = shares @ (second / second.sum(axis=0)).T
-    return Effect(
-        columns=pair.columns,
-        points=points,
-        shares=shares.ravel().tolist(),
-        values=values.reshape(len(values), -1).tolist(),
+def _of_pair(whole: WholeEffects, row: EffectRow, pair: Interaction) -> WordedEffect:
+    """Name the darkest cell of the pair's map, in which cells with hardly any rows are NaN."""
+    sides = [whole.points([factor]) for factor in pair.factors]
+    shares = whole.shares(*sides)
+    kept = [np.sort(np.argsort(-shares.sum(axis), kind="stable")[:_MOST_CELLS]) for axis in (1, 0)]
+    across, down = (np.array(side.names)[at].tolist() for side, at in zip(sides, kept, strict=True))
+    values = whole.of_pair(pair, *sides)[:, kept[0][:, None], kept[1]]
+    is_filled = shares[np.ix_(*kept)] >= _EMPTY_CELL / shares.size
+    mix, classes = _main_classes(whole.model, values[:, is_filled])
+    cells = np.where(is_filled, np.tensordot(mix, values, 1), np.nan)
+    first, second = divmod(int(np.nanargmax(np.abs(cells))), len(down))
+    sentence = (
+        f"together they {'raise' if cells[first, second] > 0 else 'lower'} {_subject(classes)} "
+        f"most where {pair.first.name} is {across[first]} and {pair.second.name} is {down[second]}"
+    )
+    remarks = [
+        f"The odds there are {odds_ratio(cells[first, second])} times what the two give alone."
+    ]
+    remarks += ["The map has only the commonest values."] if cells.size < shares.size else []
+    return WordedEffect(
+        row, pair.columns, sentence, classes, remarks=remarks, cells=(cells, across, down)
     )

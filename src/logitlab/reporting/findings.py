@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -17,6 +18,7 @@ from logitlab.base import paths
 from logitlab.base.errors import counted
 from logitlab.base.files import spreadsheet_text
 from logitlab.base.records import read_model
+from logitlab.base.settings import ROW_ORDER, SplitSettings
 from logitlab.data.schema import Column
 from logitlab.evaluation.coefficients import (
     LARGEST_LOG_ODDS,
@@ -31,10 +33,8 @@ from logitlab.evaluation.metrics import Performance
 from logitlab.evaluation.segments import Segment
 from logitlab.evaluation.summary import Summary
 from logitlab.evaluation.tables import ReportTable
-from logitlab.model.classifier import Classifier, Effect
+from logitlab.model.classifier import Classifier
 from logitlab.model.drift import spelled
-from logitlab.model.encoder import Encoder
-from logitlab.model.terms import Step
 from logitlab.polynomial.model import Polynomial, load_curve
 
 LEFT_OUT = "left out"  # the shape of an effect that is zero
@@ -54,6 +54,7 @@ _TILES = {  # by the rare class
     1: ("recall", "precision", "top_precision", "auc"),
 }
 _GUESSING_CHECK = "no_better_than_guessing"
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _MOST_DIGITS = 9
 _NEAR_ONE = 0.1  # log-odds below which a ratio starts with 1.0 or 0.9
 
@@ -247,12 +248,44 @@ class Findings:
 
     @property
     def leading_effects(self) -> list[EffectRow]:
-        return [row for row in self.effects if row.shape != LEFT_OUT][:_MOST_EFFECTS]
+        used = (row for row in self.effects if row.shape != LEFT_OUT or row.effect in self.partners)
+        return list(used)[:_MOST_EFFECTS]
+
+    @cached_property
+    def partners(self) -> dict[str, list[str]]:
+        """For each column that is in a pair, the columns that it is paired with."""
+        found = defaultdict(list)
+        for pair in self.ours.encoder.interactions:
+            for name, other in (pair.columns, pair.columns[::-1]):
+                found[name].append(other)
+        return dict(found)
 
     @property
-    def paired(self) -> set[str]:
-        """The columns that are in a pair."""
-        return {name for pair in self.ours.encoder.interactions for name in pair.columns}
+    def useless(self) -> dict[str, bool]:
+        """For each left-out column, whether the rows show an effect, allowing for its terms."""
+        found = {}
+        for name, shape, *_ in self.effects:
+            if shape == LEFT_OUT and name not in self.partners:
+                tests = [row.p_value for row in self.column_terms[name] if row.p_value is not None]
+                found[name] = bool(tests) and min(tests) * len(tests) < 0.05
+        return found
+
+    @property
+    def split_note(self) -> str | None:
+        """Say which rows the split keeps together. `use` finds people and series by itself."""
+        split = self.ours.trained_on.split if self.ours.trained_on else SplitSettings()
+        if split.time:
+            order = "the file's order" if split.time == ROW_ORDER else f"“{split.time}”"
+            return (
+                f"The rows are taken to be a series in {order}, so the split holds out later ones."
+            )
+        if not split.group:
+            return None
+        names = ", ".join(f"“{name}”" for name in split.shared or [str(split.group)])
+        return (
+            f"Rows with the same {names} are taken to be of one person or thing, so the split "
+            "keeps them together."
+        )
 
     @cached_property
     def terms(self) -> list[Coefficient]:
@@ -265,20 +298,13 @@ class Findings:
         return [row for row in self.terms if row.note not in (REFERENCE, PART)]
 
     @cached_property
-    def plain_terms(self) -> dict[str, list[tuple[Step, list[Coefficient]]]]:
-        """For each column, the step of each of its plain terms, with that term's row by class."""
-        width = len(self.terms) // len(self.ours.contrasts()[0])
-        found, at = defaultdict(list), 1
-        for group, span in (each for encoder in self._encoders for each in encoder.groups):
-            for place, step in enumerate(group.steps(plain), at):
-                found[group.name].append((step, self.terms[place::width]))
-            at += len(span)
+    def column_terms(self) -> dict[str, list[Coefficient]]:
+        """The terms of each column, those that the model left out included."""
+        left_out, found = self.ours.fit.left_out_terms, defaultdict(list)
+        keys = self.ours.encoder.term_keys + (left_out.term_keys[1:] if left_out else [])
+        for (name, _), row in zip(cycle(keys), self.terms):
+            found[name].append(row)
         return found
-
-    @property
-    def _encoders(self) -> list[Encoder]:
-        """The terms of the model, and those that it left out."""
-        return list(filter(None, [self.ours.encoder, self.ours.fit.left_out_terms]))
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
@@ -296,21 +322,12 @@ class Findings:
         kept = heapq.nlargest(_MOST_COEFFICIENTS, range(len(self.readable_terms)), key=clarity)
         return [self.readable_terms[at] for at in sorted(kept)]
 
-    @cached_property
-    def table_columns(self) -> dict[str, Column]:
-        return {column.name: column for each in self._encoders for column in each.columns}
-
-    def point_names(self, effect: Effect) -> list[list[str]]:
-        """Return the names of the knots or levels, for each column of a curve or a pair."""
-        sides = zip(effect.points, effect.columns, strict=True)
-        return [point_names(points, self.table_columns[name]) for points, name in sides]
-
     def names(self) -> Iterator[str]:
         """Yield all of the user's text that a figure may show."""
         encoder, leading = self.ours.encoder, {row.effect for row in self.leading_effects}
-        leading |= self.paired
-        yield from self.summary.classes
-        yield from self.table_columns
+        leading |= self.partners.keys()
+        yield from (self.summary.target, *self.summary.classes)
+        yield from (column.name for column in encoder.columns)
         for category in encoder.categories:
             if category.column.name in leading:
                 yield from (*category.levels, category.reference or "")
@@ -340,7 +357,7 @@ def number(value: float | None, digits: int = 3) -> str:
     if value is None:
         return "–"
     text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:#.{digits}g}"
-    return text.rstrip(".").replace("-", "−") if value else "0"
+    return _typeset(text.rstrip(".")) if value else "0"
 
 
 def percent(share: float) -> str:
@@ -356,7 +373,7 @@ def count(weight: float) -> str:
 def odds_ratio(log_odds: float, digits: int = 2) -> str:
     """Near a ratio of 1, use as many more digits as it takes to show the effect."""
     if abs(log_odds) > LARGEST_LOG_ODDS:
-        return f"1e{log_odds / math.log(10):+.0f}".replace("-", "−")
+        return _typeset(f"1e{log_odds / math.log(10):.0f}")
     if 0 < abs(log_odds) < _NEAR_ONE:
         decimals = digits - 2 - math.floor(math.log10(abs(log_odds)))
         return f"{math.exp(log_odds):.{min(decimals, _MOST_DIGITS)}f}"
@@ -369,19 +386,27 @@ def plain(value: float) -> str:
     commas = "," if abs(value) >= 1e4 else ""  # but none in a year
     text = f"{value + 0.0:{commas}.12g}"
     if value and not 1e-4 <= abs(value) < 1e8:
-        text = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
-    return text.replace("-", "−")
+        text = np.format_float_scientific(value, trim="-", exp_digits=1)
+    return _typeset(text)
 
 
-def point_names(points: list[float | str], column: Column) -> list[str]:
-    """Spell levels, dates or knots, the last with as few digits as tell them apart."""
+def point_names(points: list[float], column: Column) -> list[str]:
+    """Spell dates, or numbers with as few digits as tell them apart."""
     if column.kind == "date":
-        return [point if isinstance(point, str) else spelled(point, column) for point in points]
+        return [spelled(point, column) for point in points]
     for digits in range(3, _MOST_DIGITS):
-        names = [point if isinstance(point, str) else _rounded(point, digits) for point in points]
-        if len(set(names)) == len(names):
+        if len(set(names := [_rounded(point, digits) for point in points])) == len(names):
             break
     return names
+
+
+def _typeset(text: str) -> str:
+    """Write -2e+09 as −2×10⁹, and 1e-5 as 10⁻⁵."""
+    digits, _, power = text.partition("e")
+    if power:
+        factor = "" if float(digits) == 1 else f"{digits}×"
+        digits = f"{factor}10{str(int(power)).translate(_RAISED)}"
+    return digits.replace("-", "−")
 
 
 def _judgement(summary: Summary, sheet: Scoresheet) -> str:

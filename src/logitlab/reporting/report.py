@@ -8,7 +8,7 @@ import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,11 @@ from PIL import Image
 
 from logitlab.base.files import scratch_folder, write_text
 from logitlab.data.dataset import Dataset
+from logitlab.evaluation.coefficients import effect_sample
 from logitlab.reporting.canvas import FONT, RC, Canvas, Chart, Lettering
 from logitlab.reporting.effect_charts import effect_charts
 from logitlab.reporting.effect_words import worded_effects
 from logitlab.reporting.findings import (
-    LEFT_OUT,
     Findings,
     Scoresheet,
     conclusion,
@@ -41,6 +41,7 @@ from logitlab.reporting.model_charts import (
     performance_charts,
 )
 from logitlab.reporting.plane_charts import plane_charts
+from logitlab.reporting.whole_effects import WholeEffects
 
 _MOST_WORKERS = 4  # each has a few figures to draw, which repays starting it
 _inherited: list[tuple[Chart, Lettering]] = []  # a forked worker's copy of the charts
@@ -63,7 +64,13 @@ def write_report(
     found: Findings, dataset: Dataset, page: Path, figures: Path | None = None, workers: int = 1
 ) -> Mapping[str, Picture]:
     """Write the page with its figures inside, and their PNG files if a folder is given."""
-    charts = plane_charts(found, dataset) | model_charts(found) | effect_charts(found)
+    # The table is read once: the planes' smaller sample lies within this one.
+    dataset = replace(dataset, rows=effect_sample(found.ours, dataset.without(None)).kept())
+    whole = WholeEffects(found.ours, dataset.rows)
+    effects = worded_effects(found, whole)
+    charts = (
+        plane_charts(found, dataset) | model_charts(found) | effect_charts(found, whole, effects)
+    )
     pictures = render(
         charts | (concept_charts() if found.is_lesson else {}), found.names(), workers
     )
@@ -76,8 +83,8 @@ def write_report(
         curve=found.curve,
         conclusion=conclusion(found),
         gain=gain_of_curves(found.summary),
-        effects=worded_effects(found),
-        left_out=LEFT_OUT,
+        effects=effects,
+        shapes=[name for name in pictures if name.startswith("effect_")],
     )
     if figures is not None:
         _write_figures(pictures, figures)
