@@ -13,11 +13,11 @@ import math
 from abc import abstractmethod
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise, product
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
@@ -37,7 +37,6 @@ OTHER = "(other)"
 _LINE_POINTS = 5  # at which a plain number is shown in a pair
 _ENDLESS_STDS = 1e4  # so far from its mean, a line without limits has long decided any row
 _CALENDAR = (-719_162, 2_932_896)  # the first and the last day of the years 1 to 9999
-_ROUND_STEPS = np.array([1, 2, 5, 10])
 _MOST_COMPARED_KNOTS = 64  # up to here, comparing with every knot is faster than a binary search
 
 # A sum of products of unscaled terms. Each key is the sorted names of the terms that are
@@ -62,14 +61,6 @@ class SparseTerms:
         terms = self.terms[:, None] * other.width + other.terms
         values = self.values[:, None] * other.values
         return SparseTerms(terms.reshape(shape), values.reshape(shape), self.width * other.width)
-
-
-class Step(NamedTuple):
-    """The change in a term for which the report gives an odds ratio, and the words for it."""
-
-    size: float
-    case: str  # such as "Two year" or "20 more"
-    against: str | None  # such as "of One year"
 
 
 class Inputs(Protocol):
@@ -131,10 +122,6 @@ class TermGroup(Record):
             return terms
         gain, offset = self.rescaling
         return SparseTerms(terms.terms, gain * terms.values + offset, terms.width)
-
-    def steps(self, spell: Callable[[float], str]) -> list[Step]:
-        """One step for each term, or none if single terms mean nothing, as in a curve."""
-        return []
 
     def unscaled(self) -> list[Polynomial]:
         """Multiply each term out in the table's own units, in which coefficients are reported."""
@@ -238,16 +225,6 @@ class Number(Factor, Scaled):
         points = Spline(column=self.column, knots=knots.tolist(), fill=self.fill)
         return points, ((knots - self.centre) / self.scale)[:, None]
 
-    def steps(self, spell: Callable[[float], str]) -> list[Step]:
-        """The step is the round number that is nearest to one standard deviation."""
-        if self.column.matching == "boolean":
-            return [Step(1.0, "at 1", "at 0")]
-        std = self.std or 1.0
-        sizes = _ROUND_STEPS * 10.0 ** math.floor(math.log10(std))
-        size = float(sizes[np.abs(np.log(sizes / std)).argmin()])
-        more = "days later" if self.column.kind == "date" else "more"
-        return [Step(size, f"{spell(size)} {more}", None)]
-
     def describe(self) -> str:
         scaled = "standardised; " if (self.centre, self.scale) != (0, 1) else ""
         flag = " and a flag" if self.flags_missing else ""
@@ -295,9 +272,6 @@ class Flag(Factor):
 
     def typical(self, shares: Floats | None) -> Floats:
         return np.zeros(1)
-
-    def steps(self, spell: Callable[[float], str]) -> list[Step]:
-        return [Step(1.0, self.level if self.code is None else f"code {self.level}", "at the mean")]
 
 
 class Category(Factor):
@@ -375,10 +349,6 @@ class Category(Factor):
         levels = self.levels if self.reference is None else [self.reference, *self.levels]
         points = Category(column=self.column, levels=levels)
         return points, np.eye(len(levels))[:, -len(self.levels) :]
-
-    def steps(self, spell: Callable[[float], str]) -> list[Step]:
-        against = None if self.baseline is None else f"of {self.baseline}"
-        return [Step(1.0, level, against) for level in self.levels]
 
     def describe(self) -> str:
         words = counted(len(self.levels) + (self.reference is not None), "level")
