@@ -83,8 +83,9 @@ class Run:
     def stored(self, path: Path) -> Path | None:
         """Return where this run's version of a cached output is, if it is on this machine."""
         if self.files is not None:
-            digests = (_recorded(stage)[0].get(path.as_posix()) for stage in self._locked.values())
-            if not (digest := next(filter(None, digests), None)):
+            outputs = (out for stage in self._locked.values() for out in stage.get("outs", []))
+            digests = {out["path"]: out.get("md5") for out in outputs}
+            if not (digest := digests.get(path.as_posix())):
                 return None
             path = cached_file(digest)
         return path if path.is_file() else None
@@ -97,7 +98,7 @@ class Run:
         """
         declared = self._yaml(_PIPELINE).get("stages", {})
         stale: list[str] = []
-        hashes: dict[str, set[str]] = {}
+        hashes: dict[str, set[str]] = {}  # each file's, as the stages that use it recorded them
         needs_dvc = not self._locked
         for name in declared | self._locked:
             stage = declared.get(name.split("@")[0])  # a `foreach` is locked as NAME@ITEM
@@ -106,6 +107,7 @@ class Run:
             locked = self._locked.get(name, {})
             files, params = _recorded(locked)
             if named := self._named(stage):
+                # A stage that names more than the lock file does is stale, but it may name less.
                 is_recorded = named[0] <= files.keys() and named[1] <= params.keys()
                 if not is_recorded or stage.get("cmd") != locked.get("cmd"):
                     stale.append(f"{_PIPELINE} ({name})")
