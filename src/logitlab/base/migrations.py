@@ -20,6 +20,7 @@ _RENAMED_CHECKS = {
 
 def migrated(model: Content, kind: str, number: int) -> Content:
     """Update a model of this format's number, in place, one format after another."""
+    # Format 3 only adds fields, whose defaults say what format 2 meant.
     if number < 2 and kind != "no curve":
         # These models were fitted on 12% as 12, and on two-digit years from 1940.
         model["read"].update(percent="points", first_year=1940)
@@ -32,9 +33,6 @@ def migrated(model: Content, kind: str, number: int) -> Content:
                     rows["digests"] = {}  # today's split can't find these rows again
                 elif rows["split"]["test_size"] == 0 and not rows["split"]["time"]:
                     rows["contents"] = rows["digests"]  # the training rows were the whole table
-    # The fields that format 3 adds have defaults that say what format 2 meant.
-    if number < 3:
-        model.pop("influential", None)  # it showed single rows
     return model
 
 

@@ -145,6 +145,7 @@ def _analyse(
         residual_sd=_number(fit.residual_sd),
         t_quantile=_number(stdtrit(fit.degrees_of_freedom, 1 - TAIL)),
         line=_straight_line(folds),
+        influential=[],
         degree_curve=_degree_curve(folds)[: _last_scored(degree) + 1],
         learning_curve=_learning_curve(folds, sample, degree),
         curve=StoredCurve.of(stored),

@@ -119,6 +119,7 @@ class Polynomial(StoredModel):
     residual_sd: NonNegativeFloat | None
     t_quantile: PositiveFloat | None  # standard errors from the curve to the edge of a 95% band
     line: StraightLine | None
+    influential: list[dict[str, float | None]]  # the stage prints such rows, and stores none
     degree_curve: list[DegreeScore]
     learning_curve: list[SizeScore]
     curve: StoredCurve
