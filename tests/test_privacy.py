@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from harness import ROOT
+from harness import ROOT, table_b
 from repositories import read_yaml
 
 ROWS, FEWEST_ROWS = 1300, 5
@@ -140,3 +140,16 @@ def test_no_lone_value_reaches_git_or_an_export(project, capsys, seed, settings)
     sizes = [segment["rows"] for segment in project.json("reports/summary.json")["segments"]]
     sizes += project.json("models/polyfit.json")["held_out"]["rows"]
     assert min(*sizes, *project.csv("reports/calibration.csv")["count"]) >= FEWEST_ROWS
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_a_split_by_time_stores_no_rows_time(project, folds):
+    times = np.sort(np.random.default_rng(0).uniform(1e9, 2e9, 400).round())
+    project.use(table_b().assign(at=times))
+    project.set({"split.method": "time", "split.time": "at", "split.folds": folds}).run()
+    stored = project.json("models/classifier.json")["trained_on"]["latest_times"]
+    assert not np.isin(list(stored.values()), times).any()
+    # Each still parts a fold's training rows from its own.
+    assert np.searchsorted(times, list(stored.values())).tolist() == (
+        [100, 200, 300] if folds else [280]
+    )

@@ -39,7 +39,7 @@ class Fingerprint(Record):
     deal: str | None = None  # a digest of the fold that each unit of each count was assigned to
     # A split by key: a row's fold follows from its group or its time, wherever the row stands.
     salt: int | None = None  # see `by_value`
-    latest_times: dict[int, float] = Field(default_factory=dict)  # each fold's last training time
+    latest_times: dict[int, float] = Field(default_factory=dict)  # see `_time_after_training`
     sketches: Sketches | None = None
     # Digests of whole columns, to say which have changed.
     contents: dict[str, str] = Field(default_factory=dict)
@@ -84,15 +84,12 @@ def fingerprint_of(dataset: Dataset, columns: Sequence[str]) -> Fingerprint:
             deal=digest_assignment(dataset.rows) if schema.weight_kind == "count" else None,
             contents=contents,
         )
-    latest_times = {
-        fold: max(dataset.without(fold).rows.map(partial(_latest_time, key)))
-        for fold in (split.held_out if schema.time else [])
-    }
+    timed = split.held_out if schema.time else []
     return Fingerprint(
         rows=schema.rows,
         split=split.settings,
         salt=split.salt if schema.group else None,
-        latest_times=latest_times,
+        latest_times={fold: _time_after_training(dataset, key, fold) for fold in timed},
         sketches=sketch_rows(dataset.rows, key, [name for name in columns if name != key]),
         contents=contents,
     )
@@ -123,5 +120,9 @@ def _sketch(hashes: Hashes) -> Integers:
     return added - subtracted
 
 
-def _latest_time(column: str, rows: Rows) -> float:
-    return float(rows.numbers[column].max(initial=-np.inf))
+def _time_after_training(dataset: Dataset, column: str, fold: int) -> float:
+    """Return a round time between a fold's training rows and its own, so that it is no row's."""
+    last = max(dataset.without(fold).rows.map(lambda r: r.numbers[column].max(initial=-np.inf)))
+    first = min(dataset.rows.map(lambda r: r.numbers[column][r.folds == fold].min(initial=np.inf)))
+    step = 2 ** np.floor(np.log2((first - last) / 2))
+    return float((last // step + 1) * step)
