@@ -123,3 +123,17 @@ def test_each_unit_of_a_count_goes_its_own_way(project):
     assert (parts.groupby("row")["count"].sum() == 1000).all()
     held_out = parts.query("fold == -1").groupby("row")["count"].sum()
     assert (held_out.mean(), held_out.std()) == pytest.approx((300, np.sqrt(210)), rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_few_people_get_folds_whose_models_see_like_class_shares(project, seed):
+    random, who = np.random.default_rng(seed), np.arange(400) // 20
+    frame = table_b().assign(age=who, label=random.random(400) < random.random(20)[who])
+
+    def spread(found):
+        return np.std([frame.label[found != fold].mean() for fold in range(5)])
+
+    found = folds(project, frame, method="group", group=["age"], folds=5)
+    by_chance = [spread(random.permutation(np.arange(20) % 5)[who]) for _ in range(100)]
+    assert len(set(found)) == 5
+    assert spread(found) < np.quantile(by_chance, 0.1)

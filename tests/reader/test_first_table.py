@@ -7,7 +7,7 @@ import pytest
 from harness import table_b
 from logitlab.base.settings import Params
 from logitlab.data.rows import Rows
-from logitlab.project.adoption import suit_first_table
+from logitlab.project.adoption import read_first_table
 from logitlab.reader.building import build_table
 
 SERIALS = [f"C-{number:05}" for number in range(400)]
@@ -19,12 +19,8 @@ def suit(tmp_path):
         file, table = tmp_path / "t.csv", tmp_path / "table"
         frame.to_csv(file, index=False)
         params = Params.model_validate({"data": {"path": str(file), "target": "label"}, **sections})
-
-        def build(tried):
-            return build_table(tried.data, tried.generate, tried.split, table)
-
-        params, schema = suit_first_table(params, build(params), table, build)
-        assert schema == build(params)
+        params, schema = read_first_table(params, table, {})
+        assert schema == build_table(params.data, params.generate, params.split, table)
         return params
 
     return suit

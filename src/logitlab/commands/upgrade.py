@@ -6,10 +6,10 @@ Each file gets a three-way merge of the old release, the owner's version and the
 import ast
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
 from hashlib import sha1
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -49,6 +49,11 @@ _MOST_NAMED = 6  # if more files than this leave one folder, only their number i
 _UNPINNED_VERSION = "0.1.0"  # its projects hold logitlab's source in place of a wheel
 # In these files each line stands alone, so a merge can put the owner's lines after ours.
 _PATTERN_LISTS = (".gitignore", ".gitattributes", ".dvcignore")
+_REMARKS = {
+    "CONFLICT": ": choose between the marked lines",
+    "merged": ", with your edits",
+    "kept": ": you edited it, but logitlab no longer needs it",
+}
 
 
 class Release:
@@ -80,14 +85,9 @@ class Release:
             return b""
 
 
-@dataclass
-class UpgradePlan:
-    # None removes a file. In this order, an upgrade that was killed can be run again.
-    contents: dict[str, bytes | None] = field(default_factory=dict)
-    added: list[Path] = field(default_factory=list)
-    merged: list[str] = field(default_factory=list)  # with the owner's edits
-    conflicts: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)  # edited, and no longer part of a project
+class FileStep(NamedTuple):
+    verb: str  # added, updated, removed, or a key of _REMARKS
+    content: bytes | None = None
 
 
 def upgrade(mark_conflicts: bool = False) -> int:
@@ -103,54 +103,49 @@ def upgrade(mark_conflicts: bool = False) -> int:
             "Run `make install && source .venv/bin/activate`.",
         )
     plan = _plan(old, prefix or "")
-    if plan.conflicts and not mark_conflicts:
+    conflicts = [name for name, step in plan.items() if step.verb == "CONFLICT"]
+    if conflicts and not mark_conflicts:
         raise LogitlabError(
             f"your edits can't be merged with the new version of "
-            f"{listed(plan.conflicts, len(plan.conflicts))}. Nothing was changed.",
+            f"{listed(conflicts, len(conflicts))}. Nothing was changed.",
             "Run `logitlab upgrade --mark-conflicts` to get both versions between git's conflict "
             "markers. In a shallow clone, try `git fetch --unshallow` first.",
         )
-    if not plan.contents:
+    if not plan:
         print(f"The project is at logitlab {exact_version()} already.")
         return 0
 
     with nullcontext() if prefix is None else stages_locked(), changing() as change:
-        for name, content in plan.contents.items():
-            if content is None:
+        for name, (verb, content) in plan.items():
+            if verb == "removed":
                 change.clear(Path(name))
-            else:
+            elif content is not None:
                 change.write(content, Path(name))
         if OWN_SOURCE.exists():
             change.clear(OWN_SOURCE)  # only bytecode and editors' backups remain
         if prefix is not None:
             define_merge_driver()
-            change.to_stage.extend(plan.added)
-    for name in plan.contents:
+            change.to_stage.extend(Path(name) for name in plan if plan[name].verb == "added")
+    for name in plan:
         with suppress(OSError):  # the folder still holds something
             Path(name).parent.rmdir()
     print(f"Upgraded from logitlab {old.version} to {exact_version()}.", *_account(plan), sep="\n")
-    return 1 if plan.conflicts else 0
+    return 1 if conflicts else 0
 
 
-def _account(plan: UpgradePlan) -> Iterator[str]:
+def _account(plan: dict[str, FileStep]) -> Iterator[str]:
     removed: dict[str, list[str]] = {}
-    for name, content in plan.contents.items():
-        if content is None:
+    for name, (verb, _) in plan.items():
+        if verb == "removed":
             folder = OWN_SOURCE if Path(name).is_relative_to(OWN_SOURCE) else Path(name).parent
             removed.setdefault(folder.as_posix(), []).append(name)
-        elif name in plan.conflicts:
-            yield f"  CONFLICT  {name}: choose between the marked lines"
-        elif name in plan.merged:
-            yield f"  merged    {name}, with your edits"
         else:
-            yield f"  added     {name}" if Path(name) in plan.added else f"  updated   {name}"
+            yield f"  {verb:<10}{name}{_REMARKS.get(verb, '')}"
     for place, names in removed.items():
         if len(names) > _MOST_NAMED:
             yield f"  removed   {counted(len(names), 'file')} in {place}/"
         else:
             yield from (f"  removed   {name}" for name in names)
-    for name in plan.kept:
-        yield f"  kept      {name}: you edited it, but logitlab no longer needs it"
     for script in sorted(Path("src").rglob("*.py")):
         if missing := list(_missing_imports(script)):
             yield f"note: {script} imports {listed(missing)}, which logitlab no longer has there"
@@ -161,39 +156,34 @@ def _account(plan: UpgradePlan) -> Iterator[str]:
     yield "Next: make, then commit"
 
 
-def _plan(old: Release, prefix: str) -> UpgradePlan:
-    """Work out the new files of the project in the working directory, without changing it."""
+def _plan(old: Release, prefix: str) -> dict[str, FileStep]:
+    """Work out each file's step, in an order in which an upgrade that was killed can run again."""
     _require_unedited_source(old)
-    bundle, plan = bundled_files(), UpgradePlan()
-    new = project_files(bundle, prefix)
-    plan.contents[wheel_path(exact_version())] = build_wheel(bundle)
+    bundle, version = bundled_files(), exact_version()
+    new, wheel = project_files(bundle, prefix), wheel_path(version)
+    plan = {wheel: FileStep("updated" if Path(wheel).exists() else "added", build_wheel(bundle))}
 
     requirements = new.pop(REQUIREMENTS.name)
     for name, content in new.items():
         # The owner's params stay as they are, and so does the absence of a file that they deleted.
         deleted = name in old.blob_ids and not Path(name).exists()
         if name != paths.PARAMS.name and not deleted:
-            plan.contents[name] = _upgraded(name, content, old, plan)
-    requirements = _upgraded(REQUIREMENTS.name, requirements, old, plan)
-    plan.contents[REQUIREMENTS.name] = pinned(requirements, exact_version())
+            plan[name] = FileStep(*_upgraded(name, content, old))
+    verb, requirements = _upgraded(REQUIREMENTS.name, requirements, old)
+    plan[REQUIREMENTS.name] = FileStep(verb, pinned(requirements, version))
 
     # The package's __init__.py goes last, because it marks a project as holding its own source.
     marker = (OWN_SOURCE / "__init__.py").as_posix()
-    dropped = old.blob_ids.keys() - new.keys() - plan.contents.keys()
+    dropped = old.blob_ids.keys() - new.keys() - plan.keys()
     for name in sorted(dropped, key=lambda name: (name == marker, name)):
-        if (current := _read_if_present(name)) is None or old.wrote(name, current):
-            plan.contents[name] = None
-        else:
-            plan.kept.append(name)
-    plan.contents.setdefault(wheel_path(old.version), None)
-
-    plan.contents = {
-        name: content
-        for name, content in plan.contents.items()
-        if content != _read_if_present(name)
+        if (current := _read_if_present(name)) is not None:
+            plan[name] = FileStep("removed" if old.wrote(name, current) else "kept")
+    plan.setdefault(wheel_path(old.version), FileStep("removed"))
+    return {
+        name: step
+        for name, step in plan.items()
+        if step.verb == "CONFLICT" or step.content != _read_if_present(name)
     }
-    plan.added = [Path(name) for name in plan.contents if not Path(name).exists()]
-    return plan
 
 
 def _missing_imports(script: Path) -> Iterator[str]:
@@ -226,22 +216,17 @@ def _require_unedited_source(old: Release) -> None:
         )
 
 
-def _upgraded(name: str, new: bytes, old: Release, plan: UpgradePlan) -> bytes:
-    """Return the new file, with the owner's edits to the old one."""
-    if (current := _read_if_present(name)) is None or old.wrote(name, current):
-        return new
+def _upgraded(name: str, new: bytes, old: Release) -> tuple[str, bytes]:
+    """Return what happens to a file, and its new content with the owner's edits to the old one."""
+    if (current := _read_if_present(name)) is None:
+        return "added", new
     own = without_source(name, current.replace(b"\r\n", b"\n"))
-    base = without_source(name, old.original(name))
-    if own in (base, new):
-        return new
+    if old.wrote(name, current) or own in (base := without_source(name, old.original(name)), new):
+        return "updated", new
     if name in _PATTERN_LISTS:
-        merged = own if new == base else _merged_lines(own, base, new)
-    else:
-        merged, conflicted = merge_text(own, base, new, ("yours", f"logitlab {exact_version()}"))
-        if conflicted:
-            plan.conflicts.append(name)
-    plan.merged.append(name)
-    return merged
+        return "merged", own if new == base else _merged_lines(own, base, new)
+    merged, conflicted = merge_text(own, base, new, ("yours", f"logitlab {exact_version()}"))
+    return "CONFLICT" if conflicted else "merged", merged
 
 
 def _merged_lines(own: bytes, base: bytes, new: bytes) -> bytes:

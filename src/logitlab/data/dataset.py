@@ -11,7 +11,7 @@ import numpy as np
 from logitlab.base import paths
 from logitlab.base.blocks import Blocks, ClusterBlocks, LocalBlocks
 from logitlab.base.resources import memory_budget
-from logitlab.data.likeness import cut_stretches, has_clusters
+from logitlab.data.likeness import Clusters
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
 from logitlab.data.splitting import (
@@ -23,8 +23,6 @@ from logitlab.data.splitting import (
     with_folds,
 )
 from logitlab.data.table_file import GroupFile, Loaders, table_loaders
-
-_STRETCH = "(stretch of time)"  # the column that is added to a series, to name its clusters
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Dataset:
         """Open the files. `place` decides where the blocks are read and worked on."""
         summary = read_split(split)
         loaders = [
-            partial(_load, load, split.resolve(), group, summary, schema.time)
+            partial(_load, load, split.resolve(), group, summary)
             for group, load in enumerate(table_loaders(table, schema))
         ]
         return cls(schema, summary, place(loaders))
@@ -78,9 +76,7 @@ class Dataset:
     @property
     def clusters(self) -> str | None:
         """The column whose rows are not independent."""
-        if self.split.stretches:
-            return _STRETCH
-        return self.schema.group if self.split.clustered else None
+        return self.split.clusters.column
 
     def shipped_fold(self, refit: bool) -> int | None:
         """Return the fold that the model to ship leaves out, if it leaves out any."""
@@ -117,21 +113,12 @@ def load_dataset(distribute: bool = True) -> Dataset:
 
 def with_clusters(rows: Blocks[Rows], schema: Schema) -> tuple[Blocks[Rows], str | None]:
     """Return the `rows` and `clusters` that a `Dataset` would have, for a table without a split."""
-    if schema.time and (cuts := cut_stretches(rows, schema.time)):
-        return rows.derive(partial(_with_stretches, schema.time, cuts)), _STRETCH
-    return rows, schema.group if schema.group and has_clusters(rows, schema.group) else None
+    clusters = Clusters.of(rows, schema)
+    return rows.derive(clusters.named_in), clusters.column
 
 
-def _with_stretches(time: str, cuts: list[float], rows: Rows) -> Rows:
-    return rows.with_number(_STRETCH, np.searchsorted(cuts, rows.numbers[time]))
-
-
-def _load(
-    load: Callable[[], Rows], split: Path, group: int, summary: Split, time: str | None
-) -> Rows:
-    rows = with_folds(load(), GroupFile(split).read(group))
-    if time and summary.stretches:
-        rows = _with_stretches(time, summary.stretches, rows)
+def _load(load: Callable[[], Rows], split: Path, group: int, summary: Split) -> Rows:
+    rows = summary.clusters.named_in(with_folds(load(), GroupFile(split).read(group)))
     if rows.weights is None or rows.counted:
         return rows
     return replace(rows, weights=rows.weights / summary.mean_weight)

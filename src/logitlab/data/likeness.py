@@ -5,15 +5,36 @@ from collections.abc import Iterable
 import numpy as np
 
 from logitlab.base.arrays import Floats, Hashes, Integers
+from logitlab.base.records import Record
 from logitlab.data.rows import Rows
+from logitlab.data.schema import Schema
 
 # A series is cut in so many stretches. The first fold then learns from six of them, and each is
 # usually long enough to be nearly independent of the next.
 STRETCHES = 36
 CLEAR_Z = 3  # standard errors by which the classes of a unit must be alike
+_STRETCH = "(stretch of time)"  # the column that is added to a series, to name its clusters
 
 
-def has_clusters(blocks: Iterable[Rows], column: str) -> bool:
+class Clusters(Record):
+    column: str | None = None  # rows that share its value are not independent
+    time: str | None = None
+    cuts: tuple[float, ...] = ()  # the times at which a series' stretches end
+
+    @classmethod
+    def of(cls, blocks: Iterable[Rows], schema: Schema) -> "Clusters":
+        if schema.time and (cuts := _cut_stretches(blocks, schema.time)):
+            return cls(column=_STRETCH, time=schema.time, cuts=tuple(cuts))
+        return cls(column=schema.group if schema.group and _repeats(blocks, schema.group) else None)
+
+    def named_in(self, rows: Rows) -> Rows:
+        """Return the rows with their `column`, which a series doesn't have by itself."""
+        if self.time is None:
+            return rows
+        return rows.with_number(_STRETCH, np.searchsorted(self.cuts, rows.numbers[self.time]))
+
+
+def _repeats(blocks: Iterable[Rows], column: str) -> bool:
     """Return whether some group has several cases. Usually the first block shows that."""
     seen = []
     for rows in blocks:
@@ -23,11 +44,11 @@ def has_clusters(blocks: Iterable[Rows], column: str) -> bool:
     return _has_repeats(np.concatenate(seen))
 
 
-def cut_stretches(blocks: Iterable[Rows], column: str) -> list[float]:
+def _cut_stretches(blocks: Iterable[Rows], column: str) -> list[float]:
     """Cut time into stretches of equal rows, if the classes within a stretch are alike."""
     parts = [(rows.numbers[column], rows.labels) for rows in blocks]
     times, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
-    times = np.where(np.isnan(times), np.inf, times)  # a file to evaluate may lack some
+    times = np.nan_to_num(times, nan=np.finfo(float).max)  # a file to evaluate may lack some
     cuts = np.unique(np.quantile(times, np.arange(1, STRETCHES) / STRETCHES, method="lower"))
     _, z = likeness(np.searchsorted(cuts, times), standardised_classes(labels))
     return cuts.tolist() if z >= CLEAR_Z else []

@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import Field
 
 from logitlab.base import seeded
 from logitlab.base.arrays import Floats, Hashes, Integers, Mask
@@ -26,7 +25,7 @@ from logitlab.base.records import Record
 from logitlab.base.seeded import uniform
 from logitlab.base.settings import SplitSettings
 from logitlab.data.arrow import as_table, to_arrow, to_numpy, unchunked
-from logitlab.data.likeness import cut_stretches, has_clusters
+from logitlab.data.likeness import Clusters
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
 from logitlab.data.table_file import table_loaders
@@ -35,7 +34,9 @@ TEST = -1
 TUNING_FOLDS = 5
 PERIODS_PER_FOLD = 3  # under a split by time, so that the first fold can be tuned too
 _MOST_SALTS = 100
-_FEW_GROUPS = 100
+_FEW_GROUPS = 100  # with more, any salt gives folds that are even enough
+
+Tables = list[pa.Table]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +100,7 @@ class Split(Record):
     scored_rows: int  # the stored rows that are held out
     salt: int = 0
     mean_weight: float = 1.0  # sampling weights are divided by it, since they have no scale
-    clustered: bool = False  # some group has several cases
-    stretches: list[float] = Field(default_factory=list)  # the times that cut a series in clusters
+    clusters: Clusters
 
     def describe(self) -> str:
         method = self.settings.method
@@ -110,6 +110,16 @@ class Split(Record):
 
 
 def write_split(table: Path, schema: Schema, settings: SplitSettings, destination: Path) -> Split:
+    split, tables = make_split(table, schema, settings)
+    layout = tables[0].schema.with_metadata({"split": split.model_dump_json()})
+    with replacing(destination) as scratch, pq.ParquetWriter(scratch, layout) as writer:
+        for each in tables:
+            writer.write_table(each, max(len(each), 1))
+    return split
+
+
+def make_split(table: Path, schema: Schema, settings: SplitSettings) -> tuple[Split, Tables]:
+    """Return the summary and each row group's folds, or raise an error that says why not."""
     keys = [name for name in (schema.group, schema.time) if name]
     blocks = LocalBlocks(table_loaders(table, schema, keys)).kept()
     by_unit = schema.weight_kind == "count" and not keys
@@ -136,14 +146,9 @@ def write_split(table: Path, schema: Schema, settings: SplitSettings, destinatio
         scored_rows=int(stored[held_out].sum()),
         salt=whole.salt if whole else 0,
         mean_weight=weight / total if schema.weight_kind == "sampling" else 1.0,
-        clustered=bool(schema.group and has_clusters(blocks, schema.group)),
-        stretches=cut_stretches(blocks, schema.time) if schema.time else [],
+        clusters=Clusters.of(blocks, schema),
     )
-    layout = tables[0].schema.with_metadata({"split": split.model_dump_json()})
-    with replacing(destination) as scratch, pq.ParquetWriter(scratch, layout) as writer:
-        for each in tables:
-            writer.write_table(each, max(len(each), 1))
-    return split
+    return split, tables
 
 
 def read_split(path: Path) -> Split:
@@ -210,31 +215,36 @@ def _by_group(
     parts = [(rows.id_hashes(column), rows.labels, rows.cases > 0) for rows in blocks]
     groups, labels, weighs = (np.concatenate(each) for each in zip(*parts, strict=True))
 
-    def spans(folds: Integers, among: Mask) -> Integers:
-        """Return the number of folds that each class is in."""
-        cells = labels[among].astype(np.int32) * 256 + folds[among].view(np.uint8)
-        return (np.bincount(cells, minlength=256 * classes).reshape(classes, -1) > 0).sum(axis=1)
-
     # A fold that is rich in a class is scored by a model that saw little of it, which lowers the
     # pooled AUC of few groups. An id's rows keep the first salt that works, so as never to move.
     evens = settings.shared and settings.cross_validates and len(np.unique(groups)) <= _FEW_GROUPS
+
+    def counted(folds: Integers, among: Mask) -> Integers:
+        """Count the rows of each class in each fold, with TEST last."""
+        cells = labels[among].astype(np.int32) * 256 + folds[among].view(np.uint8)
+        return np.bincount(cells, minlength=256 * classes).reshape(classes, -1)
+
     merits = []  # of each salt: the classes that can be learned, tested and tuned, and its evenness
     for salt in range(_MOST_SALTS):
         tried = by_value(groups, settings, salt)
-        is_test = tried.folds == TEST
-        tuned = spans(tried.tuning_folds, weighs & ~is_test)
+        held = counted(tried.folds, weighs)
+        tuned = (counted(tried.tuning_folds, weighs & (tried.folds != TEST)) > 0).sum(axis=1)
         if settings.cross_validates:
-            learned = tested = spans(tried.folds, weighs) > 1
+            learned = tested = (held > 0).sum(axis=1) > 1
         else:
-            learned = tuned > 0
-            tested = (spans(tried.folds, weighs & is_test) > 0) | (settings.test_size == 0)
-        counts = np.zeros((classes, settings.fold_count))
-        if evens:
-            np.add.at(counts, (labels, tried.folds), 1)
-        merits.append((learned.sum(), tested.sum(), (tuned > 1).sum(), -counts.var(axis=1).sum()))
-        if min(merits[-1][:3]) == classes and not evens:
+            learned, tested = tuned > 0, (held[:, TEST] > 0) | (settings.test_size == 0)
+        usable = learned.sum(), tested.sum(), (tuned > 1).sum()
+        if min(usable) == classes and not evens:
             return tried
+        merits.append((*usable, _evenness(held[:, : settings.fold_count]) if evens else ()))
     return by_value(groups, settings, merits.index(max(merits)))
+
+
+def _evenness(held: Integers) -> tuple[int, float]:
+    """Rank folds by how many have rows, then by how alike their models' class shares are."""
+    trained = held.sum(axis=1, keepdims=True) - held
+    shares = trained / np.maximum(trained.sum(axis=0), 1)
+    return int(held.any(axis=0).sum()), -shares.var(axis=1).sum()
 
 
 def _by_time(blocks: Iterable[Rows], column: str, settings: SplitSettings) -> Assignment:

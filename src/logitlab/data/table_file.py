@@ -65,11 +65,9 @@ def write_table(tables: Iterable[pa.Table], columns: Sequence[Column], path: Pat
             writer.write_table(group.unify_dictionaries(), rows)
 
 
-def read_back(path: Path, columns: Sequence[Column]) -> Iterator[pa.Table]:
-    names = [column.name for column in columns]
+def read_back(path: Path, names: list[str]) -> Iterator[pa.Table]:
     file = GroupFile(path)
-    for group in range(len(file.sizes)):
-        yield file.read(group, names).select(names)
+    return (file.read(group, names).select(names) for group in range(len(file.sizes)))
 
 
 def table_loaders(table: Path, schema: Schema, columns: Sequence[str] | None = None) -> Loaders:

@@ -45,7 +45,7 @@ def segment_columns(
     # Beside the table, where Dask's workers can read it too.
     with scratch_folder(table) as scratch:
         path = scratch / "segments.parquet"
-        source = source or open_data(params.data, params.generate)[0]
+        source = source or open_data(params.data, params.generate)
         columns |= _convert(source, params, others, path)
         file = GroupFile(path)
         if sum(file.sizes) != schema.rows:

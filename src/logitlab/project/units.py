@@ -68,14 +68,14 @@ def _unexplained(rows: Rows, schema: Schema) -> Floats:
 
 def _people(numbers: _Numbers, dates: list[str], scores: Floats) -> _Found:
     """Search for the columns whose values rows share because they are one person's."""
-    ranks = {}
+    ranks: dict[str, Integers] = {}
     for name, values in numbers.items():
         if _FEWEST_VALUES <= len(np.unique(values)) <= len(values) / 1.5:
             ranks[name] = np.unique(values, return_inverse=True)[1]
 
     @cache
     def z_of(key: tuple[str, ...]) -> float:
-        cells = _cells([ranks[name] for name in key])[0] if len(key) > 1 else ranks[key[0]]
+        cells = _cells([ranks[name] for name in key]) if len(key) > 1 else ranks[key[0]]
         return likeness(cells, scores, beyond_neighbours=True)[1]
 
     lone = sorted((key for key in zip(ranks) if z_of(key) > _PROMISING_Z), key=z_of, reverse=True)
@@ -86,8 +86,12 @@ def _people(numbers: _Numbers, dates: list[str], scores: Floats) -> _Found:
         if best := max(keys, key=z_of, default=None):
             keys += [(*best, name) for name in tried if name not in best]
     for key in [*sorted(keys, key=z_of, reverse=True), *lone[:1]]:
-        cells, is_isolated = _cells([ranks[name] for name in key])
-        is_borne_out = len(key) > 1 and is_isolated.mean() > 0.5
+        if z_of(key) <= _PROMISING_Z:
+            continue
+        cells = _cells(columns := [ranks[name] for name in key])
+        if len(sizes := np.bincount(cells)) < _FEWEST_UNITS or np.median(sizes) < 2:
+            continue
+        is_borne_out = len(key) > 1 and _isolated_share(columns) > 0.5
         is_fine = all(ranks[name].max() >= _MOST_COARSE_VALUES for name in key)
         if (is_borne_out or is_fine) and _are_people(cells, scores, is_borne_out):
             ids = [n for n in tried if n not in dates and _is_id(numbers[n], ranks[n], cells)]
@@ -100,10 +104,9 @@ def _people(numbers: _Numbers, dates: list[str], scores: Floats) -> _Found:
 
 
 def _are_people(cells: Integers, scores: Floats, is_borne_out: bool) -> bool:
-    """Tell whether there are many cells, most with several rows, whose classes are alike."""
+    """Tell whether the cells are of like sizes, and the classes within them are alike."""
     sizes = np.bincount(cells)
-    is_even = is_borne_out or sizes.max() < _MOST_UNEVEN * sizes.mean()
-    if len(sizes) < _FEWEST_UNITS or np.median(sizes) < 2 or not is_even:
+    if not is_borne_out and sizes.max() >= _MOST_UNEVEN * sizes.mean():
         return False
     # The commonest values are left out, since a zero or a round sum can have its own effect.
     usual = (sizes <= np.quantile(sizes, _NEARLY_ALL))[cells]
@@ -123,18 +126,26 @@ def _are_alike(cells: Integers, scores: Floats, is_borne_out: bool) -> bool:
     return all(z >= CLEAR_Z and correlation >= _LEAST_CORRELATION for correlation, z in found)
 
 
-def _cells(columns: list[Integers]) -> tuple[Integers, Floats]:
-    """Number the rows' combinations of ranks in order. Also tell for each row whether its
-    combination repeats far more than those next to it, which no mere correlation brings about."""
+def _cells(columns: list[Integers]) -> Integers:
+    """Number the rows' combinations of ranks in order."""
+    codes = np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def _isolated_share(columns: list[Integers]) -> float:
+    """Return the share of rows whose combination of ranks repeats far more than those next to it.
+
+    No mere correlation between the columns brings that about.
+    """
     sizes = [column.max() + 2 for column in columns]  # the spare rank keeps the ends apart
     codes = np.ravel_multi_index(columns, sizes)
-    distinct, cells, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    distinct, counts = np.unique(codes, return_counts=True)
     strides = np.cumprod([1, *sizes[:0:-1]])
     beside = distinct + np.append(strides, -strides)[:, None]
     at = np.searchsorted(distinct[:-1], beside)
     around = np.where(distinct[at] == beside, counts[at], 0).mean(axis=0)
     is_isolated = (counts > np.maximum(1, _ISOLATION * around)) & (counts < len(codes) / 10)
-    return cells, is_isolated[cells]
+    return float(counts[is_isolated].sum() / len(codes))
 
 
 def _restates(one: Integers, other: Integers) -> bool:

@@ -108,26 +108,20 @@ def derive(column: Column, typed: Typed, block: CellBlock) -> pa.Array:
 def require_levels(column: Column, table: Path) -> None:
     """Refuse a comparison with a level that no row has, which would quietly be false."""
     assert column.derivation is not None
-    sources = {source.name: source for source in column.derivation.sources}
+    categories = {each.name: each for each in column.derivation.sources if each.kind == "category"}
     for node in nodes(column.derivation.tree):
         match node:
             case Operation(_, Variable(name), Text(level)) | Operation(
                 _, Text(level), Variable(name)
-            ) if sources[name].kind == "category":
-                with deriving(column.name):
-                    _require_level(sources[name], level, table)
-
-
-def _require_level(source: Column, level: str, table: Path) -> None:
-    key = LEVEL_KEYS[source.matching]
-    levels: list[str] = []
-    for group in read_back(table, [source]):
-        levels = unchunked(group.column(0)).dictionary.to_pylist()
-        if key(level) in map(key, levels):
-            return
-    raise LogitlabError(
-        f"{quoted(source.name)} has no level {quoted(level)}. {suggestion(level, levels)}"
-    )
+            ) if name in categories:
+                key = LEVEL_KEYS[categories[name].matching]
+                groups = (unchunked(each[name]).dictionary for each in read_back(table, [name]))
+                levels = pa.concat_arrays(list(groups)).unique().to_pylist()
+                if key(level) not in map(key, levels):
+                    raise LogitlabError(
+                        f"the derived column {quoted(column.name)}: {quoted(name)} has no level "
+                        f"{quoted(level)}. {suggestion(level, levels)}"
+                    )
 
 
 def _evaluate(tree: Expression, derivation: Derivation, typed: Typed, block: CellBlock) -> Floats:

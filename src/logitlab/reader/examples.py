@@ -1,11 +1,9 @@
 """The built-in tables. Each is named by a small file, so that `data.path` is always a real path."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -14,7 +12,8 @@ from logitlab.base.errors import LogitlabError, listed
 from logitlab.base.files import replacing
 from logitlab.base.seeded import uniform
 from logitlab.base.settings import BodySettings, GenerateSettings
-from logitlab.data.arrow import text_array, to_arrow
+from logitlab.data.arrow import as_table, text_array, to_arrow
+from logitlab.reader.sources import Source, TypedPart
 
 # Medians at these ages, female then male. Heights follow NHANES 2017-2020. Adults' body mass index
 # lies between that survey's and that of the leaner people in Kaggle's "Body performance Data".
@@ -39,14 +38,25 @@ _JUMP_LOG_STD = 0.12
 
 _FORMATS = {"height": "%.1f", "weight": "%.1f", "jump": "%.0f", "sex": "%d", "age": "%.1f"}
 _DRAWS_PER_PERSON = 8
+_EXAMPLES = ("synthetic", "iris", "breast_cancer", "body")
 
 
-@dataclass(frozen=True)
-class Example:
-    title: str
-    table: pa.Table
-    simulated: bool = False
-    positive: str | None = None
+class Example(Source):
+    """A table of numbers and a `label`. `labels` holds each row's index into the classes."""
+
+    def __init__(
+        self,
+        title: str,
+        columns: dict[str, Any],
+        labels: Any,
+        classes: Any,
+        positive: str | None = None,
+        simulated: bool = False,
+    ) -> None:
+        cells = {str(name): to_arrow(values.astype(float)) for name, values in columns.items()}
+        cells["label"] = text_array(list(map(str, classes))).take(to_arrow(labels))
+        super().__init__(title, [TypedPart(as_table(cells), title)])
+        self.positive, self.simulated = positive, simulated
 
 
 def is_example(path: Path) -> bool:
@@ -55,12 +65,34 @@ def is_example(path: Path) -> bool:
 
 def build_example(path: Path, settings: GenerateSettings) -> Example:
     try:
-        build = _EXAMPLES[YAML(typ="safe", pure=True).load(path.read_bytes())["example"]]
+        name = YAML(typ="safe", pure=True).load(path.read_bytes())["example"]
     except (YAMLError, KeyError, TypeError):
+        name = None
+    if name not in _EXAMPLES:
         raise LogitlabError(
             f"{path} names no example. It should read `example:` and one of {listed(_EXAMPLES)}."
-        ) from None
-    return build(settings)
+        )
+    if name == "body":
+        people = simulate_body(settings.body)
+        columns = {each: people[each] for each in ("height", "weight", "jump")}
+        # The positive class is named, because the rarer sex would change with the seed.
+        sexes = ["female", "male"]
+        return Example("Body measurements", columns, people["sex"], sexes, "male", simulated=True)
+
+    from sklearn import datasets
+
+    if name != "synthetic":
+        found = getattr(datasets, f"load_{name}")()
+        columns = dict(zip(found.feature_names, found.data.T, strict=True))
+        title, positive = ("Iris", None) if name == "iris" else ("Breast cancer", "malignant")
+        return Example(title, columns, found.target, found.target_names, positive)
+    options = settings.classification
+    try:
+        values, labels = datasets.make_classification(**options.model_dump())
+    except ValueError as error:
+        raise LogitlabError(f"generate.classification in params.yaml: {error}") from None
+    columns = {f"x{number}": column for number, column in enumerate(values.T, 1)}
+    return Example("Synthetic clusters", columns, labels, range(options.n_classes), simulated=True)
 
 
 def simulate_body(settings: BodySettings) -> dict[str, np.ndarray]:
@@ -105,50 +137,3 @@ def write_body(columns: dict[str, np.ndarray], path: Path) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         file.write("\t".join(_FORMATS) + "\n")
         file.writelines(line % person for person in people)
-
-
-def _synthetic(settings: GenerateSettings) -> Example:
-    from sklearn.datasets import make_classification
-
-    options = settings.classification
-    try:
-        values, labels = make_classification(**options.model_dump())
-    except ValueError as error:
-        raise LogitlabError(f"generate.classification in params.yaml: {error}") from None
-    names = [f"x{number + 1}" for number in range(options.n_features)]
-    table = _table(names, values.T, labels, [str(label) for label in range(options.n_classes)])
-    return Example("Synthetic clusters", table, simulated=True)
-
-
-def _iris(_: GenerateSettings) -> Example:
-    from sklearn.datasets import load_iris
-
-    iris = load_iris()
-    return Example("Iris", _table(iris.feature_names, iris.data.T, iris.target, iris.target_names))
-
-
-def _breast_cancer(_: GenerateSettings) -> Example:
-    from sklearn.datasets import load_breast_cancer
-
-    cancer = load_breast_cancer()
-    table = _table(cancer.feature_names, cancer.data.T, cancer.target, cancer.target_names)
-    return Example("Breast cancer", table, positive="malignant")
-
-
-def _body(settings: GenerateSettings) -> Example:
-    people = simulate_body(settings.body)
-    names = ["height", "weight", "jump"]
-    table = _table(names, [people[name] for name in names], people["sex"], ["female", "male"])
-    # Named here, because the rarer sex would change with the seed.
-    return Example("Body measurements", table, simulated=True, positive="male")
-
-
-def _table(
-    names: list[str], columns: ArrayLike, labels: NDArray[np.generic], classes: list[str]
-) -> pa.Table:
-    features = [to_arrow(column) for column in np.asarray(columns, dtype=float)]
-    label = text_array(classes).take(to_arrow(labels.astype(np.int32)))
-    return pa.Table.from_arrays([*features, label], names=[*map(str, names), "label"])
-
-
-_EXAMPLES = {"synthetic": _synthetic, "iris": _iris, "breast_cancer": _breast_cancer, "body": _body}

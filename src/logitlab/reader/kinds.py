@@ -30,8 +30,8 @@ from logitlab.reader.values import (
     years_of,
 )
 
-_LABEL_NAME = re.compile(r"\b(id|zip|zipcode|postcode|(zip|post|postal) code)$")
-_CODE_NAME = re.compile(r"\bcode$")  # a weaker hint, because `lines of code` has it too
+LABEL_NAME = re.compile(r"\b(id|zip|zipcode|postcode|(zip|post|postal) code)$")
+CODE_NAME = re.compile(r"\bcode$")  # a weaker hint, because `lines of code` has it too
 # Under such a name 201001 is no month, unless the name also speaks of time, as `month id` does.
 _SERIAL_NAME = re.compile(r"(?!.*(date|day|month|period)).*\b(id|zip|\w*code|pin|no|nr|number)")
 _TICKS = re.compile(r"[1-9]\d?(, ?[1-9]\d?)*")
@@ -190,25 +190,13 @@ def name_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
-def may_name_codes(words: str) -> bool:
-    return bool(_LABEL_NAME.search(words) or _CODE_NAME.search(words))
-
-
 def stored_form(column: Column, tally: Tally) -> Column:
     """Return the contract to store, with only those spellings that this file's cells showed."""
-    if not tally.short_years:
-        column = column.model_copy(update={"first_year": None})
-    if column.decimal is None:
-        return column
-    grouped = bool(tally.cells[f"has {other_mark(column.decimal)}"])
-    return column.model_copy(update={"grouped": grouped})
-
-
-def plain_decimal(converter: Converter, tally: Tally) -> Decimal | None:
-    """Return the decimal mark if pyarrow may be left to parse the column, and else None."""
-    column = converter.column
-    is_plain = column.kind == "number" and not (tally.cells["formatted"] or column.duration)
-    return column.decimal if is_plain and column.decimal not in converter.doubted else None
+    if column.first_year and not tally.short_years:
+        return column.model_copy(update={"first_year": None})
+    if column.decimal and tally.cells[f"has {other_mark(column.decimal)}"]:
+        return column.model_copy(update={"grouped": True})
+    return column
 
 
 def _guess_kind(name: str, tally: Tally) -> Kind:
@@ -314,9 +302,9 @@ def _are_codes(tally: Tally) -> bool:
 
 def _are_named_codes(words: str, tally: Tally) -> bool:
     """Return whether the name says that these are codes, and the values don't disagree."""
-    if _LABEL_NAME.search(words):
+    if LABEL_NAME.search(words):
         return bool(tally.cells["all"]) and not tally.cells["fraction"]
-    if not _CODE_NAME.search(words):
+    if not CODE_NAME.search(words):
         return False
     distinct = len(tally.numbers)
     repeat = 0 < distinct <= min(tally.cells["all"] / _ROWS_PER_CODE, MOST_EXAMPLES - 1)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +29,7 @@ _MOST_NUMBERED_CLASSES = 30
 _MOST_CASES = 10**15  # a float64 adds whole numbers exactly up to here
 _OUTCOMES = ("1", "0")  # the classes of a success and of a failure
 _FEWEST_ROWS = 4  # a two-by-two table
-MOST_GRID_ROWS = 100_000  # larger tables aren't looked at, so they cost nothing
+_MOST_GRID_ROWS = 100_000  # larger tables aren't looked at, so they cost nothing
 _FILLED_SHARE = 0.8  # of all combinations, because those without a case are often left out
 
 
@@ -40,6 +40,10 @@ class Labels:
         self._place = place  # `customers.csv: the target "Churn"`
         self._declared = declared  # the user has said that its numbers are classes
         self._counts: Counter[str] = Counter()
+
+    @property
+    def rows(self) -> int:
+        return self._counts.total()
 
     def unify(self, labels: pa.DictionaryArray, has_blanks: bool) -> pa.DictionaryArray:
         """Give each class one spelling: the commonest in the block where it first appeared."""
@@ -94,12 +98,9 @@ class Labels:
 
     def find(self, name: str, setting: str) -> str:
         lookup = Lookup(self._counts)
-        if found := lookup(name) or lookup(re.sub(r"\.0+$", "", name)):
-            return found
         # YAML reads the class 01 as 1.
-        if name.isdigit() and (
-            found := next((c for c in self._counts if c.lstrip("0") == name), "")
-        ):
+        padded = (each for each in self._counts if name.isdigit() and each.lstrip("0") == name)
+        if found := lookup(name) or lookup(re.sub(r"\.0+$", "", name)) or next(padded, None):
             return found
         hint = suggestion(name, self._counts)
         raise LogitlabError(
@@ -120,7 +121,7 @@ class Labels:
         if self._declared or len(names) <= 2 or len(numbers) < 0.9 * len(names):
             return
         most = 10 if any("." in name for name in numbers) else _MOST_NUMBERED_CLASSES
-        if len(names) > min(most, self._counts.total() / 2):
+        if len(names) > min(most, self.rows / 2):
             raise LogitlabError(
                 f"{self._place} looks like a quantity: it holds {len(names)} or more different "
                 "numbers.",
@@ -147,9 +148,8 @@ def check_roles(roles: Roles | Schema, block: CellBlock, typed: Typed) -> Typed:
             _check_counts(cells, weights, "Fix it, or set {data.weight_kind} to sampling.")
     if roles.time:
         remedy = "Give each row one, or choose another {split.time}."
-        Cells(block, roles.time).refuse(
-            np.isnan(to_floats(typed[roles.time])), "is no time.", remedy
-        )
+        times = to_floats(typed[roles.time])
+        Cells(block, roles.time).refuse(np.isnan(times), "is no time.", remedy)
     return typed
 
 
@@ -165,61 +165,63 @@ def split_trials(typed: Typed, target: str, trials: str) -> Typed:
     return split | {target: labels, trials: to_arrow(counts[rows, outcomes])}
 
 
-def weight_kind(table: Path, column: Column, declared: WeightKind | None) -> WeightKind:
+def weight_kind(table: Path, roles: Roles) -> WeightKind | None:
     """Return the kind of the weights. It changes the intervals, so a doubt is an error."""
-    weights = (to_floats(unchunked(each.column(0))) for each in read_back(table, [column]))
-    if declared == "count" and sum(each.sum() for each in weights) > _MOST_CASES:
+    if (name := roles.weight) is None:
+        return None
+    weights = (to_floats(unchunked(each[name])) for each in read_back(table, [name]))
+    if roles.weight_kind == "count" and sum(each.sum() for each in weights) > _MOST_CASES:
         raise LogitlabError(
-            f"{quoted(column.name)} adds up to over {_MOST_CASES:,} cases, which is the limit.",
+            f"{quoted(name)} adds up to over {_MOST_CASES:,} cases, which is the limit.",
             "Check that it holds counts.",
         )
-    if declared is None and all((each == np.floor(each)).all() for each in weights):
+    if roles.weight_kind is None and all((each == np.floor(each)).all() for each in weights):
         raise LogitlabError(
-            f"{quoted(column.name)} holds whole numbers, which may be counts or sampling weights.",
+            f"{quoted(name)} holds whole numbers, which may be counts or sampling weights.",
             "Set {data.weight_kind} to count if a row stands for that many identical cases, or to "
             "sampling if it is one case of a survey.",
         )
-    return declared or "sampling"
+    return roles.weight_kind or "sampling"
 
 
 def refuse_count_table(
-    table: Path, title: str, target: Column, features: Sequence[Column], chosen: Collection[str]
+    table: Path, title: str, size: int, roles: Roles, features: Sequence[Column]
 ) -> None:
     """Refuse a table of counts that the settings would read as one case a row.
 
     Cases repeat some combinations of levels and miss others, whereas counts have each of them once.
-    A column that the user has `chosen` is not taken for the counts.
+    A column that the user has chosen is not taken for the counts. The table has `size` rows.
     """
-    if not 2 <= len(features) <= math.log2(MOST_GRID_ROWS):  # each column doubles the grid
+    target, names = roles.target, [each.name for each in features if not each.derivation]
+    # Each column at least doubles the grid.
+    could_be_grid = 2 <= len(names) <= math.log2(_MOST_GRID_ROWS)
+    if roles.weight or not (could_be_grid and _FEWEST_ROWS <= size <= _MOST_GRID_ROWS):
         return
-    rows = Rows.unlabelled(pa.concat_tables(read_back(table, [*features, target])))
-    if len(rows) < _FEWEST_ROWS:
-        return
+    rows = Rows.unlabelled(pa.concat_tables(read_back(table, [target, *names])))
     values = {name: levels.codes for name, levels in rows.levels.items()} | dict(rows.numbers)
     sizes = {name: len(np.unique(column)) for name, column in values.items()}
-    classes = rows.levels[target.name]
+    classes = rows.levels[target]
     numbers = [float(name) if name.isdecimal() else np.nan for name in classes.names]
     successes = np.array(numbers)[classes.codes]
-    may_count = not target.declared and sizes[target.name] > 2 and _is_count(successes).all()
+    may_count = target not in roles.categorical and sizes[target] > 2 and _is_count(successes).all()
 
-    def is_grid(names: list[str]) -> bool:
-        if not _FILLED_SHARE <= len(rows) / math.prod(sizes[name] for name in names) <= 1:
+    def is_grid(axes: list[str]) -> bool:
+        if not _FILLED_SHARE <= len(rows) / math.prod(sizes[name] for name in axes) <= 1:
             return False
-        return len(np.unique(np.column_stack([values[n] for n in names]), axis=0)) == len(rows)
+        return len(np.unique(np.column_stack([values[n] for n in axes]), axis=0)) == len(rows)
 
+    dates = [column.name for column in features if column.kind == "date"]
     trials: dict[str, Floats] = {}  # by the setting that would give them
-    for column in features:
-        name, others = column.name, [each.name for each in features if each is not column]
-        if column.kind != "number" or name in chosen or not _is_count(rows.numbers[name]).all():
+    for name, counts in rows.numbers.items():
+        others = [other for other in names if other != name]
+        if name in dates or name in roles.chosen or not _is_count(counts).all():
             continue
         if min(sizes[other] for other in others) > FEW_LEVELS:  # matched pairs, or measurements
             continue
-        counts = rows.numbers[name]
-        if sizes[name] > 2 and is_grid([*others, target.name]):
+        if sizes[name] > 2 and is_grid([*others, target]):
             raise LogitlabError(
                 f"{title} looks like a table of counts: it has each combination of "
-                f"{listed([*others, target.name])} once, beside the whole numbers of "
-                f"{quoted(name)}.",
+                f"{listed([*others, target])} once, beside the whole numbers of {quoted(name)}.",
                 "Name that column in {data.weight}, and set {data.weight_kind} to count. If it is "
                 "a feature, list it in {data.numeric}.",
             )
@@ -227,12 +229,12 @@ def refuse_count_table(
             if (counts >= successes).all():
                 trials[name] = counts
             else:
-                trials[f"{spelled(target.name)} + {spelled(name)}"] = successes + counts
+                trials[f"{spelled(target)} + {spelled(name)}"] = successes + counts
     if trials:
         # Doses may be whole numbers too, but trials are the more even.
         likeliest = min(trials, key=lambda name: trials[name].std() / trials[name].mean())
         raise LogitlabError(
-            f"{title} looks like a table of counts: {quoted(target.name)} may count the successes "
+            f"{title} looks like a table of counts: {quoted(target)} may count the successes "
             f"out of {quoted(likeliest)}, for each combination of the other columns.",
             "Give the trials in {data.trials}. If the target's numbers are classes, list it in "
             "{data.categorical}.",

@@ -19,7 +19,7 @@ from logitlab.data.arrow import to_flags, to_floats, to_numpy
 from logitlab.data.names import LEVEL_KEYS, choose_matching, exact_key
 from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.reader.cells import Changes, first_few
-from logitlab.reader.kinds import may_name_codes, name_words
+from logitlab.reader.kinds import CODE_NAME, LABEL_NAME, name_words
 from logitlab.reader.values import matches
 
 _SAMPLE_BYTES = 64_000_000  # for all columns together
@@ -224,6 +224,6 @@ def describe_merges(profiles: Mapping[str, Profile], changes: Changes) -> list[s
 
 def is_telling_name(name: str) -> bool:
     """Return whether this name can change what becomes of a column of whole numbers."""
-    words = name_words(name)
-    patterns = (_INDEX_NAME, _COUNTER_NAME, _ID_NAME, _SERIAL_NAME)
-    return may_name_codes(words) or any(pattern.fullmatch(words) for pattern in patterns)
+    words, patterns = name_words(name), (_INDEX_NAME, _COUNTER_NAME, _ID_NAME, _SERIAL_NAME)
+    names_codes = LABEL_NAME.search(words) or CODE_NAME.search(words)
+    return bool(names_codes) or any(pattern.fullmatch(words) for pattern in patterns)

@@ -30,12 +30,13 @@ from logitlab.data.schema import Column, raw_columns
 from logitlab.reader.cells import CellBlock, Cells, Changes, MisfitError, Typed, describe_changes
 from logitlab.reader.conversion import Converter
 from logitlab.reader.derivation import derive, derived_column
-from logitlab.reader.kinds import Dialect, Inferred, is_doubtful, plain_decimal, stored_form
+from logitlab.reader.kinds import Dialect, Inferred, is_doubtful, stored_form
 from logitlab.reader.sources import Source, open_source
 from logitlab.reader.tallies import Tally, add_tallies, tally_block
 from logitlab.reader.values import Decimal, without_missing
 
 Result = TypeVar("Result")
+Columns = dict[str, Column]
 
 
 class Reader:
@@ -83,12 +84,14 @@ class Reader:
         self.unlabelled = 0  # the rows that `map` has left out so far
         self.changes: Changes = Counter()  # what `map` has changed so far
 
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> Columns:
         """Return each typed column's contract. An inferred one is final only after `settled`."""
         columns = {column.name: column for column in self._contracts.values()}
         for name in self._inferred:
             columns[name] = stored_form(self._converters[name].column, self.tallies[name])
-        return columns | {column.name: column for column in self._derived_columns()}
+        empty = {name for name in self._operands if not self.tallies[name].cells["all"]}
+        new = [derived_column(*named, columns, empty) for named in self._expressions.items()]
+        return columns | {column.name: column for column in (*self._derived, *new)}
 
     def notes(self) -> list[Message]:
         """Return a line for each thing that was guessed, changed or skipped."""
@@ -96,7 +99,7 @@ class Reader:
 
     def table(self) -> pa.Table:
         """Convert a table in memory, which is a single block."""
-        _, typed, _ = self._convert(self.first_block, self._derived_columns())
+        _, typed, _ = self._convert(self.first_block, self.columns())
         self.changes = self.first_block.changes
         return as_table(typed)
 
@@ -107,10 +110,10 @@ class Reader:
 
         With `keep_cells`, the block holds every column of the source just as it was written.
         """
-        derived, watched = self._derived_columns(), list(self._watched)
+        columns, watched = self.columns(), list(self._watched)
 
         def work(block: CellBlock) -> tuple[list[Result], int, dict[str, Tally], Changes]:
-            kept, typed, unlabelled = self._convert(block, derived)
+            kept, typed, unlabelled = self._convert(block, columns)
             results = [function(kept, typed)] if len(kept) else []
             return results, unlabelled, tally_block(kept, watched, self.read), block.changes
 
@@ -194,20 +197,14 @@ class Reader:
     def _plain_numbers(self) -> dict[str, Decimal]:
         """Return the columns that pyarrow may parse as numbers, which is much the fastest way."""
         return {
-            name: mark
-            for name, converter in self._converters.items()
-            if name not in self._watched and (mark := plain_decimal(converter, self.tallies[name]))
+            name: each.column.decimal
+            for name, each in self._converters.items()
+            if name not in self._watched and not self.tallies[name].cells["formatted"]
+            if each.column.kind == "number" and not each.column.duration
+            if each.column.decimal and each.column.decimal not in each.doubted
         }
 
-    def _derived_columns(self) -> list[Column]:
-        sources = {
-            n: stored_form(self._converters[n].column, self.tallies[n]) for n in self._operands
-        }
-        empty = {name for name in sources if not self.tallies[name].cells["all"]}
-        new = (derived_column(*named, sources, empty) for named in self._expressions.items())
-        return [*self._derived, *new]
-
-    def _convert(self, block: CellBlock, derived: Sequence[Column]) -> tuple[CellBlock, Typed, int]:
+    def _convert(self, block: CellBlock, columns: Columns) -> tuple[CellBlock, Typed, int]:
         """Return the block's labelled rows, their typed columns, and the count of other rows."""
         unlabelled = 0
         if self._target:
@@ -221,7 +218,7 @@ class Reader:
             each.column.name: labels if name == self._target else self._convert_column(block, name)
             for name, each in self._converters.items()
         }
-        typed |= {column.name: derive(column, typed, block) for column in derived}
+        typed |= {name: derive(c, typed, block) for name, c in columns.items() if c.derivation}
         return block, typed, unlabelled
 
     def _convert_column(self, block: CellBlock, name: str) -> pa.Array:

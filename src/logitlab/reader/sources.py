@@ -65,28 +65,24 @@ class TypedPart(Part):
             schema = content.schema
         self.header = schema.names
         self.names = name_columns(self.header, title)
-        types = zip(self.names, schema.types, strict=True)
-        self.opaque = [name for name, kind in types if not is_flat(kind)]
+        self.opaque = [n for n, t in zip(self.names, schema.types, strict=True) if not is_flat(t)]
         saved = (schema.pandas_metadata or {}).get("index_columns", [])
         self.indexes = [n for n, cell in zip(self.names, self.header, strict=True) if cell in saved]
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
         if not isinstance(self._content, Path):
             columns = dict(zip(self.names, self._content.columns, strict=True))
-            yield self._loader(
-                {name: unchunked(_without_views(columns[name])) for name in wanted}, 0
-            )
+            yield self._loader({name: columns[name] for name in wanted}, 0)
             return
         stored = dict(zip(self.names, self.header, strict=True))
         rows, start = max(1000, min(65_536, 1_000_000 // len(self.names))), 0
         with self._parquet() as file:
             for block in _batches(file, rows, [stored[name] for name in wanted]):
-                yield self._loader(
-                    {name: _without_views(block[stored[name]]) for name in wanted}, start
-                )
+                yield self._loader({name: block[stored[name]] for name in wanted}, start)
                 start += len(block)
 
-    def _loader(self, cells: dict[str, pa.Array], start: int) -> Loader:
+    def _loader(self, columns: dict[str, Any], start: int) -> Loader:
+        cells = {name: _as_array(column) for name, column in columns.items()}
         return partial(CellBlock, cells, lambda index: f"{self.title}, row {start + index + 1}")
 
     @contextmanager
@@ -116,7 +112,7 @@ class Source:
         named = list(zip(self.first.names, self.first.header, strict=True))
         self._as_written = {cell: name for name, cell in reversed(named)}
         self.unnamed = {name for name, cell in named if not cell.strip()}
-        self._lookup = Lookup(self.names)
+        self._lookup, self._index = Lookup(self.names), {n: at for at, n in enumerate(self.names)}
         self._spellings = list(map(self._match, parts))
 
     @property
@@ -144,6 +140,18 @@ class Source:
                 f"{usual}, with and without its target. Give it those columns, or a header."
             )
         return {self.names[column.positions[width]]: column for column in columns}
+
+    def placed(self, column: Column, target: str) -> Column:
+        """Record for `locate` where a column stands, with and without the target, if need be."""
+        if self.has_header:
+            return column
+        if derivation := column.derivation:
+            sources = [self.placed(each, target) for each in derivation.sources]
+            derivation = derivation.model_copy(update={"sources": sources})
+            return column.model_copy(update={"derivation": derivation})
+        at, width = self._index[column.name], len(self.names)
+        positions = {width: at, width - 1: at - 1 if at > self._index[target] else at}
+        return column.model_copy(update={"positions": positions})
 
     def check_marks(self, read: ReadSettings) -> None:
         """Refuse missing-value marks for an unknown column, as they would stay values."""
@@ -244,8 +252,7 @@ def _files_in(folder: Path, title: str) -> list[Path]:
 
 
 def _open_part(path: Path, title: str, expected: Sequence[str], read: ReadSettings) -> Part:
-    name = path.name.lower()
-    if not name.endswith(SUFFIXES):
+    if not (name := path.name.lower()).endswith(SUFFIXES):
         raise LogitlabError(
             f"{title} is not a kind of file that can be read. Its name should end in one of "
             f"{' '.join(SUFFIXES)}."
@@ -275,14 +282,11 @@ def _batches(file: pq.ParquetFile, rows: int, columns: list[str]) -> Iterator[pa
     fit = _blocks_that_fit(rows * len(columns))
     for group in range(file.num_row_groups):
         for first in range(0, math.ceil(file.metadata.row_group(group).num_rows / rows), fit):
-            spans = (
-                islice(file.iter_batches(rows, [group], s), first, first + fit) for s in strips
-            )
-            for pieces in zip(*map(list, spans), strict=True):
-                arrays = [
-                    piece[name] for piece, s in zip(pieces, strips, strict=True) for name in s
-                ]
-                yield pa.RecordBatch.from_arrays(arrays, columns)
+            spans = (file.iter_batches(rows, [group], strip) for strip in strips)
+            for pieces in zip(*(list(islice(s, first, first + fit)) for s in spans), strict=True):
+                arrays = [column for piece in pieces for column in piece.columns]
+                names = [name for piece in pieces for name in piece.column_names]
+                yield pa.RecordBatch.from_arrays(arrays, names)
 
 
 def _blocks_that_fit(cells: int) -> int:
@@ -296,11 +300,13 @@ def _renamed(load: Loader, spelling: Mapping[str, str], constants: Mapping[str, 
     return replace(block, cells={name: cells[own] for name, own in spelling.items()})
 
 
-def _without_views(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Copy text that is held as views, as Polars holds it. Few of Arrow's functions take those."""
-    if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.string_view():
-        return cells.cast(pa.dictionary(pa.int32(), pa.string()))
-    return cells.cast(pa.string()) if cells.type == pa.string_view() else cells
+def _as_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Join chunks, and copy Polars' views of text, which few of Arrow's functions take."""
+    if cells.type == pa.string_view():
+        cells = cells.cast(pa.string())
+    elif pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.string_view():
+        cells = cells.cast(pa.dictionary(pa.int32(), pa.string()))
+    return unchunked(cells) if isinstance(cells, pa.ChunkedArray) else cells
 
 
 def _arrow_column(column: "pd.Series") -> pa.Array:
@@ -313,7 +319,5 @@ def _arrow_column(column: "pd.Series") -> pa.Array:
         codes = column.cat.codes.to_numpy()
         levels = _arrow_column(column.cat.categories.to_series())
         return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
-    cells = pa.array(
-        column.astype("string") if column.dtype.kind == "O" else column, from_pandas=True
-    )
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    column = column.astype("string") if column.dtype.kind == "O" else column
+    return _as_array(pa.array(column, from_pandas=True))

@@ -13,7 +13,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from math import inf
@@ -24,7 +24,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer import from_bytes
-from pyarrow import csv as arrow_csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from logitlab.base import limits
 from logitlab.base.arrays import Floats, Mask
@@ -33,7 +33,7 @@ from logitlab.base.errors import LogitlabError, Message, counted
 from logitlab.base.settings import ReadSettings
 from logitlab.data.arrow import text_array, to_flags, unchunked
 from logitlab.data.names import name_columns
-from logitlab.reader.cells import CellBlock, Loader, Part
+from logitlab.reader.cells import CellBlock, Cells, Loader, Part
 from logitlab.reader.layout import Layout, TextRow, find_layout, split_rows
 from logitlab.reader.values import (
     NUMBER_MISSING_MARKS,
@@ -121,20 +121,11 @@ class TextBlock:
             str(index): pa.float64() if plain.get(index) == decimal else pa.string()
             for index in range(self.layout.width)
         }
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data or b"\n"),
-            arrow_csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 2, column_names=list(types)
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=self.layout.separator, newlines_in_values=b'"' in data
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=types,
-                null_values=["", " ", *NUMBER_MISSING_MARKS],
-                decimal_point=decimal,
-            ),
-        )
+        reading = ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=list(types))
+        parsing = ParseOptions(delimiter=self.layout.separator, newlines_in_values=b'"' in data)
+        nulls = ["", " ", *NUMBER_MISSING_MARKS]
+        converting = ConvertOptions(column_types=types, null_values=nulls, decimal_point=decimal)
+        table = read_csv(pa.BufferReader(data or b"\n"), reading, parsing, converting)
         return [unchunked(column) for column in table.columns]
 
     def _has_padded_quotes(self) -> bool:
@@ -184,11 +175,10 @@ class TextPart(Part):
 
     def loaders(self, wanted: Collection[str], plain: Mapping[str, Decimal]) -> Iterator[Loader]:
         numbers = {index: plain[name] for index, name in enumerate(self.names) if name in plain}
-        for block, is_last in self._blocks():
-            yield partial(self._load, self._without_totals(block) if is_last else block, numbers)
+        return (partial(self._load, block, numbers) for block in self._blocks())
 
-    def _blocks(self) -> Iterator[tuple[TextBlock, bool]]:
-        """Yield the rows after the header, about a block for each buffer, and which is the last."""
+    def _blocks(self, skips_last_row: bool = False) -> Iterator[TextBlock]:
+        """Yield the rows between the header and any totals, about a block for each buffer."""
         layout, where, separator = self._layout, self._where, self._layout.separator.encode()
         # Each column of a block has a fixed cost, so wide tables get larger blocks.
         size = BLOCK_BYTES * min(1 + len(self.names) // 500, 8)
@@ -198,7 +188,7 @@ class TextPart(Part):
             if end := _last_row_start(pending, len(pending) - 1, separator):
                 block, pending = TextBlock(pending[:end], line, layout, where), pending[end:]
                 line += block.lines
-                yield block, False
+                yield block
             elif len(pending) > limits.ROW_BYTES:
                 raise LogitlabError(
                     f"{where} {line} starts a row of over {limits.ROW_BYTES:,} bytes, which is "
@@ -207,7 +197,14 @@ class TextPart(Part):
             pending += buffer
         if (quote := _open_quote(pending, len(pending), separator)) is not None:
             raise LogitlabError(f"{where} {line + _count_lines(pending[:quote])}: {_OPEN_QUOTE}")
-        yield TextBlock(self._without_trailer(pending, separator), line, layout, where), True
+        data = self._without_trailer(pending, separator)
+        last = _last_row_start(data, max(len(data) - 1, 0), separator)
+        if self._has_totals is None and not skips_last_row:
+            self._has_totals = self._is_totals(data[last:])
+        if self._has_totals:
+            self.notes.append(Message("the last row holds totals, and is skipped"))
+        end = last if skips_last_row or self._has_totals else len(data)
+        yield TextBlock(data[:end], line, layout, where)
 
     def _load(self, block: TextBlock, numbers: Mapping[int, Decimal]) -> CellBlock:
         with _decoding(self.title):
@@ -218,12 +215,8 @@ class TextPart(Part):
         cells = CellBlock(dict(zip(self.names, columns, strict=True)), block.place)
         # Files that were joined end to end repeat their header.
         repeated = _rows_of(columns, self.header) & ~blank & (len(columns) > 1)
-        for change, rows in (
-            ("skipped as blank", blank),
-            ("skipped as a repeat of the header", repeated),
-        ):
-            if rows.any():
-                cells.changes[change, ""] = int(rows.sum())
+        for what, rows in (("blank", blank), ("a repeat of the header", repeated)):
+            Cells(cells, "").count(f"skipped as {what}", rows)
         return cells.only(~(blank | repeated))
 
     def _without_trailer(self, data: bytes, separator: bytes) -> bytes:
@@ -239,34 +232,22 @@ class TextPart(Part):
         self.notes.append(Message("the text below the table is skipped"))
         return data[: found.start()]
 
-    def _without_totals(self, block: TextBlock) -> TextBlock:
-        above, cells = self._split_last_row(block)
-        if self._has_totals is None:
-            self._has_totals = any(map(_TOTAL.fullmatch, cells)) and self._adds_up(cells)
-            if self._has_totals:
-                self.notes.append(Message("the last row holds totals, and is skipped"))
-        return above if self._has_totals else block
-
-    def _split_last_row(self, block: TextBlock) -> tuple[TextBlock, list[str]]:
-        separator = self._layout.separator
-        start = _last_row_start(block.data, max(len(block.data) - 1, 0), separator.encode())
+    def _is_totals(self, row: bytes) -> bool:
+        """Return whether the row says `Total`, and half of its numbers sum their columns."""
         with _decoding(self.title):
-            rows = list(split_rows([block.data[start:].decode().replace("\r", "")], separator))
-        return replace(block, data=block.data[:start]), rows[0].cells if rows else []
-
-    def _adds_up(self, cells: list[str]) -> bool:
-        """Return whether half of a row's numbers sum their columns. `Total` may be a name."""
-        stated = _by_either_mark(text_array(cells[: len(self.names)]))
-        indices = np.flatnonzero(np.nan_to_num(stated).any(axis=0))[:6]
-
-        def sums(item: tuple[TextBlock, bool]) -> Floats:
-            block = self._load(self._split_last_row(item[0])[0] if item[1] else item[0], {})
-            columns = (block.cells[self.names[index]] for index in indices)
-            return np.array([np.nansum(_by_either_mark(column), axis=1) for column in columns])
-
-        if not len(indices):
+            rows = split_rows([row.decode().replace("\r", "")], self._layout.separator)
+        cells = [cell for each in rows for cell in each.cells]
+        if not any(map(_TOTAL.fullmatch, cells)):
             return False
-        found = sum(in_threads(sums, self._blocks()), np.zeros((len(indices), 2)))
+        stated = _by_either_mark(text_array(cells[: len(self.names)]))
+        if not len(indices := np.flatnonzero(np.nan_to_num(stated).any(axis=0))[:6]):
+            return False
+
+        def sums(block: TextBlock) -> Floats:
+            columns = list(self._load(block, {}).cells.values())
+            return np.array([np.nansum(_by_either_mark(columns[at]), axis=1) for at in indices])
+
+        found = sum(in_threads(sums, self._blocks(skips_last_row=True)))
         agree = np.isclose(stated.T[indices], found, rtol=1e-3, atol=0).any(axis=1)
         return bool(2 * agree.sum() >= len(indices))
 
@@ -361,8 +342,7 @@ def _last_row_start(data: bytes, end: int, separator: bytes) -> int:
     """Return where the row that holds `data[end]` starts."""
     while True:
         start = data.rfind(b"\n", 0, end) + 1 or data.rfind(b"\r", 0, max(end - 1, 0)) + 1
-        quote = _open_quote(data, start, separator)
-        if quote is None:
+        if (quote := _open_quote(data, start, separator)) is None:
             return start
         end = quote
 

@@ -80,7 +80,8 @@ _DATE_SPELLINGS = (
     rf"w(?P<week>\d\d?)[-/ ]{_FULL_YEAR}",
 )
 DATE_PATTERNS = [re.compile(spelling + _TIME) for spelling in _DATE_SPELLINGS]
-# These are numbers too, so they are dates only in a column that is known to hold such dates.
+# These are numbers too, so they are dates only in a column that is known to hold such dates. All
+# begin with a full year and a month: 241231 could be in three orders, and 202405 a month or a week.
 DIGIT_DATES = {6: "yyyymm", 8: "yyyymmdd", 12: "yyyymmddhhmm", 14: "yyyymmddhhmmss"}
 DIGIT_DATE_PATTERN = re.compile(
     rf"{_FULL_YEAR}(?P<month>\d\d)(?:(?P<day>\d\d)"
