@@ -170,18 +170,8 @@ stages:
       - reports/figures
       - reports/report.html
 
-# The templates are in .dvc/plots.
+# `dvc plots diff` shows these in this order. The templates are in .dvc/plots.
 plots:
-  - reports/loss.csv:
-      title: Training loss
-      template: loss
-      x: iteration
-      y: loss
-  - reports/confusion.csv:
-      title: Confusion matrices
-      template: counts
-      x: predicted
-      y: actual
   - reports/roc.csv:
       title: ROC curve
       template: curves
@@ -189,11 +179,6 @@ plots:
       y: true_positive_rate
       x_label: false positive rate
       y_label: true positive rate
-  - reports/precision_recall.csv:
-      title: Precision against recall
-      template: curves
-      x: recall
-      y: precision
   - reports/calibration.csv:
       title: Calibration
       template: curves
@@ -201,3 +186,24 @@ plots:
       y: observed
       x_label: predicted probability
       y_label: observed share
+  - reports/effects.csv:
+      title: What matters
+      template: effects
+      x: importance
+      y: effect
+      x_label: standard deviation of the effect, in log-odds
+  - reports/precision_recall.csv:
+      title: Precision against recall
+      template: curves
+      x: recall
+      y: precision
+  - reports/confusion.csv:
+      title: Confusion matrices
+      template: counts
+      x: predicted
+      y: actual
+  - reports/loss.csv:
+      title: Training loss
+      template: loss
+      x: iteration
+      y: loss

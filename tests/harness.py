@@ -105,5 +105,11 @@ class Project:
     def json(self, name):
         return json.loads((self.root / name).read_text(encoding="utf-8"))
 
+    def scores(self, model="gd"):
+        """Return a model's metrics in reports/summary.json, and how its fit ended."""
+        found = self.json("reports/summary.json")[model]
+        ending = {name: found[name] for name in ("converged", "iterations")}
+        return {name: each["value"] for name, each in found["metrics"].items()} | ending
+
     def csv(self, name):
         return pd.read_csv(self.root / name)

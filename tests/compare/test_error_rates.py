@@ -1,6 +1,6 @@
 """How often the paired verdict is wrong, through real splits and fits of simulated tables.
 
-Run as a script, this prints the table in docs/experiments.md.
+Run as a script, this prints the rates that docs/experiments.md sums up.
 """
 
 import sys

@@ -144,7 +144,8 @@ def test_with_weights_one_split_pairs_all_that_it_holds_out(project, run, kind, 
     assert found.rows == project.json("reports/summary.json")["rows"]["test"]
     for name, change in found.metrics.items():
         own = [
-            json.loads(side.files["reports/metrics.json"])["gd"][name] for side in (before, after)
+            json.loads(side.files["reports/summary.json"])["gd"]["metrics"][name]["value"]
+            for side in (before, after)
         ]
         assert [change.before, change.after] == pytest.approx(own, 1e-5)
 

@@ -44,7 +44,7 @@ def test_the_metrics_are_those_of_each_folds_own_model(project, split):
         "log_loss": log_loss(scored.label, scored.p),
         "auc": roc_auc_score(scored.label, scored.p),
     }
-    for metrics in (project.json("reports/metrics.json")[name] for name in ("gd", "sklearn")):
+    for metrics in (project.scores(name) for name in ("gd", "sklearn")):
         assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=2e-5)
     assert project.json("reports/summary.json")["rows"]["test"] == len(scored)
     if split:

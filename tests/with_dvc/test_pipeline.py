@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -158,13 +160,19 @@ def test_an_experiment_compares_with_its_base_in_a_clone_without_a_cache(reprodu
     done = reproduced.shell("dvc", "exp", "run", "--name", "textbook", *changes, "evaluate")
     assert stages_run(done) == ["train_gd", "train_sklearn", "evaluate"]
     assert reproduced.json("models/gd.json")["fit"]["solver"] == "gd"
-    shown = dvc(reproduced, "exp", "show", "--csv")
+    manual = (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
+    command = shlex.split(re.search("^dvc exp show .*", manual, re.MULTILINE)[0])
+    shown = reproduced.shell(*command, env={"COLUMNS": "1000"}).stdout
     assert all(word in shown for word in ("textbook", "gd.log_loss", "train_gd.learning_rate"))
+    assert max(map(len, shown.splitlines())) <= 160
 
     other = clone(reproduced.commit(), tmp_path / "other")
     diff = json.loads(other.shell("dvc", "metrics", "diff", "HEAD^", "--json").stdout)
-    assert diff["reports/metrics.json"]["gd.iterations"]["diff"] > 0
+    assert diff["reports/metrics.json"]["gd.log_loss"]["diff"]
+    rows = reproduced.json("reports/metrics.json")
+    assert (len(rows["gd"]), list(rows["sklearn"])) == (7, ["log_loss"])
     plots = json.loads(other.shell("dvc", "plots", "diff", "HEAD^", "--json").stdout)["data"]
+    assert list(plots)[:3] == [f"reports/{name}.csv" for name in ("roc", "calibration", "effects")]
     loss = plots["reports/loss.csv"][0]["content"]
     assert {point["rev"] for point in loss["data"]["values"]} == {"HEAD^", "workspace"}
     assert loss["encoding"]["color"]["field"] == "rev"

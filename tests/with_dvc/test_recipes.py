@@ -57,7 +57,7 @@ class Lesson:
         return table[table.model == model].estimate.to_numpy()
 
     def metrics(self, model, *names):
-        return [self.project.json("reports/metrics.json")[model][name] for name in names]
+        return [self.project.scores(model)[name] for name in names]
 
     def fit(self, model):
         return self.project.json(f"models/{model}.json")["fit"]

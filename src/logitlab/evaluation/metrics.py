@@ -26,8 +26,8 @@ from logitlab.evaluation.scoring import Predictions, Scorecard, Totals, class_sc
 from logitlab.solvers.objective import class_probabilities
 
 HEADLINE = ("accuracy", "log_loss", "auc", "precision", "recall", "specificity", "f1")
-CALIBRATION = ("calibration_slope", "calibration_intercept")
-REPORTED = (*HEADLINE, *CALIBRATION)  # in reports/metrics.json
+# In reports/metrics.json, which is short so that `dvc exp show` fits a screen.
+REPORTED = ("log_loss", "auc", "accuracy", "precision", "recall", "f1")
 
 _TOP = 0.1  # the share of the rows with the highest scores
 _NEAR_CUT = 0.05  # the share on each side of the cut that shows the precision there

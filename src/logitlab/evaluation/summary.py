@@ -12,7 +12,7 @@ from logitlab.base.records import Record
 from logitlab.base.settings import Costs
 from logitlab.evaluation.coefficients import Goodness
 from logitlab.evaluation.intervals import Estimate
-from logitlab.evaluation.metrics import CALIBRATION, METRICS, REPORTED, Performance
+from logitlab.evaluation.metrics import METRICS, REPORTED, Performance
 from logitlab.evaluation.paired import Change, CurveGain
 from logitlab.evaluation.segments import RATES, Segment
 from logitlab.model.classifier import PenaltyScore
@@ -84,7 +84,7 @@ class Summary(Record):
     checks: list[Check]
     # The columns for which target_leak fires. The file has this key only if there are some.
     suspected_leaks: list[str] = Field(default_factory=list, exclude_if=lambda names: not names)
-    undefined: dict[str, str]  # a null in metrics.json -> why
+    undefined: dict[str, str]  # a main metric that has no value -> why
     notes: list[str]  # whatever was sampled, weighted, guessed or not held out
 
     @property
@@ -102,11 +102,12 @@ class Summary(Record):
 
     def headline(self, curve: Polynomial | None) -> dict[str, Any]:
         """Return the content of reports/metrics.json."""
-        gd: dict[str, Any] = {name: self.gd.metrics[name].value for name in REPORTED}
-        if self.costs:
-            gd["cost"] = self.gd.metrics["cost"].value
-        gd |= {"iterations": self.gd.iterations, "converged": self.gd.converged}
-        fits = {"gd": gd, "sklearn": {name: self.sklearn.metrics[name].value for name in REPORTED}}
+        ours, theirs = self.gd.metrics, self.sklearn.metrics
+        gd = {name: ours[name].value for name in (*REPORTED, "cost") if name in ours}
+        fits = {
+            "gd": gd | {"converged": self.gd.converged},
+            "sklearn": {"log_loss": theirs["log_loss"].value},
+        }
         return fits | ({"polyfit": {"rmse": curve.rmse, "r2": curve.r2}} if curve else {})
 
 
@@ -148,8 +149,7 @@ def describe_run(summary: Summary) -> Iterator[str]:
         yield f"curves and pairs {_GAINS[gain.verdict]}: {changes}"
     yield from describe_segments(summary.segments)
     for metric, reason in summary.undefined.items():
-        if not metric.endswith(CALIBRATION):  # which aren't shown
-            yield f"{metric} is undefined: {reason}"
+        yield f"{metric} is undefined: {reason}"
     for check in summary.fired:
         yield f"check {check.name} ({check.severity}): {check.detail}. {check.advice}"
     if agreement.outcome != "fired":

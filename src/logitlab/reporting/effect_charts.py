@@ -13,7 +13,7 @@ from logitlab.evaluation.coefficients import LARGEST_LOG_ODDS
 from logitlab.reporting.canvas import GUIDE, Canvas, Chart, Colour, Style
 from logitlab.reporting.effect_words import Classes, Contrast, WordedEffect, places
 from logitlab.reporting.findings import Findings, odds_ratio, plain
-from logitlab.reporting.whole_effects import Points, WholeEffects
+from logitlab.reporting.whole_effects import ColumnPoints, WholeEffects
 
 _BARS, _BAR_HEIGHT = 30, 0.2  # of the histogram; the height is a share of the panel's
 _MOST_CODES, _CODE_WIDTH = 4, 0.14  # that stand beside a curve, each in this share of the panel
@@ -38,7 +38,7 @@ def effect_charts(
     return charts
 
 
-def _curve(found: Findings, whole: WholeEffects, points: Points, canvas: Canvas) -> None:
+def _curve(found: Findings, whole: WholeEffects, points: ColumnPoints, canvas: Canvas) -> None:
     axes, column, knots = canvas.axes, points.column, points.numbers
     points = replace(points, codes=points.codes[-_MOST_CODES:])
     x, codes = places(knots), np.arange(len(points.codes))
@@ -75,7 +75,7 @@ def _curve(found: Findings, whole: WholeEffects, points: Points, canvas: Canvas)
     canvas.describe(name, note, name, _odds_of(found, None, canvas))
 
 
-def _margins(found: Findings, points: Points) -> Floats:
+def _margins(found: Findings, points: ColumnPoints) -> Floats:
     """Return half the width of the band of the column's own curve, or 0 where none is stored."""
     margins = np.zeros((len(found.ours.contrasts()[0]), len(points.names)))
     for curve in found.ours.fit.effects:
@@ -88,7 +88,7 @@ def _margins(found: Findings, points: Points) -> Floats:
 
 
 def _histogram(
-    whole: WholeEffects, points: Points, x: Floats, asides: Floats, canvas: Canvas
+    whole: WholeEffects, points: ColumnPoints, x: Floats, asides: Floats, canvas: Canvas
 ) -> None:
     values, weights = whole.quantities(points.column)
     width = np.ptp(x) / _BARS
@@ -109,7 +109,9 @@ def _histogram(
         canvas.axes.fill_between([aside - width, aside + width], height, **style)
 
 
-def _tick_knots(points: Points, x: Floats, asides: Floats, is_whole: bool, canvas: Canvas) -> None:
+def _tick_knots(
+    points: ColumnPoints, x: Floats, asides: Floats, is_whole: bool, canvas: Canvas
+) -> None:
     knots, is_date = points.numbers, points.column.kind == "date"
     is_tight = is_date or np.abs(knots).max() >= 1e6 or len(asides) > 2
     steps = 2 if is_tight else 4

@@ -10,7 +10,7 @@ from logitlab.evaluation.coefficients import LEAST_MOVE, EffectRow, trend, turni
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Flag, Interaction, Monomial, Number, Spline
 from logitlab.reporting.findings import Findings, odds_ratio, percent, plain, point_names
-from logitlab.reporting.whole_effects import Points, WholeEffects
+from logitlab.reporting.whole_effects import ColumnPoints, WholeEffects
 
 _MOST_CELLS = 25  # along a side of a pair's map, which names them all
 _EMPTY_CELL = 0.1  # of an even share of the rows; with less, a cell's value is mostly the prior's
@@ -59,7 +59,7 @@ class WordedEffect:
     classes: Classes
     contrasts: list[Contrast] = field(default_factory=list)  # the main one first
     remarks: list[str] = field(default_factory=list)
-    points: Points | None = None  # where its curve is drawn, if it has one
+    points: ColumnPoints | None = None  # where its curve is drawn, if it has one
     cells: tuple[Floats, list[str], list[str]] | None = None  # a pair's map, and its sides' names
 
 
@@ -136,7 +136,7 @@ class _ColumnWords:
 
     found: Findings
     whole: WholeEffects
-    points: Points
+    points: ColumnPoints
     mix: Floats  # from `_main_classes`
     classes: Classes
     heights: Floats  # the whole effect at the points
@@ -230,7 +230,7 @@ class _ColumnWords:
         return _COURSES[trend(heights, least)].format(name=column.name, grows=grows, turn=turn)
 
     def _at(self, *numbers: float) -> Floats:
-        return self.mix @ self.whole.of_column(Points(self.points.column, np.array(numbers)))
+        return self.mix @ self.whole.of_column(ColumnPoints(self.points.column, np.array(numbers)))
 
     def _with_interval(self, contrast: Contrast, term: str, size: float) -> Contrast:
         """Add the interval of a term's coefficient, if the contrast is `size` times that alone."""

@@ -24,7 +24,7 @@ _ENDS = (0.01, 0.99)  # a column is read at least between these quantiles
 
 
 @dataclass(frozen=True)
-class Points:
+class ColumnPoints:
     """Where a column is read: at ascending quantities, and then at values that have no order."""
 
     column: Column
@@ -52,7 +52,7 @@ class WholeEffects:
         self.margins = {each.name: each for each in model.encoder.main_effects}
         grids = {each.name: each.grid()[0] for each in model.encoder.categories}
         self._bare = {
-            name: Points(
+            name: ColumnPoints(
                 each.column, np.zeros(0), levels=grids[name].levels if name in grids else ()
             )
             for name, each in self.margins.items()
@@ -73,7 +73,7 @@ class WholeEffects:
     def is_whole(self, column: Column) -> bool:
         return not (self.quantities(column)[0] % 1).any()
 
-    def points(self, factors: Sequence[Factor]) -> Points:
+    def points(self, factors: Sequence[Factor]) -> ColumnPoints:
         """Choose where to read these factors of one column: at their knots, or else at deciles."""
         margin = self.margins[factors[0].name]
         if isinstance(margin, Category):
@@ -90,15 +90,15 @@ class WholeEffects:
         if len(numbers) < 2:  # the sample has hardly any other value
             numbers = np.array(margin.grid()[0].knots)
         codes = [*(margin.column.special or []), *([np.nan] if margin.flags_missing else [])]
-        return Points(margin.column, numbers, codes)
+        return ColumnPoints(margin.column, numbers, codes)
 
-    def shares(self, *sides: Points) -> Floats:
+    def shares(self, *sides: ColumnPoints) -> Floats:
         """Return the share of the rows that is nearest to each point, or to each two points."""
         shares = np.zeros([len(side.names) for side in sides])
         np.add.at(shares, tuple(map(self._nearest, sides)), self.weights)
         return shares
 
-    def of_column(self, points: Points) -> Floats:
+    def of_column(self, points: ColumnPoints) -> Floats:
         name, classes, parts = points.column.name, len(self._coefficients), []
         for group, span in self.model.encoder.groups:
             if name in group.columns:
@@ -112,13 +112,13 @@ class WholeEffects:
                 parts.append(self._read(weights, own, points))
         return np.sum(parts, axis=0)
 
-    def of_pair(self, pair: Interaction, first: Points, second: Points) -> Floats:
+    def of_pair(self, pair: Interaction, first: ColumnPoints, second: ColumnPoints) -> Floats:
         shape = (len(self._coefficients), len(pair.first.term_names), -1)
         weights = self._coefficients[:, self.model.encoder.effect_terms[pair.name]].reshape(shape)
         by_second = self._read(weights, [pair.second], second).swapaxes(1, 2)
         return self._read(by_second, [pair.first], first).swapaxes(1, 2)
 
-    def _read(self, weights: Floats, factors: Sequence[Factor], points: Points) -> Floats:
+    def _read(self, weights: Floats, factors: Sequence[Factor], points: ColumnPoints) -> Floats:
         """Turn the last axis from the factors' terms into the points, less the rows' mean."""
         terms = _product(factors, points.rows)
         values = (weights[..., terms.terms] * terms.values).sum(axis=-2)
@@ -129,7 +129,7 @@ class WholeEffects:
         sums = np.bincount(terms.terms.ravel(), (terms.values * self.weights).ravel(), terms.width)
         return sums.astype(np.float64)
 
-    def _nearest(self, points: Points) -> Integers:
+    def _nearest(self, points: ColumnPoints) -> Integers:
         if points.levels:
             return self.sample.levels[points.column.name].codes
         values, numbers = self.sample.numbers[points.column.name], points.numbers
@@ -151,7 +151,7 @@ def _as_numbers(names: Sequence[str], grids: dict[str, Category], rows: Rows) ->
     return np.array([rows.as_cases(None).weights, *values])
 
 
-def _as_rows(columns: Sequence[Points], values: Sequence[Floats | Integers]) -> Rows:
+def _as_rows(columns: Sequence[ColumnPoints], values: Sequence[Floats | Integers]) -> Rows:
     numbers, levels, zeros = {}, {}, np.zeros(len(values[0]), np.int8)
     for points, own in zip(columns, values, strict=True):
         if points.levels:
