@@ -108,7 +108,6 @@ def _parser() -> ArgumentParser:
         type=Path,
         help="a .csv, .tsv, .csv.gz or .parquet file (default: CSV on standard output)",
     )
-    add("--allow-drift", action="store_true", help="score a file that is unlike the training rows")
     add(
         "--reasons",
         metavar="N",
@@ -152,6 +151,11 @@ def _parser() -> ArgumentParser:
     add("--dialect", choices=_DIALECTS, help="for SQL (default: SQLite, DuckDB, PostgreSQL)")
     add("--data", metavar="FILE", type=Path, help="for SQL, a file with the table's header")
     add("-o", "--output", metavar="OUT", type=Path, help="default: standard output")
+
+    for each in (predict, recalibrate):
+        each.add_argument(
+            "--allow-drift", action="store_true", help="accept a file that looks broken"
+        )
 
     for each in (evaluate, recalibrate):
         each.add_argument("--target", metavar="COLUMN", help="the classes, if named otherwise")

@@ -105,7 +105,7 @@ def test_bad_input_gets_a_message_and_nothing_is_written(model, tmp_path):
     for rows, options, cause in [
         (frame.assign(label=0), {}, "only one class"),
         (frame.drop(columns="label"), {}, 'no column "label"'),
-        (frame.assign(a=100 * frame.a), {}, "unlike the training rows"),
+        (frame.assign(a=100 * frame.a), {}, "unlike the training rows.*--allow-drift"),
         (frame.assign(label=1 - frame.label), {"slope": True}, "backwards"),
         (frame.assign(label=1 * (log_odds(model, frame) > 0)), {"slope": True}, "separate"),
         (frame, {"file": None}, "FILE is needed"),

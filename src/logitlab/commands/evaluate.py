@@ -7,13 +7,11 @@ from pathlib import Path
 
 from logitlab.base.errors import naming_settings
 from logitlab.base.resources import single_threaded_blas
-from logitlab.base.settings import READ_OPTION
-from logitlab.commands.predict import load_classifier, model_path, note, refuse_loss
+from logitlab.commands.predict import OPTIONS, load_classifier, model_path, note, refuse_loss
 from logitlab.compare.labelled_file import FileRequest, NoClassesError
 from logitlab.compare.review import describe_review, remarks, review, write_review
 from logitlab.evaluation.summary import rounded
 
-_OPTIONS = {**READ_OPTION, "evaluate.by": "--by"}
 _PAGE_MARK = b">logitlab validation<"
 
 
@@ -33,7 +31,7 @@ def evaluate(
             report, [file, *paths], "evaluate", lambda page: _PAGE_MARK in page.read_bytes()
         )
     request = FileRequest.of(named[-1][1], file, by, read)
-    with single_threaded_blas(), naming_settings(_OPTIONS):
+    with single_threaded_blas(), naming_settings(OPTIONS):
         try:
             found, cards = review(named, request)
         except NoClassesError as error:

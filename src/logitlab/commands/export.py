@@ -60,8 +60,9 @@ def export(
 def _header(model: Classifier, data: Path, read: ReadSettings) -> list[str]:
     """Return a file's names as they are written. The model holds them without stray spaces."""
     names = [column.name for column in input_columns(model)]
-    part = open_source(data, names, read).first
-    header = part.header
+    source = open_source(data, names, read)
+    source.locate(input_columns(model))  # which refuses a file that lacks one
+    part, header = source.first, source.first.header
     if part.separator and data.is_file():  # the reader trims the cells of a text file
         file = data.open(encoding=read.encoding or "utf-8-sig", errors="replace", newline="")
         with file, suppress(csv.Error):

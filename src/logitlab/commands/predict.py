@@ -24,7 +24,7 @@ from logitlab.prediction.frames import typed_classes
 from logitlab.prediction.writing import CSV, ParquetFormat, format_of
 from logitlab.reader.sources import open_source
 
-_OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift"}
+OPTIONS = {**READ_OPTION, "allow_drift": "--allow-drift", "evaluate.by": "--by"}
 
 
 def predict(
@@ -47,8 +47,8 @@ def predict(
         has_types = isinstance(form, ParquetFormat)
         return form.render(typed_classes(fitted, columns) if has_types else columns)
 
-    with single_threaded_blas(), naming_settings(_OPTIONS), whole_or_nothing(output) as stream:
-        blocks = answering.file(file, read, note, render, _OPTIONS)
+    with single_threaded_blas(), naming_settings(OPTIONS), whole_or_nothing(output) as stream:
+        blocks = answering.file(file, read, note, render, OPTIONS)
         first = next(blocks, form.render(dict.fromkeys(answering.names, pa.nulls(0, pa.string()))))
         form.write(progress(chain([first], blocks), "predicting"), stream)
 

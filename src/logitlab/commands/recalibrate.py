@@ -7,8 +7,7 @@ from pathlib import Path
 from logitlab.base.errors import LogitlabError, counted, naming_settings, quoted
 from logitlab.base.records import read_model, save_model
 from logitlab.base.resources import single_threaded_blas
-from logitlab.base.settings import READ_OPTION
-from logitlab.commands.predict import load_classifier, model_path, note, refuse_loss
+from logitlab.commands.predict import OPTIONS, load_classifier, model_path, note, refuse_loss
 from logitlab.compare.labelled_file import FileRequest, LabelledFile, read_labelled
 from logitlab.evaluation.metrics import performance
 from logitlab.evaluation.scoring import Scorer, share_to_rank
@@ -24,6 +23,7 @@ def recalibrate(
     prevalence: float | None = None,
     target: str | None = None,
     read: Mapping[str, object] | None = None,
+    allow_drift: bool = False,
 ) -> None:
     if file is None and (prevalence is None or slope or target or read):
         raise LogitlabError("a labelled FILE is needed, except for --prevalence by itself.")
@@ -37,11 +37,14 @@ def recalibrate(
         raise LogitlabError(f"{path} has {len(fitted.classes)} classes, and this is for two.")
     refuse_loss(output, [path, *([file] if file else [])], "recalibrate", _is_recalibrated)
 
-    change = Recalibration(prevalence=_expected_prevalence(fitted), intercept=0, slope=1)
+    change = Recalibration(prevalence=_expected_prevalence(fitted))
     if file:
         renamed = load_classifier(path, "recalibrated", target)
         reading = read_labelled(renamed, FileRequest.of(renamed, file, read=read))
-        with single_threaded_blas(), naming_settings(READ_OPTION), reading as labelled:
+        with single_threaded_blas(), naming_settings(OPTIONS), reading as labelled:
+            unusual = labelled.drift.judged(fitted, labelled.schema.source, allow_drift)
+            for line in [*labelled.schema.notes, *unusual]:
+                note(line)
             change = _fitted_change(renamed, labelled, slope)
     if prevalence is not None:
         # Sampling by class multiplies the odds by one factor (King and Zeng, 2001).
@@ -63,25 +66,16 @@ def _fitted_change(model: Classifier, file: LabelledFile, fits_slope: bool) -> R
     if not sizes.all() or file.cases < fewest:
         found = f"only {counted(file.cases, 'row')}" if sizes.all() else "only one class"
         raise LogitlabError(f"{source} has {found}.", "Add rows, or give --prevalence by itself.")
-    if broken := file.drift.findings(model.encoder):
-        raise LogitlabError(
-            f"{source} is unlike the training rows: {next(iter(broken.values()))}.",
-            "Check for other units or spellings, or lost values, which no recalibration mends.",
-        )
     slope = performance(card).metrics["calibration_slope"].value if fits_slope else 1
     if slope is None or slope <= 0:
         cause = "separate its classes, or are all equal" if slope is None else "rank it backwards"
         raise LogitlabError(f"{source} gives no slope: the scores {cause}.", "Leave out --slope.")
-    prevalence, rows = sizes[1] / sizes.sum(), round(file.cases)
-    change = Recalibration(
-        source=source, rows=rows, prevalence=prevalence, intercept=0, slope=slope
-    )
+    share_of_positives, rows = sizes[1] / sizes.sum(), round(file.cases)
+    change = Recalibration(source=source, rows=rows, prevalence=share_of_positives, slope=slope)
     if fits_slope:
         card = file.rows.sum(Scorer({None: model.recalibrated(change)}, None, share).card)
     if (intercept := performance(card).metrics["calibration_intercept"].value) is None:
         raise LogitlabError(f"{source} gives no intercept: its scores are too extreme.")
-    for line in [*file.schema.notes, *file.drift.notes()]:
-        note(line)
     return change.model_copy(update={"intercept": intercept})
 
 

@@ -37,8 +37,8 @@ class Recalibration(Record):
     source: str | None = None  # the labelled file, unless only a prevalence was given
     rows: int = 0
     prevalence: float = Field(gt=0, lt=1)  # the positive class's share, which the model now expects
-    intercept: float
-    slope: float
+    intercept: float = 0
+    slope: float = 1
 
 
 class Separation(Record):

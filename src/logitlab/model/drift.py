@@ -47,7 +47,8 @@ _MOSTLY_MISSING = 0.5  # a column with this share of blanks may well have only b
 _FEWEST_DRIFTED_ROWS = 10  # fewer rows are only marked, as they say nothing of their table
 _MOST_NAMED_COLUMNS = 3  # in a refusal, which is one sentence
 _MOST_NOTED_COLUMNS = 8  # for each kind of note, however wide the table is
-# Bins are cut from a sample of so many training rows, which a wide table lowers to so many cells.
+# Bins are cut from a sample of so many training rows. A wide table's is kept to so many cells, but
+# to no fewer than _SAMPLE_ROWS, with which chance adds 0.01 to a stability index.
 _BINNED_ROWS, _BINNED_CELLS = 50_000, 3_000_000
 _SCORE_DECIMALS = 9  # so that rows with one score are in one bin on every machine
 
@@ -99,6 +100,13 @@ class Drift:
             if others := len(counts) - len(named):
                 lines[-1] += f"; and so on for {counted(others, 'more column')}"
         return lines
+
+    def judged(self, model: Classifier, place: str, is_allowed: bool) -> list[str]:
+        """Refuse rows that are unlike the training rows, or else say what was unusual."""
+        findings = self.findings(model.encoder)
+        if not is_allowed:
+            refuse_drift(findings, place)
+        return [*(self.more_missing(model) | findings).values(), *self.notes()]
 
     def more_missing(self, model: Classifier) -> dict[str, str]:
         """Describe the columns whose share of missing values has surely risen."""
@@ -272,7 +280,7 @@ def refuse_drift(findings: dict[str, str], place: str) -> None:
 def with_bins(model: Classifier, training: Blocks[Rows], size: float) -> Classifier:
     """Add the bins of the model's score and numbers, on its `size` training rows."""
     numbers, fewest_rows = model.encoder.numeric, model.fit.settings.min_level_rows
-    share = min(_BINNED_ROWS, _BINNED_CELLS / max(len(numbers), 1)) / size
+    share = np.clip(_BINNED_CELLS / max(len(numbers), 1), _SAMPLE_ROWS, _BINNED_ROWS) / size
     cases, scores, *columns = np.hstack(list(training.map(partial(_binned_sample, model, share))))
     bins = {
         each.name: Bins.of(values, cases, each.column.special or [], fewest_rows)

@@ -21,7 +21,7 @@ from logitlab.data.names import Lookup
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Column, raw_columns
 from logitlab.model.classifier import Classifier
-from logitlab.model.drift import Drift, measure_drift, refuse_drift
+from logitlab.model.drift import Drift, measure_drift
 from logitlab.polynomial.model import Polynomial
 from logitlab.prediction.frames import as_pandas, typed_classes
 from logitlab.prediction.reasons import Reasons
@@ -200,17 +200,11 @@ class Answering:
         return dict(zip(self.names, map(_rounded, columns), strict=True)), drift
 
     def _judge(self, drift: Drift, place: str) -> list[str]:
-        """Refuse rows that are unlike the training rows, or else say what was unusual."""
-        if not isinstance(model := self._model, Classifier):
-            return [
-                f"{counted(rows, 'row')} with {quoted(name)} outside the range that the curve was "
-                "fitted on"
-                for name, rows in drift.extrapolated.items()
-            ]
-        findings = drift.findings(model.encoder)
-        if not self._allow_drift:
-            refuse_drift(findings, place)
-        return [*(drift.more_missing(model) | findings).values(), *drift.notes()]
+        if isinstance(self._model, Classifier):
+            return drift.judged(self._model, place, self._allow_drift)
+        outside = "outside the range that the curve was fitted on"
+        found = drift.extrapolated.items()
+        return [f"{counted(rows, 'row')} with {quoted(name)} {outside}" for name, rows in found]
 
 
 def open_rows(

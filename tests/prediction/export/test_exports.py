@@ -667,6 +667,12 @@ def test_the_command_explains_wrong_use(to, table, name, cause):
         export(to, table, None, FORMAT_1 / f"{name}.json")
 
 
+def test_the_command_refuses_a_header_that_lacks_a_column(tmp_path):
+    (header := tmp_path / "header.csv").write_text("a,c\n1,2\n")
+    with pytest.raises(LogitlabError, match=r"header\.csv has no column"):
+        export("sql", "rows", None, FORMAT_1 / "classifier.json", data=header)
+
+
 def test_the_command_takes_a_dialect_only_for_sql(tmp_path):
     words = ("logitlab", "export", "--model", FORMAT_1 / "classifier.json", "--dialect", "mysql")
     query = Project(tmp_path).shell(*words, "--to", "sql", "--table", "shop.rows").stdout
