@@ -18,8 +18,8 @@ from logitlab import load_model
 from logitlab.data.dataset import load_dataset
 from logitlab.reporting.canvas import Canvas, Lettering
 from logitlab.reporting.findings import Findings
-from logitlab.reporting.model_charts import concept_charts
-from logitlab.reporting.report import charts_of
+from logitlab.reporting.model_charts import concept_charts, model_charts
+from logitlab.reporting.plane_charts import plane_charts
 from repositories import command_blocks, experiments, git, identify, typed, without_plot
 
 INTRODUCTION, *_parts = re.split(
@@ -66,7 +66,8 @@ class Lesson:
         """A figure that the run wrote, drawn again so that its lines can be measured."""
         assert (self.project.root / f"reports/figures/{figure}.png").is_file()
         with contextlib.chdir(self.project.root):
-            charts = charts_of(Findings.read(Path(), is_lesson=True), load_dataset())
+            found = Findings.read(Path(), is_lesson=True)
+            charts = plane_charts(found, load_dataset()) | model_charts(found) | concept_charts()
         charts[figure](canvas := Canvas(Lettering()))
         return canvas.axes
 
