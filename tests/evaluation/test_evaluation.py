@@ -11,13 +11,15 @@ from harness import table_b
 from logitlab import load_model
 from logitlab.base.errors import LogitlabError
 from logitlab.evaluation import scoring
-from logitlab.evaluation.metrics import CALIBRATION, METRICS, performance
+from logitlab.evaluation.metrics import METRICS, performance
 from logitlab.evaluation.paired import paired_changes, verdict
 from logitlab.evaluation.scoring import Predictions, Scorecard, Totals
 from logitlab.solvers.design import Design, Problem
 from logitlab.solvers.information import Information
 from logitlab.solvers.newton.solver import solve
 from logitlab.solvers.objective import Penalty
+
+CALIBRATION = ("calibration_slope", "calibration_intercept")
 
 
 def predictions(labels, logits, weights=None):

@@ -60,7 +60,8 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
   for (const width of [320, 375, 1280]) {
     frame.width = width;
     frame.offsetWidth;
-    const tables = all("#metric-table, .matrix, .words, .segments").map((t) => spill(t.parentNode));
+    const fitted = all("#metric-table, .matrix, .words, .segments, #gains-table");
+    const tables = fitted.map((each) => spill(each.parentNode));
     widths[width] = {page: spill(page.documentElement), tables: Math.max(...tables)};
   }
   const slider = page.getElementById("threshold"), stops = [];
@@ -248,7 +249,7 @@ def test_costs_segments_and_the_gain_of_curves_are_those_of_the_summary(opened):
     assert f"cost {ours:#.3g} a row; the best guess costs {guess:#.3g}" in seen["header"]
     assert seen["header"].count("Guessing: ") == seen["header"].count("95% interval") > 3
     loss = summary["curve_gain"]["log_loss"]
-    assert "predict better than straight lines" in seen["text"]
+    assert "beat straight lines" in seen["text"]
     assert f"from {loss['before']:.3f} to {loss['after']:.3f}" in seen["text"]
     assert len(seen["segments"]) == 3
     for (level, recall, *_), segment in zip(seen["segments"], summary["segments"], strict=True):

@@ -100,7 +100,7 @@ def test_every_recipe_is_tested():
 
 @recipe("scikit-learn on separable data")
 def test_separable(lesson):
-    assert "the 100 training rows (simulated)" in lesson.run()
+    assert "100 simulated training rows" in lesson.run()
     lesson.shows(lesson.estimates("sklearn"), "-0.36834112", "-2.85447232", "1.14461041")
     lesson.shows(lesson.estimates("gd"), "-0.36874", "-2.85359", "1.14593")
     assert lesson.metrics("sklearn", "accuracy") == [1]

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from logitlab.base import paths
 from logitlab.base.records import save_model
 from logitlab.base.settings import Params
 from logitlab.data.dataset import Dataset
 from logitlab.data.schema import describe_columns, describe_table
 from logitlab.evaluation.assessment import Assessment
-from logitlab.evaluation.coefficients import EffectRow
 from logitlab.evaluation.summary import Summary, describe_run, rounded
 from logitlab.evaluation.tables import ReportTable
 from logitlab.model.classifier import Classifier
@@ -39,9 +39,9 @@ class FitResult:
         """The run is rounded as its files would be, to give the pipeline's report."""
         run = self._found
         summary = Summary.model_validate(rounded(run.summary.model_dump()))
-        effects = [EffectRow(*row) for row in rounded(run.effects.rows)]
-        plots = {path: ReportTable(t.header, rounded(t.rows)) for path, t in run.plots.items()}
-        return Findings(summary, run.classifier, self._theirs, effects, self._losses, plots)
+        tables = {paths.EFFECTS: run.effects, **run.plots}
+        tables = {path: ReportTable(t.header, rounded(t.rows)) for path, t in tables.items()}
+        return Findings(summary, run.classifier, self._theirs, self._losses, tables)
 
     @property
     def summary(self) -> Summary:

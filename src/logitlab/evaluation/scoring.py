@@ -229,16 +229,11 @@ class Scorer:
     def card(self, block: Rows) -> Scorecard:
         return reduce(add, (self._score(model, rows) for _, model, rows in self._folds(block)))
 
-    def guessing(self, block: Rows, shares: Floats | None = None) -> Scorecard:
-        return reduce(
-            add, (self._guess(each, rows, shares) for _, each, rows in self._folds(block))
-        )
-
     def guessing_own_shares(self, blocks: Blocks[Rows]) -> Scorecard:
         """Guess these rows' own class shares: the training rows may have been undersampled."""
-        classes = len(next(iter(self.models.values())).classes)
-        sizes = blocks.sum(partial(Rows.class_weights, classes=classes))
-        return blocks.sum(partial(self.guessing, shares=(sizes / sizes.sum()).clip(1e-300)))
+        (model,) = self.models.values()
+        sizes = blocks.sum(partial(Rows.class_weights, classes=len(model.classes)))
+        return blocks.sum(partial(self._guess, model, shares=(sizes / sizes.sum()).clip(1e-300)))
 
     def beside(self, theirs: Classifier, block: Rows) -> HeldOut:
         """Also score scikit-learn's fit, which shares our encoder, threshold and costs."""
@@ -249,7 +244,7 @@ class Scorer:
             answers = (class_log_probabilities(model.logits(design)) for model in (ours, check))
             gd, sklearn = (self._score(ours, rows, each) for each in answers)
             unseen = ours.encoder.count_unseen(rows)
-            parts.append(HeldOut(gd, sklearn, self._guess(ours, rows), unseen))
+            parts.append(HeldOut(gd, sklearn, self._guess(ours, rows, class_shares(ours)), unseen))
         return reduce(add, parts)
 
     def notes(self) -> Iterator[str]:
@@ -270,9 +265,8 @@ class Scorer:
         ranked = scored.where(uniform(rows.positions) < self.share)
         return Scorecard(model.classes, Totals.of(scored), [ranked], self.share, rows.cases.sum())
 
-    def _guess(self, model: Classifier, rows: Rows, shares: Floats | None = None) -> Scorecard:
-        """Give every row these class shares, or those of the training rows, and score that."""
-        shares = class_shares(model) if shares is None else shares
+    def _guess(self, model: Classifier, rows: Rows, shares: Floats) -> Scorecard:
+        """Give every row these class shares, and score that."""
         guesses = np.repeat(np.log(shares)[:, None], len(rows), axis=1)
         card = self._score(model.model_copy(update={"threshold": 0.5}), rows, guesses)
         # Guessing ranks no row above another, though each fold guesses its own shares.

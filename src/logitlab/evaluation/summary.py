@@ -95,6 +95,20 @@ class Summary(Record):
         )
         return sorted(found, key=lambda check: SEVERITIES.index(check.severity))
 
+    @property
+    def scored_rows(self) -> str:
+        simulated = "simulated " if self.simulated else ""
+        if self.folds:
+            return f"{self.rows.test:,} {simulated}rows held out in {self.folds} folds"
+        if self.rows.test:
+            return f"{self.rows.test:,} {simulated}test rows"
+        return f"{self.rows.train:,} {simulated}training rows (none held out)"
+
+    @property
+    def gain(self) -> str | None:
+        """How the curves and pairs did, in words, if they were tested."""
+        return _GAINS.get(self.curve_gain.verdict) if self.curve_gain else None
+
     def stored(self) -> dict[str, Any]:
         """Return the content of reports/summary.json, which shows no single row."""
         checks = [c.model_dump() | {"detail": c.stored_detail or c.detail} for c in self.checks]
@@ -124,14 +138,8 @@ def rounded(content: Any, digits: int = 6) -> Any:
 
 
 def describe_run(summary: Summary) -> Iterator[str]:
-    rows = summary.rows
-    scored = f"{rows.test:,} test rows" if rows.test else f"the {rows.train:,} training rows"
     setting = describe_classes(summary.classes, [summary.threshold])
-    if summary.folds:
-        scored = f"{rows.test:,} rows held out in {summary.folds} folds"
-    if summary.simulated:
-        scored += " (simulated)"
-    yield f"{scored}, {setting}; 95% intervals in brackets"
+    yield f"{summary.scored_rows}, {setting}; 95% intervals in brackets"
     agreement = next(check for check in summary.checks if check.name == "disagreement")
     shown = [metric for metric in _SHOWN if metric in summary.gd.metrics]
     table = [["", *(METRICS[metric].title for metric in shown), ""]]
@@ -144,9 +152,9 @@ def describe_run(summary: Summary) -> Iterator[str]:
     guessing = (guessing_cell(summary.baseline.metrics, metric) for metric in shown)
     table.append(["majority", *guessing, ""])
     yield text_table(table)
-    if (gain := summary.curve_gain) and gain.verdict in _GAINS:
+    if (gain := summary.curve_gain) and summary.gain:
         changes = f"log-loss {change_cell(gain.log_loss)}, AUC {change_cell(gain.auc)}"
-        yield f"curves and pairs {_GAINS[gain.verdict]}: {changes}"
+        yield f"curves and pairs {summary.gain}: {changes}"
     yield from describe_segments(summary.segments)
     for metric, reason in summary.undefined.items():
         yield f"{metric} is undefined: {reason}"

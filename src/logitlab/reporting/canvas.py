@@ -22,6 +22,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
+from logitlab.evaluation.summary import one_line
 from logitlab.reporting.findings import plain
 
 Style = dict[str, Any]
@@ -264,7 +265,7 @@ def _advance(character: str, families: tuple[str, ...]) -> float:
 
 
 def _one_line(name: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in name).split())
+    return " ".join(one_line(name).split())
 
 
 def _glyphs(path: str, wanted: set[str]) -> set[str]:

@@ -212,7 +212,10 @@ class _ColumnWords:
             flag = Flag(column=number.column, code=None if math.isnan(code) else code)
             case = "a missing value" if flag.code is None else f"the code {plain(code)}"
             contrast = Contrast(f"for {case}", f"at the mean, {mean}", rises[at])
-            self.contrasts.append(self._with_interval(contrast, flag.term_names[0], 1))
+            # A curve's own term for missing values is against its first knot, and not the mean.
+            if flag in self.found.ours.encoder.flags:
+                contrast = self._with_interval(contrast, flag.term_names[0], 1)
+            self.contrasts.append(contrast)
         squares = shares * rises**2
         if (at := int(squares.argmax())) < knots or squares[at] < squares[:knots].sum():
             return ""
@@ -261,7 +264,8 @@ def _of_pair(whole: WholeEffects, row: EffectRow, pair: Interaction) -> WordedEf
     kept = [np.sort(np.argsort(-shares.sum(axis), kind="stable")[:_MOST_CELLS]) for axis in (1, 0)]
     across, down = (np.array(side.names)[at].tolist() for side, at in zip(sides, kept, strict=True))
     values = whole.of_pair(pair, *sides)[:, kept[0][:, None], kept[1]]
-    is_filled = shares[np.ix_(*kept)] >= _EMPTY_CELL / shares.size
+    filling = shares[np.ix_(*kept)]
+    is_filled = filling >= _EMPTY_CELL * filling.mean()
     mix, classes = _main_classes(whole.model, values[:, is_filled])
     cells = np.where(is_filled, np.tensordot(mix, values, 1), np.nan)
     first, second = divmod(int(np.nanargmax(np.abs(cells))), len(down))

@@ -40,14 +40,9 @@ from logitlab.polynomial.model import Polynomial, load_curve
 LEFT_OUT = "left out"  # the shape of an effect that is zero
 _MOST_EFFECTS = 30  # each may have a figure; reports/effects.csv has them all
 _MOST_COEFFICIENTS = 600  # keeps the page small; reports/coefficients.csv has them all
-_PLOTTED = (paths.ROC, paths.PRECISION_RECALL, paths.CALIBRATION, paths.THRESHOLDS)
+_TABLES = (paths.EFFECTS, paths.ROC, paths.PRECISION_RECALL, paths.CALIBRATION, paths.THRESHOLDS)
 _FAMILIES = {"logistic": "", "gda": " GDA", "naive_bayes": " naive Bayes"}
 _RARE_SHARE = 1 / 3  # below this, never predicting a class is already a flattering accuracy
-_GAINS = {
-    "better": "predict better than straight lines",
-    "worse": "predict worse than straight lines",
-    "no detectable change": "make no detectable difference from straight lines",
-}
 _TILES = {  # by the rare class
     None: ("accuracy", "auc", "log_loss"),
     0: ("specificity", "auc", "log_loss"),
@@ -180,8 +175,8 @@ class Scoresheet:
         yield f"it catches {caught} where {self.event(rare)}, with {alarms}."
         if rare == 1 and (top := self.ours.metrics["top_precision"].value) is not None:
             yield (
-                f"They make up {percent(top)} of the tenth that it ranks highest, against "
-                f"{percent(self.class_shares[1])} of all rows."
+                f"Of the tenth that it ranks highest, {percent(top)} are "
+                f"“{self.model.classes[1]}”, against {percent(self.class_shares[1])} of all rows."
             )
         if rare == 1 and self.misses_most:
             yield "A lower threshold would catch more, with more false alarms."
@@ -192,9 +187,8 @@ class Findings:
     summary: Summary
     ours: Classifier  # with the run's threshold
     theirs: Classifier
-    effects: list[EffectRow]
     losses: list[float]  # of our fit, at each iteration
-    tables: dict[Path, ReportTable]
+    tables: dict[Path, ReportTable]  # the effects, and those of `plot_tables`
     curve: Polynomial | None = None
     curve_points: dict[str, list[float]] = field(default_factory=dict)
     is_lesson: bool = False  # so the report also teaches how the models were fitted
@@ -205,15 +199,11 @@ class Findings:
         summary = Summary.model_validate_json((root / paths.SUMMARY).read_bytes())
         ours = read_model(root / paths.CLASSIFIER, Classifier)
         theirs = read_model(root / paths.SKLEARN_MODEL, Classifier)
-        columns = (*ours.encoder.shapes, *ours.fit.left_out)
-        names = {spreadsheet_text(name): name for name in columns}  # as the file spells them
-        rows = _read_csv(root / paths.EFFECTS).rows
-        effects = [EffectRow(names[name], shape, float(size)) for name, shape, size, *_ in rows]
         losses = _read_csv(root / paths.LOSS).columns()[1].tolist()
-        plots = {path: _read_csv(root / path) for path in _PLOTTED}
+        tables = {path: _read_csv(root / path) for path in _TABLES}
         curve = load_curve(root / paths.POLYNOMIAL_MODEL)
         points = json.loads((root / paths.CURVE_POINTS).read_bytes())
-        return cls(summary, ours, theirs, effects, losses, plots, curve, points, is_lesson)
+        return cls(summary, ours, theirs, losses, tables, curve, points, is_lesson)
 
     @cached_property
     def sheet(self) -> Scoresheet:
@@ -229,7 +219,7 @@ class Findings:
             model: names[model] if each.converged else f"{names[model]} (not converged)"
             for model, each in scores.items()
         }
-        guessing, rows = summary.baseline.metrics, self._scored_rows
+        guessing, rows = summary.baseline.metrics, summary.scored_rows
         return Scoresheet(self.ours, rows, scores, titles, guessing, summary.segments, self.tables)
 
     @property
@@ -237,14 +227,12 @@ class Findings:
         """The word to put before "rows", if there is one."""
         return "simulated " if self.summary.simulated else ""
 
-    @property
-    def _scored_rows(self) -> str:
-        rows = self.summary.rows
-        if self.summary.folds:
-            return f"{rows.test:,} {self.simulated}rows, held out in {self.summary.folds} folds"
-        if rows.test:
-            return f"{rows.test:,} {self.simulated}test rows"
-        return f"{rows.train:,} {self.simulated}training rows (none held out)"
+    @cached_property
+    def effects(self) -> list[EffectRow]:
+        columns = (*self.ours.encoder.shapes, *self.ours.fit.left_out)
+        names = {spelling: name for name in columns for spelling in (spreadsheet_text(name), name)}
+        rows = self.tables[paths.EFFECTS].rows
+        return [EffectRow(names[name], shape, float(size)) for name, shape, size, *_ in rows]
 
     @property
     def leading_effects(self) -> list[EffectRow]:
@@ -337,20 +325,6 @@ class Findings:
 def conclusion(found: Findings) -> list[str]:
     """Return a judgement of the model, and then the figures behind it, as plain text."""
     return [_judgement(found.summary, found.sheet), *found.sheet.outcome()]
-
-
-def gain_of_curves(summary: Summary) -> str | None:
-    if (gain := summary.curve_gain) is None or gain.verdict not in _GAINS:
-        return None
-    loss, auc = gain.log_loss, gain.auc
-    text = (
-        f"By a paired test on the held-out rows, these {_GAINS[gain.verdict]}. Log-loss, the error "
-        f"of the probabilities, goes from {loss.before:.3f} to {loss.after:.3f} (95% interval of "
-        f"the change: {number(loss.low, 2)} to {number(loss.high, 2)})"
-    )
-    if auc.before is None or auc.after is None:
-        return f"{text}."
-    return f"{text}, and AUC from {auc.before:.3f} to {auc.after:.3f}."
 
 
 def number(value: float | None, digits: int = 3) -> str:

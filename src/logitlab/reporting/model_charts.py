@@ -152,10 +152,12 @@ def _decision_curve(sheet: Scoresheet, canvas: Canvas) -> None:
     thresholds, *cells = sheet.tables[paths.THRESHOLDS].columns()
     _, false, _, true = cells / np.sum(cells, axis=0)
     odds, rate = thresholds / (1 - thresholds), sheet.class_shares[1]
-    canvas.line(thresholds, true - false * odds, "by the model", **OURS, gid="model")
+    benefits = true - false * odds
+    canvas.line(thresholds, benefits, "by the model", **OURS, gid="model")
     canvas.line(thresholds, rate - (1 - rate) * odds, "flag all", color=Colour.ORANGE, gid="all")
     canvas.line([0, 1], [0, 0], "flag none", color=Colour.BLUE)
-    reach = max(1.1 * thresholds[true + false > 0].max(initial=0), 2 * rate, 0.05)
+    # The axis ends soon after the model's line has all but met that of flagging none.
+    reach = max(1.5 * thresholds[np.abs(benefits) > rate / 30].max(initial=0), 2 * rate, 0.05)
     canvas.axes.set(xlim=(0, min(reach, 1)), ylim=np.array([-0.2, 1.05]) * (rate or 1))
     note = f"On {sheet.scored_rows}. The model helps where its line is above both others."
     canvas.describe("Decision curve", note, "threshold", "net benefit per row")

@@ -28,7 +28,6 @@ from logitlab.reporting.findings import (
     Scoresheet,
     conclusion,
     count,
-    gain_of_curves,
     number,
     odds_ratio,
     percent,
@@ -82,7 +81,6 @@ def write_report(
         summary=found.summary,
         curve=found.curve,
         conclusion=conclusion(found),
-        gain=gain_of_curves(found.summary),
         effects=effects,
         shapes=[name for name in pictures if name.startswith("effect_")],
     )
@@ -183,6 +181,7 @@ def _page(
         spellings | content,
         sheet=sheet,
         pictures=pictures,
+        confusions=[name for name in pictures if name.startswith("confusion_")],
         most_tabled=MOST_TABLED_CLASSES,
         stand_ins={mark: run for p in pictures.values() for run, mark in p.stand_ins.items()},
     )

@@ -152,7 +152,7 @@ def _as_numbers(names: Sequence[str], grids: dict[str, Category], rows: Rows) ->
 
 
 def _as_rows(columns: Sequence[ColumnPoints], values: Sequence[Floats | Integers]) -> Rows:
-    numbers, levels, zeros = {}, {}, np.zeros(len(values[0]), np.int8)
+    numbers, levels, zeros = {}, {}, np.zeros(max(map(len, values), default=0), np.int8)
     for points, own in zip(columns, values, strict=True):
         if points.levels:
             levels[points.column.name] = Levels(own.astype(np.int32), text_array(points.levels))
