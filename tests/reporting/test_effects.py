@@ -162,15 +162,17 @@ def test_each_sentence_agrees_with_its_figure_and_with_the_mean_prediction(reque
             compared += 1
         if "See the figure" in text:
             y = lines(titled(figures, name), "effect")[:, 1]
-            slack = 0.1 * np.ptp(y) if "on the whole" in text else 0.002
+            slack = 0.1 * np.ptp(y) if "On the whole" in text else 0.002
             rises, falls = (
                 (y - np.minimum.accumulate(y)).max(),
                 (np.maximum.accumulate(y) - y).max(),
             )
-            course = re.match(r"Risk (?:on the whole )?(\w+)(?:.*?and then (\w+))?", text).groups()
+            course = re.match(
+                r"(?:On the whole, r|R)isk (\w+)(?:.*?and then (\w+))?", text
+            ).groups()
             assert (rises > slack) == bool({"rises", "goes"} & set(course)), text
             assert (falls > slack) == bool({"falls", "goes"} & set(course)), text
-            if "the average over" not in text and "on the whole" not in text:
+            if "the average over" not in text and "On the whole" not in text:
                 assert COURSES.get(trends[name], ("goes", None)) == course
     assert compared >= 4
 
@@ -274,7 +276,7 @@ def test_several_classes_name_the_two_that_an_effect_sets_apart(project):
     assert [key for key, _ in titled(figures, "day").keys] == ["0", "1", "2"]
     assert re.search("odds of (2 against 0|0 against 2)", titled(figures, "area × plan").note)
     pattern = (
-        r"The chance of “(\d)” against “(\d)” .* odds at (\S+) are (\S+) times those at ([\d,]+)"
+        r".*he chance of “(\d)” against “(\d)” .* odds at (\S+) are (\S+) times those at ([\d,]+)"
     )
     *classes, case, ratio, against = re.match(pattern, words(project)["income"]).groups()
     effect = whole_effect(project, table, "income", [value_of(against), value_of(case)], *classes)

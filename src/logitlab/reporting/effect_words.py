@@ -104,10 +104,12 @@ def _of_column(found: Findings, whole: WholeEffects, row: EffectRow) -> WordedEf
     groups = [group for group, _ in model.encoder.groups if name in group.columns]
     factors = [each for group in groups for each in group.factors if each.name == name]
     margin, points = whole.margins[name], whole.points(factors)
-    is_drawn = any(isinstance(each, Spline) for each in factors)
     values = whole.of_column(points)
     mix, classes = _main_classes(model, values)
     words = _ColumnWords(found, whole, points, mix, classes, mix @ values)
+    # A line's pair may have knots, and yet leave it straight once that is averaged over the rows.
+    has_knots = any(isinstance(each, Spline) for each in factors)
+    is_drawn = isinstance(margin, Spline) or (has_knots and _bends(points.numbers, words.heights))
     if isinstance(margin, Category):
         course = words.of_levels(margin)
     elif is_drawn or any(isinstance(group, Monomial) for group in groups):
@@ -125,7 +127,7 @@ def _of_column(found: Findings, whole: WholeEffects, row: EffectRow) -> WordedEf
         words.remarks.append(
             "The model is shrunk to predict well, and differs here from what the rows allow."
         )
-    sentence = f"{_subject(classes)} {course}"
+    sentence = f"{words.opening}{_subject(classes)} {course}"
     drawn = points if is_drawn else None
     return WordedEffect(row, [name], sentence, classes, words.contrasts, words.remarks, drawn)
 
@@ -142,6 +144,7 @@ class _ColumnWords:
     heights: Floats  # the whole effect at the points
     contrasts: list[Contrast] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    opening: str = ""
 
     def of_levels(self, category: Category) -> str:
         """The contrast is with the baseline, which gives it an interval, and is put above 1."""
@@ -184,24 +187,30 @@ class _ColumnWords:
         if len(turns) == 1:
             return course
         if least > LEAST_MOVE and trend(heights, least):
-            course = f"on the whole {course}"
+            self.opening = "on the whole, "
         largest = int(np.abs(np.diff(heights[turns])).argmax())
         run = np.arange(turns[largest], turns[largest + 1] + 1)
-        start, end = run[_steepest(places(knots)[run], heights[run])]
+        values, weights = self.whole.quantities(self.points.column)
+        above, below = (
+            weights @ side(values[:, None], knots) for side in (np.greater_equal, np.less_equal)
+        )
+        common = run[np.minimum(above, below)[run] >= _TAIL * weights.sum()]
+        steep = _steepest(places(knots)[run], heights[run])
+        # An even move is sized where rows are common, since its ends may lie far out.
+        is_even = steep is None and len(turns) == 2
+        start, end = common[[0, -1]] if is_even and len(common) > 1 else run[steep or [0, -1]]
         rise = heights[end] - heights[start]
         self.contrasts.append(Contrast(f"at {names[end]}", f"at {names[start]}", rise))
-        values, weights = self.whole.quantities(self.points.column)
-        tails = {
-            f"above {names[start]}": values > knots[start],
-            f"below {names[end]}": values < knots[end],
-        }
-        for tail, is_there in tails.items():
-            if (share := weights @ is_there) < _TAIL * weights.sum():
-                self.remarks.append(f"Only {percent(share)} of the rows lie {tail}.")
+        for share, tail in (
+            (above[start], f"{names[start]} or more"),
+            (below[end], f"{names[end]} or less"),
+        ):
+            if share < _TAIL * weights.sum():
+                self.remarks.append(f"Only {percent(share)} of the rows have {tail}.")
         stretch = f"between {names[start]} and {names[end]}"
         if len(turns) > 2:
             return f"{course}, with its main {'rise' if rise > 0 else 'fall'} {stretch}"
-        return course if end - start == len(knots) - 1 else f"{course}, most {stretch}"
+        return course if is_even else f"{course}, most {stretch}"
 
     def of_codes(self, number: Number | Spline) -> str:
         """Set each code against the mean. The sentence names one that outweighs the quantities."""
@@ -250,11 +259,17 @@ class _ColumnWords:
         return replace(contrast, low=low, high=high)
 
 
-def _steepest(x: Floats, y: Floats) -> list[int]:
-    """Return the ends of a short stretch that holds most of a move, or else of the whole move."""
+def _bends(knots: Floats, heights: Floats) -> bool:
+    heights = heights[: len(knots)]
+    chord = np.interp(knots, knots[[0, -1]], heights[[0, -1]])
+    return bool(np.abs(heights - chord).max() > LEAST_MOVE)
+
+
+def _steepest(x: Floats, y: Floats) -> list[int] | None:
+    """Return the ends of a short stretch that holds most of a move, if there is one."""
     widths, moves = ((each - each[:, None]) / (each[-1] - each[0]) for each in (x, y))
     steepness = np.where(moves >= 0.5, moves - widths, 0)
-    return list(divmod(int(steepness.argmax()), len(x))) if steepness.max() >= _STEEP else [0, -1]
+    return list(divmod(int(steepness.argmax()), len(x))) if steepness.max() >= _STEEP else None
 
 
 def _of_pair(whole: WholeEffects, row: EffectRow, pair: Interaction) -> WordedEffect:

@@ -175,8 +175,8 @@ class Scoresheet:
         yield f"it catches {caught} where {self.event(rare)}, with {alarms}."
         if rare == 1 and (top := self.ours.metrics["top_precision"].value) is not None:
             yield (
-                f"Of the tenth that it ranks highest, {percent(top)} are "
-                f"“{self.model.classes[1]}”, against {percent(self.class_shares[1])} of all rows."
+                f"In the tenth that it ranks highest, {self.event()} for {percent(top)}, against "
+                f"{percent(self.class_shares[1])} of all rows."
             )
         if rare == 1 and self.misses_most:
             yield "A lower threshold would catch more, with more false alarms."
