@@ -11,12 +11,14 @@ from matplotlib.ticker import MaxNLocator
 from logitlab.base.arrays import Floats
 from logitlab.evaluation.coefficients import LARGEST_LOG_ODDS
 from logitlab.reporting.canvas import GUIDE, Canvas, Chart, Colour, Style
-from logitlab.reporting.effect_words import Classes, Contrast, WordedEffect, places
+from logitlab.reporting.effect_words import Classes, Contrast, WordedEffect
 from logitlab.reporting.findings import Findings, odds_ratio, plain
 from logitlab.reporting.whole_effects import ColumnPoints, WholeEffects
 
 _BARS, _BAR_HEIGHT = 30, 0.2  # of the histogram; the height is a share of the panel's
 _MOST_CODES, _CODE_WIDTH = 4, 0.14  # that stand beside a curve, each in this share of the panel
+_SQUASHED = 0.1  # if the middle half of the knots spans less of their range, wide gaps are cut
+_WIDEST_GAP = 2  # the median gaps to which a wide one is cut
 _SHADES = LinearSegmentedColormap.from_list("shades", [Colour.BLUE, "white", Colour.ALERT])
 _MOST_ODDS = 12  # rows that can be read at a glance
 _CARD = {"facecolor": "white", "linewidth": 0, "pad": 1}
@@ -41,7 +43,7 @@ def effect_charts(
 def _curve(found: Findings, whole: WholeEffects, points: ColumnPoints, canvas: Canvas) -> None:
     axes, column, knots = canvas.axes, points.column, points.numbers
     points = replace(points, codes=points.codes[-_MOST_CODES:])
-    x, codes = places(knots), np.arange(len(points.codes))
+    x, codes = _places(knots), np.arange(len(points.codes))
     asides = x[-1] + (codes + 1) * np.ptp(x) * _CODE_WIDTH / (1 - _CODE_WIDTH * len(codes))
     classes, values = found.ours.contrasts()[0], whole.of_column(points)
     margins = _margins(found, points)
@@ -73,6 +75,14 @@ def _curve(found: Findings, whole: WholeEffects, points: ColumnPoints, canvas: C
         note += " Its pairs are averaged in" + (", but not in the band." if margins.any() else ".")
     name = canvas.name(column.name, 200)
     canvas.describe(name, note, name, _odds_of(found, None, canvas))
+
+
+def _places(knots: Floats) -> Floats:
+    """Return where to draw the knots: at their values, unless a long tail would squash them."""
+    if np.ptp(np.quantile(knots, [0.25, 0.75])) >= _SQUASHED * np.ptp(knots):
+        return knots
+    gaps = np.diff(knots)
+    return np.append(0, np.cumsum(np.minimum(gaps, _WIDEST_GAP * np.median(gaps))))
 
 
 def _margins(found: Findings, points: ColumnPoints) -> Floats:
@@ -115,17 +125,15 @@ def _tick_knots(
     knots, is_date = points.numbers, points.column.kind == "date"
     is_tight = is_date or np.abs(knots).max() >= 1e6 or len(asides) > 2
     steps = 2 if is_tight else 4
+    end = min([x[-1], *(asides - (0.3 if is_tight else 0.2) * np.ptp(x))])  # clear of the codes
     if x is knots and not is_date:
         locator = MaxNLocator(steps + 1, steps=[1, 2, 5, 10], integer=is_whole)
         values = np.array(locator.tick_values(knots[0], knots[-1]))
-        values = values[(knots[0] <= values) & (values <= knots[-1])]
+        values = values[(knots[0] <= values) & (values <= end)]
     else:
-        values = np.interp(np.linspace(x[0], x[-1], steps + 1), x, knots)
+        values = np.interp(np.linspace(x[0], end, steps + 1), x, knots)
         values = np.unique(values.round()) if is_whole else values
     ticks = np.interp(values, knots, x)
-    if len(asides):
-        is_clear = ticks < asides[0] - (0.3 if is_tight else 0.2) * np.ptp(x)
-        ticks, values = ticks[is_clear], values[is_clear]
     canvas.axes.set_xticks([*ticks, *asides], replace(points, numbers=values).names)
 
 

@@ -17,9 +17,7 @@ _EMPTY_CELL = 0.1  # of an even share of the rows; with less, a cell's value is 
 _RARE_LEVEL = 0.01  # of the rows
 _TAIL = 0.05  # a sentence about no more of the rows than this says how few they are
 _SMALL_TURN = 0.1  # of a curve's range; "on the whole" passes over these
-_STEEP = 0.25  # a stretch is named if its share of a move exceeds its share of the width by this
-_SQUASHED = 0.1  # if the middle half of the knots spans less of their range, wide gaps are cut
-_WIDEST_GAP = 2  # the median gaps to which a wide one is cut
+_STEEP = 0.2  # a stretch is named if its share of a move exceeds its share of the width by this
 _ROUND_STEPS = np.array([1, 2, 5, 10])
 _NUDGE = 1e-3  # the part of a step over which a line's slope is read
 _COURSES = {
@@ -72,14 +70,6 @@ def worded_effects(found: Findings, whole: WholeEffects) -> list[WordedEffect]:
         else _of_column(found, whole, row)
         for row in ([] if found.ours.fit.separation else found.leading_effects)
     ]
-
-
-def places(knots: Floats) -> Floats:
-    """Return where to draw the knots: at their values, unless a long tail would squash them."""
-    if np.ptp(np.quantile(knots, [0.25, 0.75])) >= _SQUASHED * np.ptp(knots):
-        return knots
-    gaps = np.diff(knots)
-    return np.append(0, np.cumsum(np.minimum(gaps, _WIDEST_GAP * np.median(gaps))))
 
 
 def _main_classes(model: Classifier, values: Floats) -> tuple[Floats, Classes]:
@@ -195,7 +185,7 @@ class _ColumnWords:
             weights @ side(values[:, None], knots) for side in (np.greater_equal, np.less_equal)
         )
         common = run[np.minimum(above, below)[run] >= _TAIL * weights.sum()]
-        steep = _steepest(places(knots)[run], heights[run])
+        steep = _steepest(knots[run], heights[run])
         # An even move is sized where rows are common, since its ends may lie far out.
         is_even = steep is None and len(turns) == 2
         start, end = common[[0, -1]] if is_even and len(common) > 1 else run[steep or [0, -1]]
@@ -266,10 +256,11 @@ def _bends(knots: Floats, heights: Floats) -> bool:
 
 
 def _steepest(x: Floats, y: Floats) -> list[int] | None:
-    """Return the ends of a short stretch that holds most of a move, if there is one."""
+    """Return the ends of the steepest stretch that holds most of a move, if one stands out."""
     widths, moves = ((each - each[:, None]) / (each[-1] - each[0]) for each in (x, y))
-    steepness = np.where(moves >= 0.5, moves - widths, 0)
-    return list(divmod(int(steepness.argmax()), len(x))) if steepness.max() >= _STEEP else None
+    is_main = (moves >= 0.5) & (moves - widths >= _STEEP)
+    steepness = np.divide(moves, widths, out=np.zeros_like(moves), where=is_main)
+    return list(divmod(int(steepness.argmax()), len(x))) if is_main.any() else None
 
 
 def _of_pair(whole: WholeEffects, row: EffectRow, pair: Interaction) -> WordedEffect:
