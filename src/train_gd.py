@@ -37,6 +37,8 @@ def main() -> None:
     print(model.fit.describe())
     if model.fit.left_out:
         print(f"note: left out what doesn't help prediction: {listed(model.fit.left_out)}")
+    if codes := [flag.term_names[0] for flag in model.encoder.flags if flag.code is not None]:
+        print(f"note: codes that are levels, and no quantities (see data.special): {listed(codes)}")
     if model.fit.unused_auto:
         print(f"note: {model.fit.unused_auto}")
 

@@ -92,8 +92,10 @@ def test_reasons_are_shapley_values_about_the_training_rows(settings):
         typical["b"] = frame.b
     row = model.predict(frame.iloc[[7]], reasons=4).iloc[0]
     expected, base = shapley_values(model, row, typical)
-    assert contributions(row) == pytest.approx(expected, abs=1e-3)
-    assert row.typical_log_odds == pytest.approx(base, abs=1e-3)
+    # A learnt curve's typical row counts the few rows in its tails as at the outer knots.
+    tolerance = 0.02 if model.fit.settings.learns_shapes else 1e-3
+    assert contributions(row) == pytest.approx(expected, abs=tolerance)
+    assert row.typical_log_odds == pytest.approx(base, abs=tolerance)
     assert list(contributions(row)) == sorted(expected, key=lambda name: -abs(expected[name]))
 
 

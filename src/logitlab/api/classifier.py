@@ -44,7 +44,7 @@ _MODEL_SETTINGS = ("l2", "l1", "standardize", "splines", "interactions", "firth"
 class LogitClassifier(ClassifierMixin, BaseEstimator):
     """Logistic regression that minimises Σ weight·cross-entropy + (l2/2)·‖β‖² + l1·‖β‖₁.
 
-    `l2`, `l1`, `standardize`, `splines`, `interactions`, `firth`, `class_weight` and
+    `l2`, `l1`, `standardize`, `splines`, `interactions`, `monotone`, `firth`, `class_weight` and
     `min_level_rows` are those of `model` in params.yaml; `tol`, `max_iter` and `seed` are those of
     `train_gd`; `read` is a dict like `data.read`. A linear model's "auto" penalty is chosen from
     the values in `grid`, or else from the pipeline's, over `cv`: a number of shuffled, stratified
@@ -62,7 +62,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         standardize: bool = True,
         *,
         splines: Literal["auto"] | Sequence[str] = (),
-        interactions: Literal["auto"] | Sequence[Sequence[str]] = (),
+        interactions: Literal["auto"] | int | Sequence[Sequence[str]] = (),
+        monotone: Mapping[str, Literal["up", "down"]] | None = None,
         firth: bool = False,
         class_weight: Literal["balanced"] | Mapping[Any, float] | None = None,
         tol: float | None = None,
@@ -79,6 +80,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.standardize = standardize
         self.splines = splines
         self.interactions = interactions
+        self.monotone = monotone
         self.firth = firth
         self.class_weight = class_weight
         self.tol = tol
@@ -94,7 +96,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         """Fit the model. Rows of the same `groups` stay together when "auto" values are chosen."""
         given = {name: getattr(self, name) for name in _MODEL_SETTINGS}
         balanced = None if isinstance(self.class_weight, Mapping) else self.class_weight
-        settings = ModelSettings(**given, class_weight=balanced)
+        settings = ModelSettings(**given, monotone=dict(self.monotone or {}), class_weight=balanced)
         solver = default_solver(tol=self.tol, max_iter=self.max_iter, seed=self.seed)
         X = self._validated(X, reset=True)
         self.classes_, labels = _encode_labels(y, X.shape[0])
@@ -159,7 +161,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not (self.splines or self.interactions)
+        tags.input_tags.sparse = not (self.splines or self.interactions or self.monotone)
         return tags
 
     def _validated(self, X: Any, reset: bool) -> Any:
@@ -203,7 +205,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     ) -> tuple[Matrix | Table, PlainNumbers | None]:
         """Use X as a matrix unless it needs an encoder, for its columns or for splines."""
         self.left_out_: dict[str, str] = {}
-        is_additive = settings.splines or settings.interactions
+        is_additive = settings.splines or settings.interactions or settings.monotone
         if not isinstance(X, pd.DataFrame):
             if is_additive:
                 return Table(matrix_features(X, self._names()), labels, weights, groups), None

@@ -85,7 +85,9 @@ class Table:
         return _in_blocks(self._rows.take(rows))
 
     def prepare(self, classes: int, settings: ModelSettings, rows: Any) -> Prepared[Any] | None:
-        return prepare_rows(self._columns, classes, settings, {}, rows)
+        # A plain fit takes numbers as they are, as it does those of a matrix.
+        finds_codes = settings.splines == "auto"
+        return prepare_rows(self._columns, classes, settings, {}, rows, finds_codes=finds_codes)
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,24 @@ def in_threads(function: Callable[[Block], Result], items: Iterable[Block]) -> I
             future.cancel()
 
 
+def side_by_side(
+    function: Callable[[Block], Result], items: Sequence[Block], size: int
+) -> Iterator[Result]:
+    """Map a long function, which needs so many bytes, on as many cores as the memory allows.
+
+    It has threads of its own, so it may map blocks in turn.
+    """
+    threads = min(thread_count(), len(items), memory_budget() // 2 // size)
+    if threads < 2:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 class _Kept:
     """A loader that remembers its block, if all kept blocks together fit in `room` bytes."""
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,7 @@ from logitlab.base.errors import LogitlabError, quoted
 T = TypeVar("T")
 
 _MOST_THREADS = 16  # each holds blocks in flight, and a pass is bound by memory well before this
+_LOG_SECONDS = 20  # between lines of progress, where there is no terminal
 _BLAS_LOCK = Lock()
 _BLAS_LIMITS: list[Any] = []
 
@@ -79,19 +81,28 @@ def control_group_limits(controller: str, *names: str, root: Path = Path("/")) -
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
-    """Show a progress bar on a terminal after two seconds, but never in a log."""
+    """Show a progress bar on a terminal after a second. A log gets a line now and then."""
     if not sys.stderr.isatty():
-        return items
+        return _logged(items, label)
     from tqdm import tqdm
 
-    return tqdm(items, desc=label, total=total, delay=2, leave=False)
+    return tqdm(items, desc=label, total=total, delay=1, leave=False)
+
+
+def _logged(items: Iterable[T], label: str) -> Iterator[T]:
+    start = last = time.monotonic()
+    for item in items:
+        if (now := time.monotonic()) - last > _LOG_SECONDS:
+            print(f"{label}: {now - start:.0f} s so far", file=sys.stderr, flush=True)
+            last = now
+        yield item
 
 
 @contextmanager
 def waiting(label: str) -> Iterator[None]:
     """Count the seconds of a call that reports no progress of its own."""
     done = Event()
-    seconds = progress(iter(lambda: done.wait(1), True), label)
+    seconds = progress(iter(lambda: done.wait(0.5), True), label)
     (clock := Thread(target=list, args=(seconds,), daemon=True)).start()
     try:
         yield

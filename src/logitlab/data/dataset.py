@@ -70,8 +70,12 @@ class Dataset:
 
     def kept(self) -> "Dataset":
         """Keep the rows in memory for repeated passes, if they need under half of the budget."""
-        fits = 8 * self.split.stored_rows * len(self.schema.features) < memory_budget() / 2
-        return replace(self, rows=self.rows.kept()) if fits else self
+        return replace(self, rows=self.rows.kept()) if self.size < memory_budget() / 2 else self
+
+    @property
+    def size(self) -> int:
+        """About how many bytes the rows take in memory."""
+        return 8 * self.split.stored_rows * len(self.schema.features)
 
     @property
     def clusters(self) -> str | None:

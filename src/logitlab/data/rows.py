@@ -1,6 +1,6 @@
 """One block of a table's rows as NumPy arrays, and seeded samples of such rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
@@ -87,6 +87,12 @@ class Rows:
 
     def with_number(self, name: str, values: Floats | Integers) -> "Rows":
         return replace(self, numbers={**self.numbers, name: values.astype(np.float64)})
+
+    def only(self, names: Collection[str | None]) -> "Rows":
+        """Keep only these columns."""
+        numbers = {name: own for name, own in self.numbers.items() if name in names}
+        levels = {name: own for name, own in self.levels.items() if name in names}
+        return replace(self, numbers=numbers, levels=levels)
 
     def where(self, kept: Mask) -> "Rows":
         return self if kept.all() else self.take(np.flatnonzero(kept))

@@ -42,6 +42,7 @@ class Column(Record):
     declared: bool = False  # it is listed in data.categorical
     special: list[float] | None = None  # numbers that are codes; None leaves the encoder to look
     # What the training rows held, which the encoder adds.
+    rare_codes: list[float] = Field(default_factory=list)  # of `special`; they count as the mean
     matching: Matching = "loose"  # how levels match; a number is "boolean" if all were 0 or 1
     usual: tuple[float, float] | None = None  # see model.drift
     smallest: float | None = None  # the smallest usual size of a value other than 0

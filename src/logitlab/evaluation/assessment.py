@@ -198,7 +198,7 @@ def _to_ship(model: Classifier, dataset: Dataset, points: PointScale | None) -> 
     shipped = {
         "trained_on": trained_on,
         "points": points,
-        "fit": model.fit.model_copy(update={"priors": None}),
+        "fit": model.fit.model_copy(update={"priors": None, "pull": None}),
         "fold_models": {},
         "straight_models": {},
         "fold_thresholds": {fold: each.threshold for fold, each in model.fold_models.items()},

@@ -178,7 +178,9 @@ def separation(found: Evidence) -> Finding:
 
 
 def outliers(found: Evidence) -> Finding:
-    numbers = [each for each in found.dataset.schema.features if each.kind != "category"]
+    fitted = {each.name: each for each in found.ours.encoder.columns}  # with the codes it found
+    features = (fitted.get(each.name, each) for each in found.dataset.schema.features)
+    numbers = [each for each in features if each.kind != "category"]
     if not numbers:
         return Finding("skipped", "no column holds numbers")
     straight = _straight_columns(found.ours)

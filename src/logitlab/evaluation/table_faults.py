@@ -219,7 +219,7 @@ def _odd_values(ascending: Floats) -> int:
 
 
 def _block_tails(columns: Sequence[Column], rows: Rows) -> list[Floats]:
-    return [_tails(rows.numbers[column.name]) for column in columns]
+    return [_tails(rows.quantities(column)) for column in columns]
 
 
 def _tails(values: Floats) -> Floats:

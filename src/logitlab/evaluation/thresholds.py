@@ -96,6 +96,6 @@ def _tuning_models(
     for learning, judging in training.tuning_folds():
         with suppress(LogitlabError):  # these rows lack a class, or separate the classes
             fold = replace(training, rows=learning)
-            fitted, _ = fit_model(fold, schema, model.fit.settings, default_solver())
+            fitted = fit_model(fold, schema, model.fit.settings, default_solver()).model
             models.append((fitted, judging))
     return models

@@ -117,6 +117,9 @@ class Fit(Record):
     left_out_terms: Encoder | None = None  # those columns, for the coefficient table
     effects: list[Effect] = Field(default_factory=list)  # of the splines and interactions
     priors: list[Prior] | None = None  # the penalty, if it was learnt; only in models/gd.json
+    # Also only there: the shapes' constraints on γ, summed by their multipliers. With the single
+    # constraint pull·γ = 0 in their place, the priors' ridge has the same optimum.
+    pull: list[float] | None = None
 
     @property
     def log_loss(self) -> float:
@@ -128,13 +131,11 @@ class Fit(Record):
         settings = self.settings
         if not settings.seeks_shapes or self.priors is not None:
             return None
-        reason = "the table is too wide"
+        reason = f"{self.solver} can't learn their penalties"
         if settings.degree > 1:
             reason = "model.degree takes their place"
         elif not settings.learns_shapes:
             reason = "that needs a ridge penalty alone, and p-values would not allow for the search"
-        elif self.solver != "preconditioned":
-            reason = f"{self.solver} can't learn their penalties"
         return f"`auto` added no spline or interaction, because {reason}"
 
     def describe(self) -> str:

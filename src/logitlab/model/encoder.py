@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -63,6 +63,13 @@ class Encoder(TermList):
     def replaced(self, **groups: Any) -> "Encoder":
         """Swap some kinds of term and keep the rest. A plain copy would keep stale caches."""
         return Encoder(**{name: getattr(self, name) for name in Encoder.model_fields} | groups)
+
+    def only(self, names: Collection[str]) -> "Encoder":
+        """Keep the lines and levels of only these columns."""
+        return Encoder(
+            numbers=[each for each in self.numbers if each.name in names],
+            categories=[each for each in self.categories if each.name in names],
+        )
 
     @property
     def columns(self) -> list[Column]:
@@ -146,7 +153,7 @@ class Encoder(TermList):
         """Encode so many rows for the solvers, and keep them in memory as far as they fit."""
         stored = len(self.categories) + 2 * len(self.splines) + 4 * len(self.interactions)
         designs, cells = blocks.derive(self.encode).kept(), rows * (self.dense_terms + stored)
-        return Problem(designs, classes, rows, len(self.terms), self.dense_terms, cells)
+        return Problem(designs, classes, rows, self.width, self.dense_terms, cells)
 
     def count_unseen(self, rows: Rows) -> Counter[str]:
         """Count the rows of each column whose level was absent from training, or too rare."""

@@ -37,7 +37,7 @@ OTHER = "(other)"
 _LINE_POINTS = 5  # at which a plain number is shown in a pair
 _ENDLESS_STDS = 1e4  # so far from its mean, a line without limits has long decided any row
 _CALENDAR = (-719_162, 2_932_896)  # the first and the last day of the years 1 to 9999
-_MOST_COMPARED_KNOTS = 64  # up to here, comparing with every knot is faster than a binary search
+_MOST_COMPARED_KNOTS = 32
 
 # A sum of products of unscaled terms. Each key is the sorted names of the terms that are
 # multiplied, and () is the constant. The first key is the term itself.
@@ -116,6 +116,11 @@ class TermGroup(Record):
     def term_names(self) -> list[str]:
         return [":".join(names) for names in product(*(each.term_names for each in self.factors))]
 
+    @property
+    def width(self) -> int:
+        """The number of terms."""
+        return math.prod(factor.width for factor in self.factors)
+
     def values(self, rows: Rows) -> SparseTerms:
         terms = reduce(SparseTerms.times, (factor.values(rows) for factor in self.factors))
         if self.rescaling == (1, 0):
@@ -136,7 +141,7 @@ class TermGroup(Record):
     def formula(self, inputs: Inputs, weights: Sequence[Expression]) -> Expression:
         """Return the sum of the terms, each times its weight, for an export to write out."""
         for factor in reversed(self.factors):
-            width = len(factor.term_names)
+            width = factor.width
             starts = range(0, len(weights), width)
             weights = [factor.formula(inputs, weights[at : at + width]) for at in starts]
         return weights[0]
@@ -159,6 +164,10 @@ class Factor(TermGroup):
     def stops(self) -> Sequence[float | str]:
         """The levels, or the numbers between which the terms are straight and beyond which flat."""
         return []
+
+    @property
+    def width(self) -> int:
+        return len(self.term_names)
 
     def unscaled(self) -> list[Polynomial]:
         return [{(name,): 1.0} for name in self.term_names]
@@ -370,6 +379,7 @@ class Spline(Factor):
     fill: float | None  # stands in for a missing value; None gives missing values the last term
     learns_missing: bool = True  # or else too few were missing, and that term has the mean effect
     referenced: bool = False  # the first knot has no term, so the effect there is zero
+    has_tails: bool = False  # the outer knots lie far beyond the rows, and only carry the trend on
     mean: float = 0.0  # of the training values
     std: float = 0.0
 
@@ -392,6 +402,10 @@ class Spline(Factor):
         knots = self.knots[1:] if self.referenced else self.knots
         names = [f"{self.column.name}@{spelled_knot(knot, self.column)}" for knot in knots]
         return [*names, f"{self.name}={MISSING}"] if self.fill is None else names
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) - self.referenced + (self.fill is None)
 
     @property
     def points(self) -> list[float | str]:
@@ -447,7 +461,11 @@ class Spline(Factor):
     def grid(self) -> tuple["Spline", Floats]:
         terms = np.eye(len(self.points), len(self.knots) + (self.fill is None))
         fill = None if self.flags_missing else self.mean
-        points = self.model_copy(update={"referenced": False, "fill": fill})
+        knots = self.knots
+        if self.has_tails:
+            knots, terms = knots[1:-1], np.delete(terms, [0, len(knots) - 1], axis=0)
+        plain = {"knots": knots, "fill": fill, "referenced": False, "has_tails": False}
+        points = self.model_copy(update=plain)
         return points, terms[:, 1:] if self.referenced else terms
 
     def describe(self) -> str:
@@ -535,8 +553,12 @@ class TermList(Record):
         ]
         dense: list[TermGroup] = [*self.numbers, *monomials, *self.flags]
         groups = [*dense, *self.categories, *self.splines, *self.interactions]
-        edges = accumulate((len(group.term_names) for group in groups), initial=1)
+        edges = accumulate((group.width for group in groups), initial=1)
         return [(group, range(*span)) for group, span in zip(groups, pairwise(edges), strict=True)]
+
+    @property
+    def width(self) -> int:
+        return self.groups[-1][1].stop if self.groups else 1
 
     @cached_property
     def dense_terms(self) -> int:
@@ -548,7 +570,7 @@ class TermList(Record):
         """A curve has its own term for missing values, so it needs flags only for its codes."""
         blanks = [Flag(column=each.column) for each in self.numbers if each.flags_missing]
         columns = [each.column for each in (*self.numbers, *self.splines)]
-        return blanks + [Flag(column=c, code=code) for c in columns for code in c.special or []]
+        return blanks + [Flag(column=c, code=code) for c in columns for code in _flagged(c)]
 
     @property
     def main_effects(self) -> list[Margin]:
@@ -585,8 +607,12 @@ def _aside(x: Expression, column: Column) -> list[Expression]:
     return [Call("missing", x), *codes]
 
 
+def _flagged(column: Column) -> list[float]:
+    return [code for code in column.special or [] if code not in column.rare_codes]
+
+
 def _codes(column: Column) -> str:
-    codes = [spelled_knot(code, column) for code in column.special or []]
+    codes = [spelled_knot(code, column) for code in _flagged(column)]
     return f"; the codes {', '.join(codes)} are levels" if codes else ""
 
 
@@ -606,10 +632,15 @@ def _line(x: Expression, knots: Sequence[float], heights: Sequence[Expression]) 
 
 def _intervals(knots: Floats, values: Floats) -> Integers:
     """Count the inner knots at or below each value."""
-    if len(knots) > _MOST_COMPARED_KNOTS:
-        return np.searchsorted(knots[1:-1], values, side="right")
-    reached = values >= knots[1:-1, None]
-    return reached.view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
+    # Comparing all values with a knot is many times faster than a binary search for each value.
+    # So a few evenly spread knots are compared, and the search is only among those between.
+    stride = 1 << ((len(knots) - 2) // _MOST_COMPARED_KNOTS).bit_length()
+    reached = values >= knots[stride:-1:stride, None]
+    found = stride * reached.view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
+    padded = np.append(knots[:-1], np.full(stride, np.inf))
+    while stride := stride // 2:
+        found += stride * (values >= padded[stride:].take(found))
+    return found
 
 
 def spelled_knot(knot: float, column: Column) -> str:

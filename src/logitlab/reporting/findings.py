@@ -336,6 +336,7 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def percent(share: float) -> str:
     """Near 100%, show enough decimals to tell a model from guessing when a class is very rare."""
+    share = round(share, 12)  # a sum of shares can miss 1 by rounding
     decimals = 1 - math.floor(math.log10(100 - 100 * share)) if 0.999 < share < 1 else 1
     return f"{100 * share:.{decimals}f}%"
 

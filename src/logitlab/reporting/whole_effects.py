@@ -80,7 +80,8 @@ class WholeEffects:
             return self._bare[margin.name]
         values, weights = self.quantities(margin.column)
         quantiles = partial(np.quantile, values, weights=weights, method="inverted_cdf")
-        knots = [knot for each in factors if isinstance(each, Spline) for knot in each.knots]
+        grids = (each.grid()[0] for each in factors if isinstance(each, Spline))
+        knots = [knot for each in grids for knot in each.knots]
         numbers = np.zeros(0)
         if len(values):
             low, high = quantiles(_ENDS)

@@ -105,6 +105,10 @@ class Cholesky:
     def pivots(self) -> Floats:
         return self._factor.diagonal() ** 2
 
+    @property
+    def lower(self) -> Floats:
+        return np.tril(self._factor)
+
     def solve(self, right: Floats) -> Floats:
         return dpotrs(self._factor, right, lower=True)[0]
 

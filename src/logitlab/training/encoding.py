@@ -52,15 +52,17 @@ def learn_encoder(
     flagged_missing = _FLAGGED_MISSING if settings.penalised else math.inf
     fewest_rows = settings.min_level_rows if settings.penalised else 0
     moments, total = summary.moments, summary.class_weights.sum()
-    tells = moments.varies | ((moments.weight > 0) & (moments.missing >= flagged_missing))
+    blanks = summary.blanks(columns)
+    others = (blanks >= flagged_missing) | (moments.missing - blanks >= max(fewest_rows, 1))
+    tells = moments.varies | ((moments.weight > 0) & others)
     kept = np.flatnonzero(tells & ~_rests_on_few(moments, fewest_rows))
-    moments = moments[kept]
-    contracts = [numeric[at] for at in kept.tolist()]
+    moments, blanks = moments[kept], blanks[kept]
+    contracts = [_with_rare_codes(numeric[at], summary, fewest_rows) for at in kept.tolist()]
     if is_stored:
         sample = summary.sample.values[kept]
         ranges = np.column_stack([*usual_ranges(sample), smallest_sizes(sample)]).tolist()
         contracts = list(map(with_contract, contracts, ranges, moments.is_flag))
-        contracts = list(map(_with_missing_share, contracts, moments.missing / summary.cases))
+        contracts = list(map(_with_missing_share, contracts, blanks / summary.cases))
     names = [column.name for column in contracts]
     hidden = np.isin(names, [*blurred]) | moments.rests_on_one_row(settings.min_level_rows)
     shown = moments.blurred(hidden)
@@ -70,7 +72,7 @@ def learn_encoder(
             contracts,
             _scalings(shown, total, settings, names),
             shown.mean.tolist(),
-            (moments.missing >= max(flagged_missing, fewest_rows)).tolist(),
+            (blanks >= max(flagged_missing, fewest_rows)).tolist(),
             strict=True,
         )
     ]
@@ -117,13 +119,20 @@ def thin_columns(dataset: Dataset, fewest_rows: int) -> list[str]:
 
 def with_contract(column: Column, usual: Sequence[float], is_flag: bool) -> Column:
     """Add to a numeric column what the training rows held: its usual range and smallest size."""
-    if is_flag:
+    if is_flag and not column.special:
         return column.model_copy(update={"matching": "boolean", "usual": (0.0, 1.0)})
     low, high, smallest = map(_without_noise, usual)
     if not (math.isfinite(low) and math.isfinite(high)):
         return column
     known = column.kind == "number" and math.isfinite(smallest)
     return column.model_copy(update={"usual": (low, high), "smallest": smallest if known else None})
+
+
+def _with_rare_codes(column: Column, summary: TrainingStatistics, fewest_rows: int) -> Column:
+    if not column.special:
+        return column
+    rare = [c for c in column.special if summary.codes[column.name, c] < max(fewest_rows, 1)]
+    return column.model_copy(update={"rare_codes": rare})
 
 
 def _with_missing_share(column: Column, share: float) -> Column:
@@ -145,7 +154,12 @@ def _rests_on_few(moments: Moments, fewest: int) -> Mask:
 def _block_summary(columns: Sequence[Column], classes: int, rows: Rows) -> TrainingStatistics:
     count, rows = len(rows), _weighing(rows)
     cases = None if rows.weights is None else rows.cases
-    numbers = [rows.numbers[c.name] for c in columns if c.kind != "category"]
+    numbers = [rows.quantities(c) for c in columns if c.kind != "category"]
+    codes = {
+        (each.name, code): int(rows.cases[rows.numbers[each.name] == code].sum())
+        for each in columns
+        for code in each.special or []
+    }
     keys, sampled = sample_rows(rows.positions, len(numbers))
     sample = np.empty((len(numbers), len(keys)))
     for place, values in strips(numbers):
@@ -157,6 +171,7 @@ def _block_summary(columns: Sequence[Column], classes: int, rows: Rows) -> Train
         Moments.of(numbers, rows.weights, cases),
         [count_levels(rows.levels[c.name], cases) for c in columns if c.kind == "category"],
         Sample(keys, sample),
+        Counter(codes),
     )
 
 

@@ -3,7 +3,6 @@
 The pipeline and the estimator both go through here, each with its own kind of input and folds.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,12 +21,14 @@ from logitlab.model.classifier import PenaltyScore
 from logitlab.model.encoder import Encoder
 from logitlab.solvers.design import Design, Problem, by_class_weight
 from logitlab.solvers.newton.solver import solve_path
-from logitlab.solvers.objective import Penalty, Solver, losses_and_residuals, total_loss
+from logitlab.solvers.objective import Penalty, Solver, total_loss
+from logitlab.training.codes import with_found_codes
 from logitlab.training.encoding import learn_encoder, summarise
 from logitlab.training.logistic_fit import (
     LogisticFit,
     balancing,
     fit_logistic,
+    held_out_losses,
     penalty_of,
     termination_reason,
 )
@@ -35,7 +36,6 @@ from logitlab.training.logistic_fit import (
 Input = TypeVar("Input")  # blocks of rows, or the estimator's matrix
 _RIDGE_GRID = np.logspace(4, -4, 17)
 _LASSO_SHARES = np.logspace(0, -4, 17)  # of the least l1 that makes every slope zero
-_FEWEST_CAPPED_ROWS = 100
 _TIE = 1e-7  # share of the loss within which the solver's tolerance decides
 
 
@@ -64,9 +64,13 @@ def prepare_rows(
     blocks: Blocks[Rows],
     is_stored: bool = True,
     blurred: Sequence[str] = (),
+    finds_codes: bool = True,
 ) -> Prepared[Blocks[Rows]] | None:
     """Learn an encoder from these rows, and encode them. Return None if some class has no row."""
     statistics = whole = summarise(blocks, columns, classes)
+    if finds_codes and (coded := with_found_codes(columns, whole, settings.min_level_rows)):
+        columns = coded
+        statistics = whole = summarise(blocks, columns, classes)
     if not whole.class_weights.all():
         return None
     if incomplete := [] if settings.penalised else whole.incomplete_columns(columns):
@@ -81,7 +85,7 @@ def prepare_rows(
             )
     encoder = learn_encoder(blocks, statistics, columns, settings, reference, is_stored, blurred)
     if settings.names_shapes and not settings.learns_shapes:
-        from logitlab.training.additive.fit import fixed_terms
+        from logitlab.training.additive.named import fixed_terms
 
         encoder = fixed_terms(blocks, encoder, settings)
     return Prepared(
@@ -111,8 +115,6 @@ def _complete_rows(names: Sequence[str], rows: Rows) -> Rows:
 if TYPE_CHECKING:
     from logitlab.training.additive.fit import AdditiveFit
 
-NO_SHAPES: dict[str, list[str]] = {"splines": [], "interactions": []}
-
 
 @dataclass(frozen=True)
 class TunedFit:
@@ -123,6 +125,8 @@ class TunedFit:
     penalty_scores: list[PenaltyScore] = field(default_factory=list)
     additive: "AdditiveFit | None" = None
     left_out_terms: Encoder | None = None  # the columns that don't help prediction
+    loss: float | None = None  # on `rows`, if the solver has summed it
+    straight: "TunedFit | None" = None
 
     @property
     def left_out(self) -> list[str]:
@@ -137,15 +141,16 @@ class Tuner(Generic[Input]):
     class_factors: Floats | None = None  # given ones, in place of `settings.class_weight`
     grid: Sequence[float] | None = None
     clusters: str | None = None  # the column whose rows are not independent
-    is_straight: bool = False  # learn each column's penalty, but no spline or interaction
+    with_straight: bool = False  # also fit an additive model without its curves and pairs
     keeps_all: bool = False  # the user listed the columns, so none may leave the model
     column_names: Sequence[str] | None = None  # of a matrix
 
     def fit(self, prepared: Prepared[Input], folds: Iterable[tuple[Input, Input]]) -> TunedFit:
         """Call with BLAS at one thread. `folds` are pairs of rows to learn from and to judge by."""
-        if self.settings.learns_shapes and (additive := self._fit_additive(prepared)):
-            return additive
         settings, scores = self.settings, []
+        is_textbook = self.solver.settings.method != "preconditioned"
+        if settings.learns_shapes and (settings.names_shapes or not is_textbook):
+            return self._fit_additive(prepared, folds)
         problem = prepared.rows.reweighted(self._factors(prepared))
         if "auto" in (settings.l2, settings.l1):
             scores = self._cross_validate(self._candidates(problem, prepared.scales), folds)
@@ -158,43 +163,46 @@ class Tuner(Generic[Input]):
         fitted = fit_logistic(problem, penalty, settings.firth, self.solver, names)
         return TunedFit(prepared.encoder, prepared.rows, settings, fitted, scores)
 
-    def _fit_additive(self, prepared: Prepared[Input]) -> TunedFit | None:
-        """Return None if the table or the solver suits only a linear model. That is an error if
-        the settings name a spline or a pair, and not merely `auto`."""
+    def _fit_additive(self, prepared: Prepared[Input], folds: Any) -> TunedFit:
         # Imported here, so that a linear fit doesn't wait for it.
-        from logitlab.training.additive.fit import fit_additive, unit_ridge
+        from logitlab.training.additive.fit import AdditiveFitter, unit_ridge
 
         settings, solver, linear = self.settings, self.solver.settings, prepared.encoder
         if solver.method != "preconditioned":
-            if not settings.names_shapes:
-                return None
             raise LogitlabError(
-                f"{solver.method} can't learn the penalties of splines and interactions.",
-                "Set {model.splines} and {model.interactions} to [], or {train_gd.solver} to auto "
-                "and {train_gd.learning_rate} to null.",
+                f"{solver.method} can't learn the penalties of splines and interactions, or keep "
+                "to a direction.",
+                "Empty {model.splines}, {model.interactions} and {model.monotone}, or set "
+                "{train_gd.solver} to auto and {train_gd.learning_rate} to null.",
             )
         assert linear is not None
         blocks, classes = cast(Blocks[Rows], prepared.source), prepared.rows.classes
-        wanted = settings.model_copy(update=NO_SHAPES) if self.is_straight else settings
         factors = self._factors(prepared)
-        found = fit_additive(
-            blocks, linear, classes, wanted, solver, factors, self.clusters, self.keeps_all
+
+        def tuned(found: "AdditiveFit", straight: TunedFit | None = None) -> TunedFit:
+            encoder, problem, solution = found.assembly.encoder, found.problem, found.solution
+            reason = termination_reason(solution, solver)
+            fitted = LogisticFit(
+                problem, unit_ridge(problem), solution, found.assembly.to_terms, reason
+            )
+            rows = encoder.problem(blocks, classes, problem.rows)
+            left_out = linear.shapes.keys() - encoder.shapes.keys()
+            return TunedFit(
+                encoder,
+                rows,
+                settings,
+                fitted,
+                additive=found,
+                left_out_terms=linear.only(left_out) if left_out else None,
+                loss=found.loss if factors is None else None,
+                straight=straight,
+            )
+
+        fitter = AdditiveFitter(
+            blocks, classes, settings, solver, factors, self.clusters, self.keeps_all
         )
-        if found is None:
-            return None
-        encoder, problem, solution = found.assembly.encoder, found.problem, found.solution
-        reason = termination_reason(solution, solver)
-        fitted = LogisticFit(
-            problem, unit_ridge(problem), solution, found.assembly.to_terms, reason
-        )
-        rows = encoder.problem(blocks, classes, problem.rows)
-        left_out = Encoder(
-            numbers=[each for each in linear.numbers if each.name not in encoder.shapes],
-            categories=[each for each in linear.categories if each.name not in encoder.shapes],
-        )
-        return TunedFit(
-            encoder, rows, settings, fitted, [], found, left_out if left_out.columns else None
-        )
+        found = fitter.fit(linear, folds, self.with_straight)
+        return tuned(found, tuned(found.straight) if found.straight else None)
 
     def _factors(self, prepared: Prepared[Input]) -> Floats | None:
         if self.settings.class_weight:
@@ -232,11 +240,8 @@ class Tuner(Generic[Input]):
                 Penalty.of(*each, fold.scales) for each in progress(pairs, "cross-validating")
             )
             path = np.array(list(solve_path(fold.rows.reweighted(factors), penalties, seed)))
-            # No n rows can justify odds beyond about n² to 1. A held-out row that loses more has a
-            # wild value, and would otherwise choose the penalty alone.
-            most_loss = 2 * math.log(max(fold.rows.rows, _FEWEST_CAPPED_ROWS))
             held_out = by_class_weight(fold.encode(judging), factors)
-            totals += held_out.sum(partial(_held_out_losses, path, most_loss))
+            totals += held_out.sum(partial(held_out_losses, path, fold.rows.rows))
         if not totals[-1]:
             raise LogitlabError(
                 "there are too few training rows to cross-validate: every fold lacks a class.",
@@ -259,17 +264,3 @@ def _strongest_lasso(problem: Problem, scales: Floats) -> float:
 
 def _class_totals(classes: int, block: Design) -> Floats:
     return np.bincount(block.labels, block.weights, classes).astype(np.float64)
-
-
-def _held_out_losses(path: Floats, most: float, block: Design) -> Floats:
-    """Sum the loss at each point of the path, and append the summed weight."""
-    totals = np.zeros(len(path) + 1)
-    stacked = path.reshape(-1, path.shape[-1])
-    for rows in block.cache_blocks(len(stacked)):
-        logits = rows.logits(stacked).reshape(*path.shape[:2], len(rows))
-        losses = [
-            *(np.minimum(losses_and_residuals(each, rows.labels)[0], most) for each in logits),
-            np.ones(len(rows)),
-        ]
-        totals += [rows.weighted(each).sum() for each in losses]
-    return totals

@@ -20,10 +20,11 @@ from logitlab.solvers.information import (
     dependent_terms,
 )
 from logitlab.solvers.newton.solver import newton_descent, target_gap
-from logitlab.solvers.objective import Penalty, Solution, Solver, total_loss
+from logitlab.solvers.objective import Penalty, Solution, Solver, losses_and_residuals, total_loss
 from logitlab.solvers.separation import find_separation, has_finite_optimum
 
 LOOSE_GAP = 1e-4  # within which a solver that stopped by a rule of its own counts as converged
+_FEWEST_CAPPED_ROWS = 100
 RAN_OUT, ROUNDING_STOPPED = "it used all {:,} iterations", "rounding errors stopped all progress"
 
 
@@ -52,6 +53,23 @@ def balancing(class_weights: Floats) -> Floats:
 def penalty_of(settings: ModelSettings, scales: Floats) -> Penalty:
     """Any `auto` penalty in the settings must have been replaced by a number."""
     return Penalty.of(0 if settings.firth else float(settings.l2), float(settings.l1), scales)
+
+
+def held_out_losses(path: Floats, training_rows: int, block: Design) -> Floats:
+    """Sum the loss at each point of a path of coefficients, and append the summed weight."""
+    # No n rows can justify odds beyond about n² to 1. A held-out row that loses more has a wild
+    # value, and would otherwise choose the penalty alone.
+    most = 2 * np.log(max(training_rows, _FEWEST_CAPPED_ROWS))
+    totals = np.zeros(len(path) + 1)
+    stacked = path.reshape(-1, path.shape[-1])
+    for rows in block.cache_blocks(len(stacked)):
+        logits = rows.logits(stacked).reshape(*path.shape[:2], len(rows))
+        losses = [
+            *(np.minimum(losses_and_residuals(each, rows.labels)[0], most) for each in logits),
+            np.ones(len(rows)),
+        ]
+        totals += [rows.weighted(each).sum() for each in losses]
+    return totals
 
 
 def default_solver(**settings: Any) -> Solver:

@@ -5,16 +5,19 @@ is cut short. Both are recorded, so that the `disagreement` check claims no more
 """
 
 import math
+import warnings
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse.linalg import lsmr
+from scipy.sparse import eye_array
+from scipy.sparse.linalg import spsolve
 
 from logitlab.base.arrays import Floats
+from logitlab.base.blocks import side_by_side
 from logitlab.base.errors import LogitlabError
-from logitlab.base.resources import single_threaded_blas
+from logitlab.base.resources import single_threaded_blas, waiting
 from logitlab.base.settings import ModelSettings, SklearnSettings
 from logitlab.data.dataset import Dataset, TrainingSet
 from logitlab.data.rows import class_sample
@@ -32,7 +35,10 @@ MOST_CELLS = 10_000_000  # rows times terms times logits, over all folds: about 
 _L1_SLOWDOWN = 7.5  # how many times longer a cell takes scikit-learn's solvers for an L1 penalty
 _FEWEST_ROWS_PER_TERM = 30  # in a sample. With fewer, its noise would hide any fault
 _MOST_DENSE_CELLS = 100_000_000  # for the Gaussian classifiers, which need a dense matrix
-_EXACT = 1e-12  # the tolerance to which our coefficients are put into the priors' basis
+_CELL_BYTES = 40  # a fit holds several copies of its matrix
+_TIE_BREAK = (
+    1e-12  # a ridge that picks the shortest γ for our coefficients, where several give them
+)
 
 
 def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -> Classifier:
@@ -44,12 +50,18 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
     if settings.max_rows is None or settings != SklearnSettings(max_rows=settings.max_rows):
         most_cells = math.inf  # the user asked for this fit, so it is more than a check
     shipped = dataset.shipped_fold(ours.fit.settings.refit)
-    with single_threaded_blas():
-        theirs = _refit(dataset.without(shipped), ours, settings, most_cells)
-        folds = {
-            fold: _refit(dataset.without(fold), model, settings, most_cells)
-            for fold, model in ours.fold_models.items()
-        }
+    models = dict([(shipped, ours), *ours.fold_models.items()])
+
+    def refit(fold: int | None) -> Classifier:
+        return _refit(dataset.without(fold), models[fold], settings, most_cells)
+
+    size = _CELL_BYTES * min(most_cells, dataset.size)
+    with single_threaded_blas(), waiting("fitting by scikit-learn"), warnings.catch_warnings():
+        # How close each fit came is measured, so the solvers' own doubts add nothing.
+        warnings.simplefilter("ignore", UserWarning)
+        warnings.simplefilter("ignore", RuntimeWarning)
+        theirs, *others = side_by_side(refit, list(models), int(size + dataset.size))
+    folds = dict(zip(ours.fold_models, others, strict=True))
     return theirs.model_copy(update={"fold_models": folds, "straight_models": {}})
 
 
@@ -130,8 +142,14 @@ def _fit_logistic(
         basis = RidgeBasis(ours.fit.priors, ours.encoder)
         design, transform = basis.design(design), basis.transform
         penalty = penalty_of(ModelSettings(l2=1), np.ones(design.terms - 1))
-        start = [lsmr(transform, row, 0, _EXACT, _EXACT, maxiter=10_000)[0] for row in estimate]
-        outcome = problem_of(design, penalty).closest(np.array(start))
+        gram = transform.T @ transform + _TIE_BREAK * eye_array(design.terms)
+        start = spsolve(gram.tocsc(), transform.T @ estimate.T).T.reshape(len(estimate), -1)
+        if ours.fit.pull:
+            # scikit-learn takes no constraint, but a ridge gives zero where the matrix is flat.
+            pull = np.array(ours.fit.pull)[basis.order[1 : design.dense_terms]]
+            pull /= np.linalg.norm(pull)
+            design = replace(design, dense=design.dense - np.outer(design.dense @ pull, pull))
+        outcome = problem_of(design, penalty).closest(np.ascontiguousarray(start))
         return replace(outcome, coefficients=basis.to_terms(outcome.coefficients))
 
     penalty = penalty_of(objective, np.ones(design.terms - 1))

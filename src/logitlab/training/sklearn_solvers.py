@@ -4,7 +4,6 @@ The limits here follow from a problem's sizes, never from a clock, so that every
 the same iteration.
 """
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -12,12 +11,10 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from logitlab.base.arrays import Floats, Mask
 from logitlab.base.errors import LogitlabError
-from logitlab.base.resources import waiting
 from logitlab.model.classifier import CUT_SHORT, CUT_SHORT_AHEAD
 from logitlab.solvers.design import Design, Problem
 from logitlab.solvers.information import Centring, KeptTerms
@@ -175,21 +172,16 @@ def _penalty_options(l2: float, l1: float) -> dict[str, Any]:
 
 def _run(matrix: Any, design: Design, options: dict[str, Any]) -> Outcome:
     solver = options["solver"]
-    with warnings.catch_warnings(record=True) as caught, waiting(f"fitting by {solver}"):
-        warnings.simplefilter("always")
-        try:
-            fitted = LogisticRegression(**options).fit(matrix, design.labels, design.weights)
-        except ValueError as error:
-            raise LogitlabError(
-                f"scikit-learn's {solver} can't fit this model: {' '.join(str(error).split())}",
-                "Set {train_sklearn.solver} to auto.",
-            ) from None
-    for warning in caught:
-        if issubclass(warning.category, FutureWarning):  # what the next scikit-learn will refuse
-            warnings.warn(warning.message, stacklevel=1)
+    try:
+        fitted = LogisticRegression(**options).fit(matrix, design.labels, design.weights)
+    except ValueError as error:
+        raise LogitlabError(
+            f"scikit-learn's {solver} can't fit this model: {' '.join(str(error).split())}",
+            "Set {train_sklearn.solver} to auto.",
+        ) from None
     iterations = int(np.max(fitted.n_iter_))
-    warned = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
-    termination_reason = f"it gave up after {iterations:,} iterations" if warned else None
+    gave_up = iterations >= fitted.max_iter
+    termination_reason = f"it gave up after {iterations:,} iterations" if gave_up else None
     coefficients = np.column_stack([fitted.intercept_, fitted.coef_])
     if len(coefficients) > 1:
         coefficients[:, 0] -= coefficients[:, 0].mean()

@@ -145,6 +145,9 @@ class TrainingStatistics:
     moments: Moments
     levels: list[Counter[str]]
     sample: Sample  # of the numbers
+    codes: Counter[
+        tuple[str, float]
+    ]  # the rows of each special code, which `moments` has as missing
 
     def __add__(self, other: "TrainingStatistics") -> "TrainingStatistics":
         return TrainingStatistics(
@@ -154,15 +157,25 @@ class TrainingStatistics:
             self.moments + other.moments,
             [ours + theirs for ours, theirs in zip(self.levels, other.levels, strict=True)],
             self.sample + other.sample,
+            self.codes + other.codes,
         )
 
     @property
     def cases(self) -> int:
         return int(self.class_cases.sum())
 
+    def blanks(self, columns: Sequence[Column]) -> Floats:
+        """Count the rows that each of the numeric columns lacks, which a special code doesn't."""
+        coded = (
+            sum(self.codes[each.name, code] for code in each.special or [])
+            for each in columns
+            if each.kind != "category"
+        )
+        return self.moments.missing - np.fromiter(coded, float)
+
     def incomplete_columns(self, columns: Sequence[Column]) -> list[str]:
         """Name the columns that have both values and missing ones, the emptiest first."""
-        numbers, levels = iter(self.moments.missing.tolist()), iter(self.levels)
+        numbers, levels = iter(self.blanks(columns).tolist()), iter(self.levels)
         missing = {
             column.name: next(levels)[""] if column.kind == "category" else next(numbers)
             for column in columns

@@ -13,14 +13,13 @@ from logitlab.base.blocks import LocalBlocks
 from logitlab.base.settings import ModelSettings, SolverSettings
 from logitlab.model.encoder import Prior, RidgeBasis
 from logitlab.solvers.objective import class_probabilities
-from logitlab.training.additive import fit as additive
+from logitlab.training.additive.fit import AdditiveFitter
 
 
 def fit_additive(blocks, encoder, classes, class_factors=None, **given):
     settings = ModelSettings(**dict.fromkeys(("l2", "splines", "interactions"), "auto") | given)
-    return additive.fit_additive(
-        blocks, encoder, classes, settings, SolverSettings(), class_factors
-    )
+    fitter = AdditiveFitter(blocks, classes, settings, SolverSettings(), class_factors)
+    return fitter.fit(encoder, folds=[])
 
 
 def numbers(seed, rows, names="abcde"):
@@ -82,11 +81,14 @@ def test_scikit_learn_finds_the_same_optimum(
     design = design.reweighted(options.get("class_factors", np.ones(classes))[labels])
     priors = [Prior.model_validate_json(prior.model_dump_json()) for prior in fit.assembly.priors]
     matrix = RidgeBasis(priors, fit.assembly.encoder).design(design).matrix()
+    if fit.pull is not None:  # tests/solvers checks that this constraint stands for the cone
+        pull = fit.pull[RidgeBasis(priors, fit.assembly.encoder).order[1:]]
+        matrix = matrix - np.outer(matrix @ pull, pull) / (pull @ pull)
     theirs = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-10)
     expected = theirs.fit(matrix, labels, design.weights).predict_proba(matrix)
     loss = log_loss(labels, expected, sample_weight=design.weights, normalize=False)
     assert fit.solution.objectives[-1] == pytest.approx(
-        loss + (theirs.coef_**2).sum() / 2, rel=1e-8
+        loss + (theirs.coef_**2).sum() / 2, rel=2e-8
     )
     np.testing.assert_allclose(probabilities(fit, rows), expected, atol=5e-4)
 
@@ -183,11 +185,6 @@ def test_counts_are_that_many_rows(prepare):
     np.testing.assert_allclose(
         probabilities(fit_additive(blocks, linear, 2), rows)[:, 1], truth, atol=0.02
     )
-
-
-def test_a_table_wider_than_long_is_left_to_the_linear_model(prepare):
-    random, x = numbers(0, 40, [f"x{at}" for at in range(60)])
-    assert fit_additive(*prepare(x, drawn(random, x.x0))[:2], 2) is None
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -19,12 +19,12 @@ from logitlab.solvers.design import Problem
 from logitlab.solvers.newton.solver import solve
 from logitlab.solvers.objective import Penalty
 from logitlab.training.additive.axes import quantile_knots
-from logitlab.training.additive.fit import fixed_terms
+from logitlab.training.additive.named import fixed_terms
 
 X = Column(name="x", kind="number")
 
 
-@given(st.integers(0, 10**6), st.integers(2, 100), st.booleans(), st.booleans())
+@given(st.integers(0, 10**6), st.integers(2, 300), st.booleans(), st.booleans())
 def test_a_spline_interpolates_its_coefficients(seed, count, flags_missing, referenced):
     random = np.random.default_rng(seed)
     knots, heights = np.sort(random.normal(size=count)), random.normal(size=count + 1)

@@ -44,6 +44,7 @@ class Curvature(ABC):
     """What a descent asks of a model. The defaults suit any fit whose slopes are all penalised."""
 
     detail = Detail.DIAGONAL
+    may_lengthen = True  # a step; under constraints, a longer one could break them
     known_decrease: float | None = None  # of the next step, where working that step out is dear
 
     def __init__(self, history: "History") -> None:
@@ -75,17 +76,6 @@ class Curvature(ABC):
         is_feasible = problem.logits * problem.dense_terms <= MOST_COEFFICIENTS
         head = np.arange(problem.terms) < (problem.dense_terms if thorough and is_feasible else 1)
         return exact_in(head, problem, at, penalty, thorough)
-
-
-class Preconditioned(Curvature):
-    """L-BFGS for a ridge, from a Hessian of the objective that the caller can solve with."""
-
-    def __init__(self, solve: Callable[[Floats], Floats], shape: tuple[int, ...]) -> None:
-        super().__init__(History(shape))
-        self._solve = solve
-
-    def step(self, at: Iterate, penalty: Penalty) -> Floats:
-        return self.history.step(at.smooth_gradient(penalty), self._solve, penalty.l2)
 
 
 class Measured(Curvature):

@@ -137,6 +137,7 @@ class Descent:
             return Trial(length, at.objective(penalty), slope / length, at)
 
         steep = _EXPONENTIAL_SLOPE if schedule and not schedule.is_stale else CURVATURE_CONDITION
+        steep = steep if self.curvature.may_lengthen else math.inf
         first = Trial(0.0, objective, -2 * proposal.decrease, start)
         with np.errstate(all="ignore"):  # a wild trial overflows, and is refused
             found = line_search(evaluate, first, steep) or first

@@ -45,6 +45,9 @@ class DualPoint:
     step: Floats
     rows: Blocks[Design]
     measured_at: Floats
+    # Under the constraints A·w ≥ b, with multipliers λ, these are Aᵀ·λ and λᵀ·(A·w − b).
+    pull: Floats | float = 0.0
+    slack: float = 0.0
 
 
 def exact_in(
@@ -65,7 +68,7 @@ def duality_gap(at: Iterate, penalty: Penalty, dual: DualPoint) -> float:
     if not math.isfinite(moved.value):
         return math.inf
     gradient = at.loss.gradient + moved.gradient
-    gap = moved.value + penalty_gap(at, gradient, penalty)
+    gap = moved.value + dual.slack + penalty_gap(at, gradient - dual.pull, penalty)
     if penalty.l1 is not None:  # an active-set solve can end early, and leave the intercept a slope
         gap += float(np.abs(gradient[:, 0]) @ (1 + np.abs(at.coefficients[:, 0])))
     return gap

@@ -5,38 +5,30 @@ walk along the column's ranks, whose eigenfunctions are cosines. With each cosin
 prior standard deviation, the prior is a plain ridge.
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
 from logitlab.model.drift import far_limits
 from logitlab.model.encoder import sparse_matrix
-from logitlab.model.terms import OTHER, Category, Number, Spline
+from logitlab.model.terms import OTHER, Category, Factor, Flag, Number, Spline
 from logitlab.training.additive.subsample import Singles, Subsample
 
-_GRID_SEGMENTS = 240  # a step can then be placed to within half a percent of the rows
+SAMPLED_LEVELS = 64  # of one category; they are enough to learn its variance
+_GRID_SEGMENTS = 240  # a step can then be placed to within a percent of the rows
 _CURVE_SEGMENTS = 24
-_PAIR_SEGMENTS = 12  # a pair stores the square of this
-_CURVE_COSINES = 8
-_DETAIL_COSINES = 20
-_COARSE_COSINES = 4
-_FINE_COSINES = 9
-# A cosine's prior standard deviation is its frequency to minus this power. A random walk has 1;
-# real effects have more thresholds than that, and so does a pair that needs detail.
-_DECAY, _FINE_DECAY = 0.75, 0.5
-_PAIR_LEVELS = 12  # the commonest; rarer levels have too few rows for an effect of their own
+_PAIR_SEGMENTS = 12  # a pair stores the square of this. It also has so many of a column's levels
+# A pair's side has half a curve's cosines, or all if it is fine. Detail has those up to the second.
+_COSINES, _DETAIL_COSINES = 8, 20
 # Standardising would make a large effect likely for a rare flag or a long tail. These bound it.
 _LEAST_VARIANCE = 0.3
 _MOST_UNITS = 5  # of a line's scale that may lie between the outer knots
 _MOST_PLAIN_STD = 1e4  # in units, of a line with outliers; more could overflow single precision
 _TINY = 1e-12  # a share for every knot, in case the sample holds only missing values
-# At least this many rows lie at or beyond each outer knot, so that outliers place no knot.
-_OUTER_ROWS = 5
-_JUMP_RATIO = 3  # a log-normal tail seldom has such a segment
-_FEWEST_DWARFED = 4  # segments; among fewer, one may be that long by design, as doses are
+_OUTER_ROWS = 5  # at least, at or beyond each outer knot, so that outliers place no knot
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +38,7 @@ class Directions:
     axis: "Axis"
     table: Floats  # of shape (the axis's terms, functions)
     kept: Integers  # the knots or levels that it takes to store them
+    known: Singles | None = None  # their values on the subsample, if the table doesn't give them
 
     @property
     def width(self) -> int:
@@ -55,14 +48,19 @@ class Directions:
     def values(self) -> Singles:
         """The functions on the subsample, of shape (functions, rows). Keeping them would double
         the memory of a fit, and save it little time."""
+        if self.known is not None:
+            return self.known
         return np.ascontiguousarray((self.axis.matrix @ self.table).T, np.float32)
 
 
-class Axis(ABC):
-    """One column in the finest terms that it could have: all levels, or a dense grid of knots."""
+class Axis:
+    """One column in the finest terms that it could have: all levels, or a dense grid of knots.
 
-    def __init__(self, finest: Spline | Category, sample: Subsample) -> None:
-        self.name, self._sample = finest.column.name, sample
+    A special code's flag has a plain axis of its own.
+    """
+
+    def __init__(self, finest: Factor, sample: Subsample) -> None:
+        self.name, self.finest, self._sample = finest.name, finest, sample
         self.matrix = sparse_matrix([finest.values(sample.rows)])
         self.transposed = self.matrix.T
         self.shares: Floats = self.transposed @ sample.weights / sample.weights.sum()
@@ -73,6 +71,11 @@ class Axis(ABC):
             1.0 if self._sample.clusters is None else self._sample.design_effect(self.coarse.values)
         )
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether its components stand for all of its column's terms."""
+        return not isinstance(self.finest, Flag)
+
     def release(self) -> None:
         """Let go of the cached functions. They refer back to this axis, and such a cycle would keep
         their arrays in memory until the next garbage collection, several fits later."""
@@ -80,14 +83,17 @@ class Axis(ABC):
             if isinstance(value, Directions):
                 delattr(self, name)
 
-    @abstractmethod
-    def stored(self, kept: Integers) -> tuple[Spline | Category, Integers]:
+    def stored(self, kept: Integers) -> tuple[Any, Integers]:
         """Keep only these knots or levels. Also return their places among the axis's terms."""
+        return self.finest, kept
+
+    def level(self, at: int) -> Directions:
+        return Directions(self, 1.0 * (np.arange(len(self.shares)) == at)[:, None], np.array([at]))
 
     @property
-    @abstractmethod
     def coarse(self) -> Directions:
         """This column's side of a pair."""
+        return self.level(0)
 
     @property
     def straight(self) -> Directions:
@@ -118,6 +124,10 @@ class LevelAxis(Axis):
         levels = [whole.levels[at] for at in kept]
         return Category(column=whole.column, levels=levels, reference=whole.reference), kept
 
+    @property
+    def is_whole(self) -> bool:
+        return len(self.shares) <= SAMPLED_LEVELS
+
     def indicators(self, count: int) -> Directions:
         """Make an indicator for each of the commonest levels."""
         kept = np.sort(self._by_size[:count])
@@ -139,12 +149,9 @@ class LevelAxis(Axis):
         """Two levels as the line of a column of zeros and ones, so that spelling doesn't matter."""
         return Directions(self, (np.eye(2)[:, :1] - self.shares[0]) / self.unit, np.arange(2))
 
-    def level(self, at: int) -> Directions:
-        return Directions(self, 1.0 * (np.arange(len(self.shares)) == at)[:, None], np.array([at]))
-
     @cached_property
     def coarse(self) -> Directions:
-        common = self.indicators(_PAIR_LEVELS)
+        common = self.indicators(_PAIR_SEGMENTS)
         if common.width < len(self.shares):
             return common  # not centred, so that the other levels need no terms
         if common.width == 2 and self._category.reference is None:
@@ -153,122 +160,127 @@ class LevelAxis(Axis):
 
 
 class NumberAxis(Axis):
+    """Its first and last knots are tails, far beyond the rows. A line goes on up to them, and what
+    follows the ranks is flat there. So a typing error in a later row does limited harm."""
+
     def __init__(self, number: Number, sample: Subsample, may_bend: bool, fewest_rows: int) -> None:
-        self.number, self._values = number, sample.rows.numbers[number.column.name]
-        self.knots = quantile_knots(self._values, sample.rows.cases, _GRID_SEGMENTS, fewest_rows)
-        self.has_knots = len(self.knots) > 1  # or else too few rows differ for more than a slope
+        column, values = number.column, sample.rows.quantities(number.column)
+        inner = quantile_knots(values, sample.rows.cases, _GRID_SEGMENTS, fewest_rows)
+        self.has_knots = len(inner) > 1  # or else too few rows differ for more than a slope
         if not self.has_knots:
             reach = max(_MOST_UNITS * number.std, np.spacing(abs(number.fill) + 1))
-            self.knots = np.array([number.fill - reach, number.fill + reach])
+            inner = np.array([number.fill - reach, number.fill + reach])
         self.may_bend = may_bend and self.has_knots
+        usual = np.append(inner, column.usual or [])
+        low, high = far_limits(usual.min(), usual.max(), column.kind == "date")
+        self.number, self.knots = number, np.concatenate([[low], inner, [high]])
         super().__init__(self._spline(self.knots), sample)
 
-        # The line is flat across a jump, which gets a step of its own.
-        self.jumps = jumps(self.knots) if self.may_bend else np.zeros(0, int)
-        rises = np.diff(self.knots)
-        rises[self.jumps] = 0
-        self._heights = np.cumsum(np.append(0 if len(self.jumps) else self.knots[0], rises))
-        present = self.shares[: len(self.knots)] + _TINY
-        self._present = present / present.sum()
-        in_table = (self.transposed @ sample.table_weights)[: len(self.knots)] + _TINY
-        self._in_table = in_table / in_table.sum()
-        # Values beyond the outer knots count as at them, so outliers set neither of these.
-        self.centre = float(self._present @ self._heights)
-        std = float(np.sqrt(self._present @ (self._heights - self.centre) ** 2))
-        self.unit = max(std, float(np.ptp(self._heights)) / _MOST_UNITS)
-        if not self.may_bend:
+        self._present = self._among_knots(self.shares)
+        self._in_table = self._among_knots(self.transposed @ sample.table_weights)
+        # Values beyond the inner knots count as at them, so outliers don't move the centre.
+        self._inside = self.knots.clip(inner[0], inner[-1])
+        self.centre = float(self._present @ self._inside)
+        limited = np.where(np.isnan(values), number.fill, values).clip(low, high)
+        std = np.sqrt(sample.weights @ (limited - self.centre) ** 2 / sample.weights.sum())
+        self.unit = max(float(std), float(np.ptp(inner)) / _MOST_UNITS)
+        if self.may_bend:
+            self.number = number.model_copy(update={"limits": (float(low), float(high))})
+        else:
             self.unit = max(self.unit, number.std / _MOST_PLAIN_STD)
-        self.positions = rank_positions((self.transposed @ sample.knot_weights)[: len(self.knots)])
+            limited = np.where(np.isnan(values), number.fill, values)
+        self._line_values = ((limited - self.centre) / self.unit).astype(np.float32)[None]
+        shares = self._among_knots(self.transposed @ sample.knot_weights)
+        self.positions = _rank_positions(shares[1:-1])  # of the inner knots
+
+    def _among_knots(self, weights: Floats) -> Floats:
+        own = weights[: len(self.knots)] + _TINY
+        return own / own.sum()
 
     def _spline(self, knots: Floats) -> Spline:
         own_term = {"fill": None, "learns_missing": self.number.flags_missing}
-        return self.number.spline(knots).model_copy(update=own_term)
+        tails = {"has_tails": bool(knots[0] == self.knots[0])}
+        return self.number.spline(knots).model_copy(update=own_term | tails)
 
     def stored(self, kept: Integers) -> tuple[Spline, Integers]:
-        missing = np.arange(len(self.knots), len(self.shares))
-        return self._spline(self.knots[kept]), np.append(kept, missing)
-
-    @property
-    def plain(self) -> Number:
-        """The column as a stored line. If it was free to bend, the line is flat far beyond the
-        rows, so that a typing error in a later row does no more harm than under a curve."""
-        column = self.number.column
-        if not self.may_bend or column.usual is None:
-            return self.number
-        low, high = np.array(column.usual)
-        low, high = far_limits(low, high, column.kind == "date")
-        seen = np.nanmin(self._values), np.nanmax(self._values)
-        # A limit is never one row's own value, which must stay out of a model file.
-        reach = float(high - low)
-        while reach and (seen[0] < low or seen[1] > high):
-            low, high = low - reach * (seen[0] < low), high + reach * (seen[1] > high)
-            reach *= 2
-        limits = (float(low), float(high)) if reach else None
-        return self.number.model_copy(update={"limits": limits})
-
-    def plain_values(self) -> Floats:
-        """Compute the line on the subsample, going on beyond the outer knots."""
-        filled = np.where(np.isnan(self._values), self.number.fill, self._values)
-        return (filled - self.centre) / self.unit
+        return self._spline(self.knots[kept]), np.append(kept, len(self.knots))
 
     @cached_property
     def line(self) -> Directions:
-        table = self._padded((self._heights[:, None] - self.centre) / self.unit)
-        kept = np.concatenate([[0, len(self.knots) - 1], self.jumps, self.jumps + 1])
-        return Directions(self, table, np.unique(kept))
+        last = len(self.knots) - 1
+        table = self._padded((self.knots[:, None] - self.centre) / self.unit)
+        return Directions(self, table, np.array([0, 1, last - 1, last]), self._line_values)
 
     @cached_property
     def missing(self) -> Directions:
-        table = np.zeros((len(self.shares), 1))
-        table[len(self.knots) :] = 1
-        return Directions(self, table, np.zeros(0, int))
+        return replace(self.level(len(self.knots)), kept=np.zeros(0, int))
 
     def step(self, start: int, end: int) -> Directions:
-        """Make the function that rises by one between these knots."""
-        table = self._padded(np.interp(self.knots, self.knots[[start, end]], [0, 1])[:, None])
-        return Directions(self, table - self.shares @ table, np.array([start, end]))
+        """Make the function that rises by one between these inner knots."""
+        kept = np.array([start, end]) + 1
+        table = self._through(kept, np.array([[0.0], [1.0]]))
+        return Directions(self, table - self.shares @ table, kept)
 
     @cached_property
     def curve(self) -> Directions:
-        return self._standardised(*self._cosines(_CURVE_SEGMENTS, 1, _CURVE_COSINES, _DECAY))
+        """Cosines level off at both ends, so a parabola is added for a bend that goes on."""
+        kept = self._curve_knots
+        cosines = self._standardised(self._cosines(kept, 1, _COSINES), kept)
+        squares = ((self.knots[kept, None] - self.centre) / self.unit) ** 2
+        parabola = self._standardised(self._through(kept, squares), kept)
+        return Directions(self, np.hstack([cosines.table, parabola.table / 2]), kept)
 
     @cached_property
     def detail(self) -> Directions:
-        first = _CURVE_COSINES + 1
-        return self._standardised(*self._cosines(_CURVE_SEGMENTS, first, _DETAIL_COSINES, _DECAY))
+        kept = self._curve_knots
+        table = self._cosines(kept, _COSINES + 1, _DETAIL_COSINES)
+        return self._standardised(table, kept)
 
     @cached_property
     def coarse(self) -> Directions:
-        table, kept = self._cosines(_PAIR_SEGMENTS, 1, _COARSE_COSINES, _DECAY)
+        table = self._cosines(self._pair_knots, 1, _COSINES // 2)
         if self.number.flags_missing:
             table = np.hstack([table, self.missing.table])
-        return self._standardised(table, kept)
+        return self._standardised(table, self._pair_knots)
 
-    @property
+    @cached_property
     def straight(self) -> Directions:
-        return self.line if len(self.knots) > 2 else self.coarse
+        if len(self.positions) == 2:
+            return self.coarse
+        table = self._padded((self._inside[:, None] - self.centre) / self.unit)
+        return Directions(self, table, self.line.kept[1:-1])
 
     @cached_property
     def fine(self) -> Directions:
-        if len(self.knots) <= _COARSE_COSINES + 1:
+        if len(self.positions) <= _COSINES // 2 + 1:
             return self.coarse
-        return self._standardised(*self._cosines(_PAIR_SEGMENTS, 1, _FINE_COSINES, _FINE_DECAY))
+        kept = self._pair_knots
+        return self._standardised(self._cosines(kept, 1, _COSINES), kept)
 
-    def _cosines(
-        self, segments: int, first: int, last: int, decay: float
-    ) -> tuple[Floats, Integers]:
-        """Make cosines of these frequencies, linear between the knots of so many segments."""
-        kept = thinned(self.positions, segments)
+    @cached_property
+    def _curve_knots(self) -> Integers:
+        return 1 + _thinned(self.positions, _CURVE_SEGMENTS)
+
+    @cached_property
+    def _pair_knots(self) -> Integers:
+        return 1 + _thinned(self.positions, _PAIR_SEGMENTS)
+
+    def _cosines(self, kept: Integers, first: int, last: int) -> Floats:
+        """Make cosines of these frequencies, which are straight between the kept knots."""
         frequencies = np.arange(first, min(last + 1, len(kept)))
-        waves = np.cos(np.pi * self.positions[kept, None] * frequencies) / frequencies**decay
-        table = np.empty((len(self.knots), len(frequencies)))
-        for column, wave in zip(table.T, waves.T, strict=True):
-            column[:] = np.interp(self.knots, self.knots[kept], wave)
-        return self._padded(table), kept
+        waves = np.cos(np.pi * self.positions[kept - 1, None] * frequencies)
+        return self._through(kept, waves / frequencies)
+
+    def _through(self, kept: Integers, heights: Floats) -> Floats:
+        """Make the functions that have these heights at the kept knots, and are flat beyond."""
+        places = np.interp(self.knots, self.knots[kept], np.arange(len(kept)))
+        left = np.minimum(places.astype(int), len(kept) - 2)
+        along = (places - left)[:, None]
+        return self._padded((1 - along) * heights[left] + along * heights[left + 1])
 
     def _padded(self, table: Floats) -> Floats:
         """Add a row for missing values, which get the mean effect in the whole table."""
-        return np.vstack([table, self._in_table @ table])
+        return np.concatenate([table, self._in_table[None] @ table])
 
 
 def quantile_knots(values: Floats, cases: Floats, segments: int, fewest_rows: int) -> Floats:
@@ -297,7 +309,12 @@ def quantile_knots(values: Floats, cases: Floats, segments: int, fewest_rows: in
     kept = np.flatnonzero(sizes >= fewest_rows)
     if len(kept) > segments + 1:
         reached = np.cumsum(sizes[kept])
-        kept = kept[np.unique(np.searchsorted(reached, np.linspace(1, reached[-1], segments + 1)))]
+        shares = np.linspace(0, 1, segments + 1)
+        if (
+            segments > _CURVE_SEGMENTS
+        ):  # a fine grid is finer still in the tails, where rows thin out
+            shares = np.sin(shares * np.pi / 2) ** 2
+        kept = kept[np.unique(np.searchsorted(reached, shares * reached[-1]))]
     if len(kept) < 2:
         return means[kept]
     return np.where(is_shared[starts[kept]], distinct[starts[kept]], _rounded(means[kept]))
@@ -311,16 +328,7 @@ def _rounded(knots: Floats) -> Floats:
     return np.array(list(map(round, knots.tolist(), digits.tolist())))
 
 
-def jumps(knots: Floats) -> Integers:
-    """Find the segments that dwarf all shorter ones together, as that after a mark like −9999."""
-    lengths = np.diff(knots)
-    order = np.argsort(lengths, kind="stable")
-    dwarfs = lengths[order][1:] > _JUMP_RATIO * np.cumsum(lengths[order])[:-1]
-    dwarfs[: max(_FEWEST_DWARFED, len(lengths) // 2) - 1] = False
-    return np.sort(order[1 + dwarfs.argmax() :]) if dwarfs.any() else order[:0]
-
-
-def rank_positions(shares: Floats) -> Floats:
+def _rank_positions(shares: Floats) -> Floats:
     """Place each knot between 0 and 1, given its share of the rows.
 
     The square root keeps a value that most rows have, such as 0, from crowding out the others.
@@ -330,7 +338,7 @@ def rank_positions(shares: Floats) -> Floats:
     return (middles - middles[0]) / (middles[-1] - middles[0])
 
 
-def thinned(positions: Floats, segments: int) -> Integers:
+def _thinned(positions: Floats, segments: int) -> Integers:
     """Choose the knots that are nearest to even steps in position."""
     if len(positions) <= segments + 1:
         return np.arange(len(positions))

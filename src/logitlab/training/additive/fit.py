@@ -1,255 +1,210 @@
 """The additive logistic model: choose its terms on a subsample, then fit it to all rows."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.base.blocks import Blocks, in_threads
-from logitlab.base.errors import LogitlabError, quoted, suggestion
+from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings, SolverSettings
-from logitlab.data.names import match_key
 from logitlab.data.rows import Rows
 from logitlab.model.encoder import Encoder
-from logitlab.model.terms import Category, Interaction, Number, Spline
+from logitlab.model.terms import Number
 from logitlab.solvers.design import Problem
-from logitlab.solvers.newton.curvature import Preconditioned
-from logitlab.solvers.newton.descent import Descent, Stop
+from logitlab.solvers.newton.constrained import confine
+from logitlab.solvers.newton.descent import Stop
 from logitlab.solvers.newton.solver import DEFAULT_GAP
-from logitlab.solvers.objective import Iterate, Penalty, Solution
-from logitlab.training.additive.assembly import Assembly, RidgeHessian, assemble
-from logitlab.training.additive.axes import Axis, LevelAxis, NumberAxis, quantile_knots
-from logitlab.training.additive.posterior import Component, Posterior
-from logitlab.training.additive.selection import curved_columns, grow, useful_components
+from logitlab.solvers.objective import Penalty, Solution
+from logitlab.training.additive.assembly import (
+    Assembly,
+    Background,
+    RidgeHessian,
+    assemble,
+    curved_columns,
+)
+from logitlab.training.additive.axes import SAMPLED_LEVELS, Axis, LevelAxis, NumberAxis
+from logitlab.training.additive.background import Folds, shrunk_background, split_columns
+from logitlab.training.additive.named import Named
+from logitlab.training.additive.posterior import Component, Posterior, converge
+from logitlab.training.additive.selection import grow, useful_components, without_useless
+from logitlab.training.additive.shapes import plainest_shapes
 from logitlab.training.additive.subsample import Subsample, draw_subsample
 
-# Choosing the shapes inverts a matrix of coefficients by coefficients some fifty times.
-_MOST_LINEAR_COEFFICIENTS = 1000
-_MOST_NAMED_COEFFICIENTS = 3000
-_MOST_SAMPLED_LEVELS = 64  # of one category; they are enough to learn its variance
+# Choosing the shapes inverts a matrix of terms by terms some fifty times.
+_MOST_NAMED_TERMS = 3000
 _MOST_SAMPLE_ROWS = 30_000  # a bend that these don't show is worth about 0.0003 in log-loss
 _MOST_SAMPLE_CELLS = 4_000_000  # rows times linear coefficients
-_ROUGH_GAP = 3e-7  # a predicted decrease that is small enough to tell which columns are useless
-_SEGMENTS = 4  # knots at the quartiles give a curve 4 degrees of freedom
-_SAMPLE_ROWS = 20_000  # they place a quartile to within half a percent of the rows
+_ROUGH_GAP = 1e-6  # a predicted decrease that is small enough to judge columns and shapes
 
 
 @dataclass(frozen=True)
 class AdditiveFit:
-    """The coefficients are γ·Tᵀ, where γ solves a ridge on X·T. See `Prior`."""
+    """The coefficients are γ·Tᵀ, where γ solves a ridge on X·T within a cone. See `Prior`."""
 
     assembly: Assembly
     problem: Problem  # whose matrix is X·T
     solution: Solution  # of γ
+    loss: float  # without the penalty
     hessian: RidgeHessian
+    pull: Floats | None  # of the cone on γ, if it binds
+    straight: "AdditiveFit | None" = None  # the same without curves and pairs
 
 
-def fit_additive(
-    blocks: Blocks[Rows],
-    encoder: Encoder,
-    classes: int,
-    settings: ModelSettings,
-    solver: SolverSettings,
-    class_factors: Floats | None = None,
-    clusters: str | None = None,
-    keeps_all: bool = False,
-) -> AdditiveFit | None:
-    """Return None if nothing was named, and the table is too wide for more than the linear model.
+@dataclass(frozen=True)
+class AdditiveFitter:
+    """A number in `settings.l2` penalises the plain terms alone."""
 
-    Call it with BLAS at one thread. A number in `settings.l2` penalises the plain terms alone.
-    """
-    logits = 1 if classes == 2 else classes
-    levels = sum(min(len(each.levels), _MOST_SAMPLED_LEVELS) for each in encoder.categories)
-    size = logits * (encoder.dense_terms + levels)
-    is_named = settings.names_shapes
-    if size > _MOST_LINEAR_COEFFICIENTS and not is_named:
-        return None
-    most_rows = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // size)
-    sample = draw_subsample(blocks, classes, most_rows, class_factors, solver.seed, clusters)
-    if len(encoder.numbers) > sample.rows.cases.sum() and not is_named:
-        return None
-    _check_size(size)
-    components = _required_components(encoder, sample, settings)
-    _check_size(logits * sum(each.width for each in components))
-    finds_pairs, learns_l2 = settings.interactions == "auto", settings.l2 == "auto"
-    posterior = grow(Posterior.start(sample, components), finds_pairs, find_levels=learns_l2)
-    curved = curved_columns(posterior)
-    posterior = posterior.for_all_rows()
-    if settings.l2 != "auto":
-        posterior = _with_ridge(posterior, settings.l2, curved, settings.standardize)
-    is_searched = "auto" in (settings.splines, settings.interactions) or not is_named
+    blocks: Blocks[Rows]
+    classes: int
+    settings: ModelSettings
+    solver: SolverSettings
+    class_factors: Floats | None = None
+    clusters: str | None = None  # the column whose rows are not independent
+    keeps_all: bool = False  # the user listed the columns, so none may leave the model
 
-    assembly = assemble(encoder, posterior, curved)
-    rows = assembly.encoder.problem(blocks, classes, sample.table_rows).reweighted(class_factors)
-    hessian = RidgeHessian(posterior, assembly.priors)
-    start = hessian.to_ridge(posterior.coefficients)
-    descent = _descent(rows.transformed(assembly.transform), start, hessian)
-    if is_searched and learns_l2 and not keeps_all:
-        # All rows have their say in this, because a weak effect may not show in the subsample.
-        rough = descent.run(unit_ridge(descent.problem), _ROUGH_GAP, solver.max_iter, Stop.DECREASE)
-        kept = useful_components(hessian, rough.coefficients)
-        if len(kept) < len(posterior.components):
-            # The encoded rows serve again: no column of T reaches the terms that have left.
-            columns = np.append(0, hessian.columns(kept))
-            problem = rows.transformed(assembly.transform[:, columns])
-            posterior = posterior.select(kept)
-            assembly = assemble(encoder, posterior, curved)
-            hessian = RidgeHessian(posterior, assembly.priors)
-            descent = _descent(problem, rough.coefficients[:, columns], hessian)
-    gap = DEFAULT_GAP if solver.tol is None else solver.tol
-    solution = descent.run(unit_ridge(descent.problem), gap, solver.max_iter)
-    if solution.converged and sample.table_rows <= most_rows:
-        # Beside choosing the shapes on all these rows, one more step and its digit cost nothing.
-        polished = descent.polish(unit_ridge(descent.problem), afresh=False)
-        solution = replace(solution, coefficients=polished)
-    for component in components:
-        component.axes[0].release()
-    return AdditiveFit(assembly, descent.problem, solution, hessian)
+    def fit(self, linear: Encoder, folds: Folds, with_straight: bool = False) -> AdditiveFit:
+        """Call with BLAS at one thread. Only a wide table needs the folds."""
+        settings, named = self.settings, Named.of(linear, self.settings)
+        if named.signs and self.classes > 2:
+            raise LogitlabError(
+                "a required direction is that of the positive class's risk, and the target has "
+                f"{self.classes} classes.",
+                "Empty {model.monotone}.",
+            )
+        shaped, background = split_columns(self.blocks, linear, self.classes, named.columns)
+        sample = self._subsample(shaped)
+        plain, bent = _required_components(shaped, sample, settings, named)
+        lines = converge(Posterior.start(sample, plain))
+        drops = self._drops_columns and sample.is_whole
+        grown = grow(lines, bent, settings.most_pairs, settings.l2 == "auto", drops)
+        if background and settings.l2 != "auto":
+            background = replace(background, std=1 / math.sqrt(settings.l2))
+        elif background:
+            background, helps = shrunk_background(
+                self._for_all_rows(grown), background, folds, self.class_factors
+            )
+            background = background if helps or not self._drops_columns else None
+        fit = self._fit_all_rows(grown, background, named, self.solver.tol)
+        if with_straight and fit.assembly.encoder.curves_and_pairs:
+            lines = without_useless(lines) if drops else lines
+            straight = self._fit_all_rows(lines, background, named, _ROUGH_GAP)
+            fit = replace(fit, straight=straight)
+        for component in plain:
+            component.axes[0].release()
+        return fit
+
+    @property
+    def _drops_columns(self) -> bool:
+        return self.settings.seeks_shapes and self.settings.l2 == "auto" and not self.keeps_all
+
+    def _subsample(self, shaped: Encoder) -> Subsample:
+        levels = sum(min(each.width, SAMPLED_LEVELS) for each in shaped.categories)
+        size = (1 if self.classes == 2 else self.classes) * (shaped.dense_terms + levels)
+        most_rows = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // size)
+        blocks = self.blocks.derive(methodcaller("only", {*shaped.shapes, self.clusters}))
+        return draw_subsample(
+            blocks, self.classes, most_rows, self.class_factors, self.solver.seed, self.clusters
+        )
+
+    def _for_all_rows(self, posterior: Posterior) -> Posterior:
+        """Also give the plain terms any fixed ridge. Set earlier, it could breed false curves."""
+        posterior, l2 = posterior.for_all_rows(), self.settings.l2
+        if l2 == "auto":
+            return posterior
+        variances, curved = posterior.variances.copy(), curved_columns(posterior)
+        for at, component in enumerate(posterior.components):
+            axis = component.axes[0]
+            if component.is_linear and axis.name not in curved:
+                variances[at] = 1 / l2
+                if isinstance(axis, NumberAxis) and component.kind == "line":
+                    variances[at] *= (axis.unit / axis.number.scale) ** 2
+                elif isinstance(axis, LevelAxis) and component.kind == "line":
+                    variances[at] *= (
+                        axis.unit / (axis.std if self.settings.standardize else 1)
+                    ) ** 2
+        return replace(posterior, variances=variances)
+
+    def _fit_all_rows(
+        self, sampled: Posterior, background: Background | None, named: Named, gap: float | None
+    ) -> AdditiveFit:
+        """All rows have their say in which columns stay and in the shapes, because a weak effect
+        may not show in the subsample."""
+        posterior = self._for_all_rows(sampled)
+        sample, assembly = posterior.sample, assemble(posterior, background)
+        rows = assembly.encoder.problem(self.blocks, self.classes, sample.table_rows)
+        rows = rows.reweighted(self.class_factors)
+        hessian = RidgeHessian(posterior, assembly)
+        descent = hessian.descent(rows.transformed(assembly.transform))
+        ridge = unit_ridge(descent.problem)
+        here = descent.run(ridge, _ROUGH_GAP, self.solver.max_iter, Stop.DECREASE).coefficients
+
+        if self._drops_columns and not sample.is_whole:
+            means = here[:, hessian.sampled] * hessian.stds
+            kept, _ = useful_components(posterior, means, sample.dispersion)
+            if len(kept) < len(posterior.components):
+                # The encoded rows serve again: no column of T reaches the terms that have left.
+                others = range(len(posterior.components), len(assembly.priors))
+                columns = np.append(0, hessian.columns([*kept, *others]))
+                problem = rows.transformed(assembly.transform[:, columns])
+                posterior = posterior.select(kept)
+                assembly = assemble(posterior, background)
+                hessian, ridge = RidgeHessian(posterior, assembly), unit_ridge(problem)
+                descent = hessian.descent(problem, here[:, columns])
+
+        projection = None
+        if self.classes == 2 and (
+            cone := plainest_shapes(assembly, hessian, descent.iterate, named.signs)
+        ):
+            projection = confine(descent, cone)
+        solution = descent.run(ridge, DEFAULT_GAP if gap is None else gap, self.solver.max_iter)
+        pull = projection.pull if projection and len(projection.rows) else None
+        return AdditiveFit(
+            assembly, descent.problem, solution, descent.iterate.loss.value, hessian, pull
+        )
 
 
 def unit_ridge(problem: Problem) -> Penalty:
     return Penalty.of(1, 0, np.ones(problem.terms - 1))
 
 
-def _descent(problem: Problem, start: Floats, hessian: RidgeHessian) -> Descent:
-    """The subsample's Hessian spares measuring one on X·T, which is dense and wide."""
-    return Descent(problem, Iterate.at(problem, start), Preconditioned(hessian.solve, start.shape))
-
-
-def _with_ridge(posterior: Posterior, l2: float, curved: set[Axis], standardize: bool) -> Posterior:
-    """Give the plain terms this ridge. Set any earlier, a strong one would breed false curves."""
-    variances = posterior.variances.copy()
-    for at, component in enumerate(posterior.components):
-        axis = component.axes[0]
-        if component.is_linear and axis not in curved:
-            variances[at] = 1 / l2
-            if isinstance(axis, NumberAxis) and component.kind == "line":
-                variances[at] *= (axis.unit / axis.number.scale) ** 2
-            elif isinstance(axis, LevelAxis) and component.kind == "line":
-                variances[at] *= (axis.unit / (axis.std if standardize else 1)) ** 2
-    return replace(posterior, variances=variances)
-
-
-def _check_size(coefficients: int) -> None:
-    if coefficients > _MOST_NAMED_COEFFICIENTS:
-        raise LogitlabError(
-            f"the model has at least {coefficients:,} coefficients, and the limit with named "
-            f"splines or interactions is {_MOST_NAMED_COEFFICIENTS:,}.",
-            "Name fewer in {model.splines} and {model.interactions}, or use fewer columns.",
-        )
-
-
 def _required_components(
-    encoder: Encoder, sample: Subsample, settings: ModelSettings
-) -> list[Component]:
-    """List the components of the linear model, and those that were asked for by name."""
-    named = _named_splines(encoder, settings)
-    axes: dict[str, Axis] = {}
-    components = []
+    encoder: Encoder, sample: Subsample, settings: ModelSettings, named: Named
+) -> tuple[list[Component], list[Component]]:
+    """List the components of the linear model, and the curves and pairs that were named."""
+    required = partial(Component, required=True)
 
     def axis_of(number: Number) -> NumberAxis:
-        may_bend = settings.splines == "auto" or number in named
+        may_bend = settings.splines == "auto" or number.name in named.splines
         return NumberAxis(number, sample, may_bend, settings.min_level_rows)
 
-    for number, axis in zip(encoder.numbers, in_threads(axis_of, encoder.numbers), strict=True):
+    axes: dict[str, Axis] = {}
+    plain, bent = [], []
+    for axis in in_threads(axis_of, encoder.numbers):
         axes[axis.name] = axis
-        components.append(Component("line", (axis.line,), required=True))
-        for at in axis.jumps:
-            components.append(Component("step", (axis.step(at, at + 1),), required=True))
-        if number.flags_missing:
-            components.append(Component("levels", (axis.missing,), required=True))
-        if number in named and axis.may_bend:
-            components.append(Component("curve", (axis.curve,), required=True))
+        plain.append(required("line", (axis.line,)))
+        if axis.number.flags_missing:
+            plain.append(required("levels", (axis.missing,)))
+        if axis.name in named.splines and axis.may_bend:
+            bent.append(required("curve", (axis.curve,)))
+    codes = (flag for flag in encoder.flags if flag.code is not None)
+    plain += [required("levels", (Axis(flag, sample).level(0),)) for flag in codes]
     for category in encoder.categories:
-        axes[category.column.name] = levels = LevelAxis(category, sample)
+        axes[category.name] = levels = LevelAxis(category, sample)
         if len(category.levels) == 2:
-            components.append(Component("line", (levels.line,), required=True))
+            plain.append(required("line", (levels.line,)))
         else:
-            indicators = levels.indicators(_MOST_SAMPLED_LEVELS)
-            components.append(Component("levels", (indicators,), required=True))
-    for pair in _named_pairs(encoder, settings):
-        first, second = (axes[source.column.name].coarse for source in pair)
-        components.append(Component.pair(first, second, required=True))
-    return components
-
-
-def _named_splines(encoder: Encoder, settings: ModelSettings) -> list[Number]:
-    """Find the named numbers, each once. "auto" names none."""
-    numbers = []
-    for name in [] if settings.splines == "auto" else settings.splines:
-        source = _source(encoder, name, "{model.splines}")
-        if isinstance(source, Category):
-            raise LogitlabError(
-                f"{quoted(name)} holds categories, and only a number or a date can have a spline.",
-                "Take it out of {model.splines}.",
-            )
-        if source not in numbers:
-            numbers.append(source)
-    return numbers
-
-
-def _named_pairs(encoder: Encoder, settings: ModelSettings) -> list[list[Number | Category]]:
-    """Find the named pairs, each once and in the order in which it was first given."""
-    pairs: list[list[Number | Category]] = []
-    for names in settings.interactions if isinstance(settings.interactions, list) else []:
-        pair = [_source(encoder, name, "{model.interactions}") for name in names]
-        if len(pair) != 2 or pair[0] == pair[1]:
-            raise LogitlabError(
-                f"an interaction needs two different columns, not {', '.join(map(quoted, names))}.",
-                "Fix {model.interactions}.",
-            )
-        if pair not in pairs and pair[::-1] not in pairs:
-            pairs.append(pair)
-    return pairs
-
-
-def _source(encoder: Encoder, name: str, setting: str) -> Number | Category:
-    sources: list[Number | Category] = [*encoder.numbers, *encoder.categories]
-    for source in sources:
-        if match_key(source.name) == match_key(name):
-            return source
-    hint = suggestion(name, [source.name for source in sources])
-    raise LogitlabError(
-        f"{quoted(name)} is not a feature that varies in the training rows. {hint}".strip(),
-        f"Fix {setting}.",
-    )
-
-
-def fixed_terms(blocks: Blocks[Rows], encoder: Encoder, settings: ModelSettings) -> Encoder:
-    """Add the named terms for a fit without a ridge, where the labels may choose nothing.
-
-    The terms have full rank, with R's treatment contrasts. A spline replaces its column's plain
-    term, in interactions too, and "auto" adds nothing.
-    """
-    if encoder.products:
+            plain.append(required("levels", (levels.indicators(SAMPLED_LEVELS),)))
+    bent += [
+        Component.pair(axes[one].coarse, axes[other].coarse, True) for one, other in named.pairs
+    ]
+    if (terms := sum(each.width for each in plain + bent)) > _MOST_NAMED_TERMS:
         raise LogitlabError(
-            "splines and interactions take the place of a polynomial degree.",
-            "Set {model.degree} to 1, or {model.splines} and {model.interactions} to [].",
+            f"the named shapes and their columns make {terms:,} terms, and the limit is "
+            f"{_MOST_NAMED_TERMS:,}.",
+            "Name fewer in {model.splines} and {model.interactions}.",
         )
-    named = _named_splines(encoder, settings)
-    curves = {}
-    if named:
-        sample = draw_subsample(blocks.derive(_without_labels), 1, _SAMPLE_ROWS, None, seed=0)
-        curves = {number.name: _spline(number, sample, settings.min_level_rows) for number in named}
-    pairs = []
-    for pair in _named_pairs(encoder, settings):
-        first, second = (curves.get(source.name, source) for source in pair)
-        pairs.append(Interaction(first=first, second=second))
-    numbers = [number for number in encoder.numbers if number.name not in curves]
-    return encoder.replaced(numbers=numbers, splines=list(curves.values()), interactions=pairs)
-
-
-def _without_labels(rows: Rows) -> Rows:
-    return replace(rows, labels=np.zeros_like(rows.labels))
-
-
-def _spline(number: Number, sample: Subsample, fewest_rows: int) -> Spline:
-    knots = quantile_knots(
-        sample.rows.numbers[number.name], sample.rows.cases, _SEGMENTS, fewest_rows
-    )
-    if len(knots) < 2:
-        raise LogitlabError(
-            f"too few rows differ in {quoted(number.name)} for a spline.",
-            "Take it out of {model.splines}.",
-        )
-    return number.spline(knots, referenced=True)
+    return plain, bent

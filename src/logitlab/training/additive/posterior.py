@@ -3,45 +3,46 @@
 An effect is a sum of components, each with one prior variance for all its coefficients. Once the
 other coefficients are integrated out, a component's log-likelihood is about score·β − ½ βᵀ·
 information·β, and its marginal likelihood has a closed form (Tipping and Faul, 2003).
+
+With several classes, these formulas take each logit by itself. So a matrix has the shape (logits,
+terms, terms), and the work grows with the number of classes, not with its square or cube.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
-from logitlab.solvers.design import Design
 from logitlab.solvers.information import Cholesky
-from logitlab.solvers.objective import (
-    assemble_hessian,
-    class_probabilities,
-    losses_and_residuals,
-    pair_grams,
-)
-from logitlab.training.additive.axes import Axis, Directions, NumberAxis
+from logitlab.solvers.objective import class_probabilities, losses_and_residuals
+from logitlab.training.additive.axes import Axis, Directions
 from logitlab.training.additive.subsample import Singles, Subsample, contrasts
 
 Kind = Literal["line", "levels", "level", "curve", "detail", "step", "pair", "pair detail"]
 # The prior of a new component's variance is uniform on these: effects of 0.03 to 3 in log-odds.
 VARIANCES = np.logspace(-3, 1, 9)
 INTERCEPT_PRECISION = 0.01  # next to none, but several classes' intercepts are not identified
-TYPICAL_VARIANCE = 0.15  # of an effect: an odds ratio of 1.5 for a standard deviation
-_BLOCK_CELLS = 2**21  # 8 MB: the Hessian is summed in parts, since each takes a weighted copy
-_LEAST_RESIDUAL_RATIO = 0.25  # separable classes would take it to zero
-_TOLERANCE = 0.5  # in log-likelihood: a change of one standard error
-_MOST_STEPS = 12
-_UPDATES_PER_STEP = 2  # an update needs no pass over the rows
-_MOST_HALVINGS = 20
+# In log-likelihood, what a bend or a turn must be worth if the model is to have it. However
+# certain a gain is, it is too small to matter below this share of the loss.
+PRICE, NEGLIGIBLE_SHARE = 1.5, 0.0005
+# An effect typically has the first variance, an odds ratio of 1.5 for a standard deviation. Many
+# effects of one kind share the second instead, which keeps a tiny, wide table close to guessing.
+TYPICAL_VARIANCE, _TYPICAL_TOTAL = 0.15, 0.7
 # The weights, in degrees of freedom, with which a component's variance is drawn towards that of its
 # kind, and a kind's towards the typical variance.
-_POOLED_DEGREES, _TYPICAL_DEGREES = 3.0, 1.0
+_POOLED_DEGREES, _TYPICAL_DEGREES = 8.0, 3.0
 _MOST_VARIANCE = 100.0  # separable classes would raise it without end
+_LEAST_RESIDUAL_RATIO = 0.25  # and would take this to zero
+_TOLERANCE = 0.5  # in log-likelihood: a change of one standard error
+_MOST_STEPS = 12  # of Newton's method, of its halvings, and twice those of conjugate gradients
+_UPDATES_PER_STEP = 2  # an update needs no new Hessian
+_BLOCK_CELLS = 2**19  # 2 MB: the Hessian is summed in parts, since each takes a weighted copy
+_VANISHING = np.finfo(np.float32).eps ** 2  # less would make subnormal products, which are slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +77,8 @@ class Component:
 
     def values(self) -> Singles:
         """Compute the functions on the subsample, in the shape (width, rows)."""
-        first, last = self.sides[0], self.sides[-1]
-        if len(self.sides) == 2:
-            return (first.values[:, None] * last.values).reshape(self.width, -1)
-        if self.kind == "line" and isinstance(first.axis, NumberAxis) and not first.axis.may_bend:
-            return first.axis.plain_values()[None].astype(np.float32)
-        return first.values
+        first, *others = (side.values for side in self.sides)
+        return (first[:, None] * others[0]).reshape(self.width, -1) if others else first
 
 
 def by_effect(components: Sequence[Component]) -> dict[tuple[Axis, ...], list[int]]:
@@ -102,7 +99,7 @@ def log_factors(information: Floats, score: Floats, variances: Floats = VARIANCE
 def joint_log_factors(information: Floats, score: Floats, variances: Floats = VARIANCES) -> Floats:
     """Compute one component's log Bayes factor from its information matrix, for each variance."""
     eigenvalues, vectors = np.linalg.eigh(information)
-    return log_factors(eigenvalues, score @ vectors, variances).sum(axis=1)
+    return log_factors(eigenvalues, np.vecmat(score, vectors), variances).sum(axis=(1, 2))
 
 
 def averaged(logs: Floats) -> Floats:
@@ -111,16 +108,31 @@ def averaged(logs: Floats) -> Floats:
     return largest + np.log(np.exp(logs - largest).mean(axis=0))
 
 
+def block(matrix: Floats, at: Integers) -> Floats:
+    """Return each logit's rows and columns at these places."""
+    return matrix[:, at[:, None], at]
+
+
 def eliminate(matrix: Floats, vector: Floats, at: Integers, ridge: float = 0.0) -> None:
     """Replace both by their Schur complements on these places.
 
     That integrates coefficients out of an information matrix and a score, or fixes them at zero
     in a covariance matrix and a mean.
     """
-    rows = matrix[at]
-    factors = np.linalg.inv(rows[:, at] + ridge * np.eye(len(at))) @ rows
-    vector -= vector[at] @ factors
-    matrix -= np.dot(rows.T, factors)
+    rows = matrix[:, at]
+    factors = np.linalg.inv(rows[:, :, at] + ridge * np.eye(len(at))) @ rows
+    vector -= np.vecmat(vector[:, at], factors)
+    for own, left, right in zip(matrix, rows, factors, strict=True):
+        own -= np.dot(left.T, right)  # `@` is several times slower if there is just one row
+
+
+def centred(by_logit: Floats) -> Floats:
+    """Take out what several logits have in common, which changes nothing but the penalty."""
+    return by_logit - by_logit.mean(axis=0) if len(by_logit) > 1 else by_logit
+
+
+def singles(by_row: Floats) -> Singles:
+    return np.where(np.abs(by_row) > _VANISHING, by_row, 0).astype(np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,23 +151,22 @@ class Posterior:
     components: Sequence[Component]
     variances: Floats  # for each component
     coefficients: Floats  # of shape (logits, terms), the intercept first
-    values: Singles  # of shape (terms without the intercept, rows)
+    values: Singles  # of shape (terms, rows)
 
     @classmethod
     def start(cls, sample: Subsample, components: Sequence[Component]) -> "Posterior":
         intercepts = contrasts(np.log(sample.class_weights))[:, None]
-        values = np.zeros((0, len(sample.rows)), np.float32)
-        return cls(sample, [], np.zeros(0), intercepts, values).extended(components)
+        ones = np.ones((1, len(sample.rows)), np.float32)
+        return cls(sample, [], np.zeros(0), intercepts, ones).extended(components)
 
     def extended(self, components: Sequence[Component]) -> "Posterior":
         """Add these components, with coefficients of zero."""
         zeros = np.zeros((self.sample.logits, sum(each.width for each in components)))
+        variances = [TYPICAL_VARIANCE / each.design_effect for each in components]
         return Posterior(
             self.sample,
             [*self.components, *components],
-            np.append(
-                self.variances, [TYPICAL_VARIANCE / each.design_effect for each in components]
-            ),
+            np.append(self.variances, variances),
             np.hstack([self.coefficients, zeros]),
             np.concatenate([self.values, *(each.values() for each in components)]),
         )
@@ -165,16 +176,15 @@ class Posterior:
         if len(kept) == len(self.components):
             return self
         terms = np.append(0, self.terms(kept))
-        places = self.places(terms)
-        means = self.coefficients.ravel() if means is None else means
+        means = self.coefficients if means is None else means
         smaller = Posterior(
             self.sample,
             [self.components[at] for at in kept],
             self.variances[list(kept)],
-            means[places].reshape(self.sample.logits, -1),
-            self.values[terms[1:] - 1],
+            centred(means[:, terms]),
+            self.values[terms],
         )
-        smaller.hessian = self.hessian[places][:, places]
+        smaller.hessian = block(self.hessian, terms)
         return smaller
 
     def for_all_rows(self) -> "Posterior":
@@ -195,27 +205,17 @@ class Posterior:
         spans = (np.arange(self.edges[at], self.edges[at + 1]) for at in components)
         return np.concatenate([np.zeros(0, int), *spans])
 
-    def places(self, terms: Integers) -> Integers:
-        """Find these terms' places among the flattened coefficients."""
-        return (np.arange(self.sample.logits)[:, None] * self.edges[-1] + terms).ravel()
-
     def by_component(self, values: Floats) -> Floats:
         """Sum a value for each coefficient within each component."""
-        by_term = values.reshape(self.coefficients.shape).sum(axis=0)
-        return np.add.reduceat(by_term, self.edges[:-1])
+        return np.add.reduceat(values.sum(axis=0), self.edges[:-1])
 
     def precisions(self, variances: Floats) -> Floats:
-        """Return the prior's precision for each of the flattened coefficients."""
-        each = np.append(INTERCEPT_PRECISION, np.repeat(1 / variances, np.diff(self.edges)))
-        return np.tile(each, self.sample.logits)
-
-    @cached_property
-    def _design(self) -> Design:
-        return Design(self.values.T, None, self.sample.rows.labels, self.sample.weights)  # type: ignore[arg-type]
+        """Return the prior's precision for each term."""
+        return np.append(INTERCEPT_PRECISION, np.repeat(1 / variances, np.diff(self.edges)))
 
     @cached_property
     def logits(self) -> Floats:
-        return self._design.logits(self.coefficients.astype(np.float32)).astype(np.float64)
+        return np.dot(self.coefficients.astype(np.float32), self.values).astype(np.float64)
 
     @cached_property
     def _losses_and_residuals(self) -> tuple[Floats, Floats]:
@@ -223,9 +223,8 @@ class Posterior:
         return losses * self.sample.weights, residuals * self.sample.weights
 
     @property
-    def losses(self) -> Floats:
-        """The weighted loss of each row."""
-        return self._losses_and_residuals[0]
+    def loss(self) -> float:
+        return float(self._losses_and_residuals[0].sum())
 
     @property
     def residuals(self) -> Floats:
@@ -233,10 +232,13 @@ class Posterior:
         return self._losses_and_residuals[1]
 
     @cached_property
+    def _probabilities(self) -> Floats:
+        return class_probabilities(self.logits)[-self.sample.logits :]
+
+    @cached_property
     def row_information(self) -> Floats:
         """The second derivative of each row's loss by each logit."""
-        probabilities = class_probabilities(self.logits)[-self.sample.logits :]
-        return probabilities * (1 - probabilities) * self.sample.weights
+        return self._probabilities * (1 - self._probabilities) * self.sample.weights
 
     @cached_property
     def residual_ratio(self) -> float:
@@ -247,30 +249,47 @@ class Posterior:
 
     @cached_property
     def gradient(self) -> Floats:
-        return self._design.project(self.residuals.astype(np.float32)).ravel().astype(np.float64)
+        return np.dot(singles(self.residuals), self.values.T).astype(np.float64)
 
     @cached_property
     def hessian(self) -> Floats:
-        # Smaller probabilities would be subnormal in single precision, which is very slow.
-        probabilities = np.maximum(class_probabilities(self.logits), np.finfo(np.float32).eps ** 2)
-        blocks = self._design.split(math.ceil(self.values.size / _BLOCK_CELLS))
-        parts = np.split(
-            probabilities, np.cumsum([len(rows) for rows in blocks[:-1]], dtype=int), 1
-        )
-        grams = reduce(
-            add, (pair_grams(*each, np.float32) for each in zip(blocks, parts, strict=True))
-        )
-        return assemble_hessian(grams, len(self.sample.rates))
+        roots, terms = np.sqrt(singles(self.row_information)), len(self.values)
+        hessian, size = np.zeros((len(roots), terms, terms)), max(_BLOCK_CELLS // terms, 2 * terms)
+        for start in range(0, roots.shape[1], size):
+            for own, root in zip(hessian, roots, strict=True):
+                scaled = self.values[:, start : start + size] * root[start : start + size]
+                own += np.dot(scaled, scaled.T)
+        return hessian
 
-    def factor(self, variances: Floats) -> Cholesky:
-        """Factorise the posterior's precision matrix."""
-        precision = self.hessian.copy()
-        precision.flat[:: len(precision) + 1] += self.precisions(variances)
-        return Cholesky(precision)
+    def covariance(self, variances: Floats) -> Floats:
+        ridge = np.diag(self.precisions(variances))
+        return np.array([Cholesky(each + ridge).inverse() for each in self.hessian])
 
     def objective(self, variances: Floats) -> float:
-        penalty = self.precisions(variances) @ self.coefficients.ravel() ** 2 / 2
-        return float(self.losses.sum() + penalty)
+        return self.loss + float((self.coefficients**2 @ self.precisions(variances)).sum()) / 2
+
+    def newton_step(self, variances: Floats, covariance: Floats) -> Floats:
+        """With several classes, conjugate gradients add what each logit does to the others."""
+        precisions = self.precisions(variances)
+        remainder = -self.gradient - precisions * self.coefficients
+        direction = np.matvec(covariance, remainder)
+        if self.sample.logits == 1:
+            return direction
+        shares, weights = singles(self._probabilities), self.sample.weights.astype(np.float32)
+        direction = centred(direction)
+        step, size = np.zeros_like(direction), np.vdot(remainder, direction)
+        for _ in range(_MOST_STEPS // 2):
+            if not size > _TOLERANCE / _MOST_STEPS:
+                break
+            moves = np.dot(direction.astype(np.float32), self.values)
+            moves -= np.einsum("kr,kr->r", shares, moves)
+            bent = np.dot(moves * shares * weights, self.values.T) + precisions * direction
+            length = size / np.vdot(direction, bent)
+            step, remainder = step + length * direction, remainder - length * bent
+            solved, last_size = centred(np.matvec(covariance, remainder)), size
+            size = np.vdot(remainder, solved)
+            direction = solved + size / last_size * direction
+        return step
 
 
 def converge(posterior: Posterior) -> Posterior:
@@ -281,21 +300,20 @@ def converge(posterior: Posterior) -> Posterior:
     effective degrees of freedom.
     """
     for _ in range(_MOST_STEPS):
-        here = posterior.coefficients.ravel()
-        target = posterior.hessian @ here - posterior.gradient
-        variances = posterior.variances
-        for _ in range(_UPDATES_PER_STEP):
-            covariance = posterior.factor(variances).inverse()
-            variances = _updated(posterior, variances, covariance @ target, covariance.diagonal())
-        step = posterior.factor(variances).solve(target) - here
+        here, variances = posterior.coefficients, posterior.variances
+        for updates in range(_UPDATES_PER_STEP + 1):
+            covariance = posterior.covariance(variances)
+            step = posterior.newton_step(variances, covariance)
+            if updates < _UPDATES_PER_STEP:
+                errors = covariance.diagonal(axis1=1, axis2=2)
+                variances = _updated(posterior, variances, here + step, errors)
         before = posterior.objective(variances)
-        for _ in range(_MOST_HALVINGS):
-            coefficients = (here + step).reshape(posterior.coefficients.shape)
-            posterior = replace(posterior, variances=variances, coefficients=coefficients)
-            if posterior.objective(variances) <= before + _TOLERANCE:
+        for halvings in range(_MOST_STEPS):
+            moved = here + step / 2**halvings
+            posterior = replace(posterior, variances=variances, coefficients=moved)
+            if (gain := before - posterior.objective(variances)) > -_TOLERANCE:
                 break
-            step /= 2
-        if before - posterior.objective(variances) < _TOLERANCE:
+        if gain < _TOLERANCE:
             break
     return posterior
 
@@ -307,12 +325,21 @@ def _updated(posterior: Posterior, variances: Floats, means: Floats, errors: Flo
     """
     squares = posterior.by_component(means**2)
     degrees = posterior.by_component(np.maximum(1 - errors * posterior.precisions(variances), 0))
+    if len(means) > 1:
+        degrees *= 1 - 1 / len(means)  # the logits' sum is fixed
     kinds = np.unique([each.kind for each in posterior.components], return_inverse=True)[1]
+    # Components that stand out beyond chance are a kind of their own. Otherwise many useless
+    # columns would draw a strong line towards zero, and a curve would take its place.
+    counts = np.bincount(kinds)[kinds]
+    usual = np.exp(np.bincount(kinds, np.log(variances))[kinds] / counts)
+    stands_out = squares > 4 * np.log1p(counts) * usual * degrees
+    kinds = np.unique(2 * kinds + stands_out, return_inverse=True)[1]
     # With these weights, neither one huge effect nor many tiny ones set a kind's variance.
     effects = np.array([each.design_effect for each in posterior.components])
     weights = 1 / ((degrees + _POOLED_DEGREES) * np.sqrt(variances * effects))
     weights /= (np.bincount(kinds, weights) / np.bincount(kinds))[kinds]
-    pooled = np.bincount(kinds, weights * squares) + _TYPICAL_DEGREES * TYPICAL_VARIANCE
+    typical = np.minimum(_TYPICAL_TOTAL / np.bincount(kinds), TYPICAL_VARIANCE)
+    pooled = np.bincount(kinds, weights * squares) + _TYPICAL_DEGREES * typical
     pooled /= np.bincount(kinds, weights * degrees) + _TYPICAL_DEGREES
     learned = (squares + _POOLED_DEGREES * pooled[kinds]) / (degrees + _POOLED_DEGREES)
     return np.minimum(learned, _MOST_VARIANCE) / effects

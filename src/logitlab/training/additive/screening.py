@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,29 +17,23 @@ from logitlab.training.additive.posterior import (
     averaged,
     by_effect,
     log_factors,
+    singles,
 )
 from logitlab.training.additive.subsample import Singles
 
+LEAST_SCREENED = -1.0  # a log Bayes factor, below which the rows speak against a component
 _UNUSUAL_LEVELS = 3  # the prior odds allow for so many in a table
 _PLAUSIBLE = 1.0  # a step rises over all places within this of the best, in log Bayes factor
-_MOST_CURVED_SHARE, _SHARES_TRIED = 0.9, 5  # the grid of shares of the columns that may bend
 _MOST_FUNCTIONS = 128  # of all screened columns; the cost grows with the square of this
 _MOST_PROPOSALS = 40
 _VARIANCES = VARIANCES[1::2]  # half the grid is fine enough to screen pairs
 _OVERLAP = 2.0  # in log Bayes factor: what screening loses by ignoring a pair's coarse surface
 
 
-@dataclass(frozen=True, slots=True)
-class Bends:
-    curves: list[Proposal]  # one for each number that has none yet, the likeliest first
-    log_factor: float  # for some of those curves against none
-    refinements: list[Proposal]  # steps, and detail for curves
-
-
 def screen_levels(posterior: Posterior) -> Iterator[Proposal]:
     """Propose each category's most unusual level. All levels share one variance, which many quiet
     ones would make too small for a single strong one."""
-    by_row = np.vstack([posterior.row_information, posterior.residuals]).T.copy()
+    by_row = _by_row(posterior)
     columns = {
         axis: own
         for (axis, *others), own in by_effect(posterior.components).items()
@@ -54,30 +47,36 @@ def screen_levels(posterior: Posterior) -> Iterator[Proposal]:
         yield Proposal(level, float(factors.max()), math.ceil(levels / _UNUSUAL_LEVELS))
 
 
-def screen_bends(posterior: Posterior) -> Bends:
+def screen_bends(posterior: Posterior) -> tuple[list[Proposal], list[Proposal]]:
+    """Propose a curve for each number without one, the likeliest first; and steps and detail."""
     columns = {
         axis: own
         for (axis, *others), own in by_effect(posterior.components).items()
-        if not others and isinstance(axis, NumberAxis) and axis.may_bend and len(axis.knots) > 2
+        if not others and isinstance(axis, NumberAxis) and axis.may_bend and len(axis.positions) > 2
     }
-    by_row = np.vstack([posterior.row_information, posterior.residuals]).T.copy()
-    curves, refinements, curve_factors = [], [], []
+    by_row = _by_row(posterior)
+    curves, refinements = [], []
     for axis, own in columns.items():
         scores = _ColumnScores(posterior, own, by_row)
         kinds = {posterior.components[at].kind for at in own}
         if "curve" not in kinds:
-            curve_factors.append(scores.of(axis.curve))
-            # Curves are tested as a family, so a single one has no rivals.
             curve = Component("curve", (axis.curve,))
-            curves.append(Proposal(curve, float(averaged(curve_factors[-1])), rivals=1))
+            curves.append(Proposal(curve, float(averaged(scores.of(axis.curve))), len(columns)))
         elif "detail" not in kinds and axis.detail.width:
             detail = Component("detail", (axis.detail,))
             refinements.append(
                 Proposal(detail, float(averaged(scores.of(axis.detail))), len(columns))
             )
-        refinements.append(_best_step(axis, scores, len(columns)))
+        refinements += _best_step(axis, scores, len(columns))
     curves.sort(key=lambda each: -each.screened)
-    return Bends(curves, _family_log_factor(np.array(curve_factors)), refinements)
+    return curves, refinements
+
+
+def _by_row(posterior: Posterior) -> Floats:
+    """Return each row's information and residuals. A close fit leaves smaller residuals than the
+    information expects, which would hide every effect, so they are scaled up to it."""
+    residuals = posterior.residuals / math.sqrt(posterior.residual_ratio)
+    return np.vstack([posterior.row_information, residuals]).T.copy()
 
 
 class _ColumnScores:
@@ -105,7 +104,7 @@ class _ColumnScores:
     def of_steps(self, segments: int) -> Floats:
         """Return the log Bayes factor of a step in each segment."""
         parts = (self._information, self._weighted, self._residuals)
-        sums = (each[:, :segments].cumsum(axis=1) for each in parts)
+        sums = (each[:, : segments + 1].cumsum(axis=1)[:, 1:] for each in parts)
         return averaged(self._log_factors(*sums))
 
     def of_levels(self) -> Floats:
@@ -117,28 +116,18 @@ class _ColumnScores:
         return log_factors(squares - explained, scores).sum(axis=1)
 
 
-def _best_step(axis: NumberAxis, scores: _ColumnScores, rivals: int) -> Proposal:
+def _best_step(axis: NumberAxis, scores: _ColumnScores, rivals: int) -> list[Proposal]:
     """Propose the likeliest step. The less sure its place along the ranks, the wider its rise."""
     widths = np.diff(axis.positions)
     factors = scores.of_steps(len(widths)) + np.log(widths / widths.mean())
     best, overall = factors.argmax(), float(averaged(factors))
+    if overall < LEAST_SCREENED:
+        return []
     unlikely = np.flatnonzero(factors < factors[best] - _PLAUSIBLE)
     start = unlikely[unlikely < best].max(initial=-1) + 1
     step = axis.step(start, unlikely[unlikely > best].min(initial=len(factors)))
     search_cost = max(float(averaged(scores.of(step))) - overall, 0)
-    return Proposal(Component("step", (step,)), overall, rivals, search_cost)
-
-
-def _family_log_factor(factors: Floats) -> float:
-    """Combine the columns' log Bayes factors, when an unknown share of them have a curve.
-
-    So one clear curve counts, and so do many faint ones.
-    """
-    if not len(factors):
-        return -np.inf
-    shares = np.geomspace(0.5 / len(factors), _MOST_CURVED_SHARE, _SHARES_TRIED)[:, None, None]
-    mixtures = np.logaddexp(np.log1p(-shares), np.log(shares) + factors)
-    return float(averaged(mixtures.sum(axis=1).ravel()))
+    return [Proposal(Component("step", (step,)), overall, rivals, search_cost)]
 
 
 def screen_pairs(posterior: Posterior) -> Iterator[Proposal]:
@@ -197,12 +186,16 @@ def _product_log_factors(
 ) -> Floats:
     """Score each product as if all were uncorrelated. The shape is (variances, first, second)."""
 
-    def sums(one: Singles, other: Singles, by_logit: Floats) -> Floats:
-        by_logit = np.where(np.abs(by_logit) > np.finfo(np.float32).eps ** 2, by_logit, 0)
-        return np.array([(one * each) @ other.T for each in by_logit.astype(np.float32)])
-
-    information = sums(first**2, second**2, posterior.row_information)
-    scores = sums(first, second, posterior.residuals)
+    squares = first**2
+    information, scores = np.empty((2, posterior.sample.logits, len(first), len(second)))
+    by_logit = zip(
+        np.sqrt(singles(posterior.row_information)), singles(posterior.residuals), strict=True
+    )
+    for at, (root, residuals) in enumerate(by_logit):
+        # NumPy computes only half of an array's product with itself.
+        scaled = squares * root
+        information[at] = np.dot(scaled, (scaled if first is second else second**2 * root).T)
+        scores[at] = np.dot(first * residuals, second.T)
     return log_factors(information / design_effects, scores / design_effects, _VARIANCES).sum(
         axis=1
     )
@@ -214,7 +207,8 @@ def _strongest_sides(posterior: Posterior) -> list[Directions]:
     strengths: dict[Directions, float] = defaultdict(float)
     for component, edge in zip(posterior.components, posterior.edges, strict=False):
         axis, side = component.axes[0], component.sides[0]
-        if len(component.axes) == 1 and (not isinstance(axis, NumberAxis) or axis.has_knots):
+        has_sides = axis.has_knots if isinstance(axis, NumberAxis) else isinstance(axis, LevelAxis)
+        if len(component.axes) == 1 and has_sides:
             variances = axis.shares @ side.table**2 - (axis.shares @ side.table) ** 2
             strength = variances @ squares[edge : edge + side.width]
             strengths[axis.coarse] += strength

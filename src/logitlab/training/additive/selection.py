@@ -1,32 +1,35 @@
 """Growing the model from the linear one, in rounds: screen, admit, refit, prune.
 
-It ends by deciding which columns need a spline, and which can leave the model.
+It ends by deciding which columns can be straight after all, and which can leave the model.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from logitlab.base.arrays import Floats
 from logitlab.solvers.information import Cholesky
-from logitlab.solvers.objective import losses_and_residuals
-from logitlab.training.additive.assembly import RidgeHessian
 from logitlab.training.additive.axes import Axis, NumberAxis
 from logitlab.training.additive.posterior import (
+    NEGLIGIBLE_SHARE,
+    PRICE,
     TYPICAL_VARIANCE,
     VARIANCES,
+    Component,
     Posterior,
     Proposal,
     averaged,
+    block,
     by_effect,
     converge,
     eliminate,
     joint_log_factors,
 )
 from logitlab.training.additive.screening import (
+    LEAST_SCREENED,
     screen_bends,
     screen_levels,
     screen_pair_details,
@@ -34,51 +37,44 @@ from logitlab.training.additive.screening import (
 )
 
 _MOST_ROUNDS = 6
-_LEAST_GAIN = 0.0005  # share of the loss; a round that gains less is the last
-_MOST_ADDED = 800  # coefficients, in all
-_MOST_TRIED = 400  # coefficients, at once
-# The next five are Bayes factors. With the first two, about 1 linear truth in 50 gets a bend or a
-# pair, in simulations of 200 to 5,000 rows.
-_FIRST_CURVES = 1.5  # for curves as a family, against the linear model
-_FIRST_OTHER = 2.0  # for a first step or pair, over its prior odds
-_LATER_CURVES = 0.75  # for the family, once the linear model has been rejected
-_KEPT_CURVE = 1.65  # above one, because its variance was fitted to the same rows
-_KEPT_OTHER = 1 / 3  # below one, because it has already overcome its prior odds
+_MOST_ADDED = 800  # terms, with two classes
+_KEPT = 0.5  # a Bayes factor. At one, weak components that help together would leave too
 # Screening ignores the other columns, so it is allowed to fall short, in log Bayes factor.
 _SCREENING_SLACK = 3.0
-_LEAST_SCREENED = -1.0
-_MOST_INFLATION = 3  # outliers that inflate a standard deviation so many times harm the slope
-_MOST_OUTLIER_LOSS = math.log(100)  # Jeffreys's "decisive" Bayes factor
-# A Bayes factor, for each class but one. At 1, weak columns that help together would leave too.
-_USELESS = math.log(0.6)
+_SHARES_TRIED, _MOST_SHARE = 8, 0.95  # the grid for the share of the columns that have an effect
 
 
-def grow(posterior: Posterior, find_pairs: bool, find_levels: bool) -> Posterior:
-    """Add the curves, steps, pairs and single levels that the subsample supports."""
-    most_coefficients = posterior.coefficients.size + _MOST_ADDED
-    posterior, has_tried_curves = converge(posterior), False
+def grow(
+    posterior: Posterior,
+    named: Sequence[Component],
+    most_pairs: int,
+    find_levels: bool,
+    drops_columns: bool,
+) -> Posterior:
+    """Add to the linear model the named components, and those that the subsample supports."""
+    posterior = converge(posterior.extended(named)) if named else posterior
+    room = int(_MOST_ADDED / math.sqrt(posterior.sample.logits))
+    most_terms = posterior.edges[-1] + room
+    curves, refinements = screen_bends(posterior)
+    if (curved := _with_curves(posterior, curves, room)) is not posterior:
+        posterior = converge(curved)
+        curves, refinements = screen_bends(posterior)
     for _ in range(_MOST_ROUNDS):
-        bends = screen_bends(posterior)
-        least = _LATER_CURVES if _found(posterior) else _FIRST_CURVES
-        if not has_tried_curves and bends.log_factor > math.log(least):
-            # Faint curves show only together, so all enter and the needless ones are pruned.
-            curves = [
-                each.component for each in _within(most_coefficients, bends.curves, posterior)
-            ]
-            posterior, has_tried_curves = _pruned(converge(posterior.extended(curves))), True
-            bends = screen_bends(posterior)
-        proposals = [*bends.refinements, *screen_pair_details(posterior)]
-        proposals += bends.curves if has_tried_curves else []
-        proposals += screen_pairs(posterior) if find_pairs else []
+        proposals = [*curves, *refinements, *screen_pair_details(posterior)]
+        proposals += screen_pairs(posterior) if most_pairs else []
         proposals += screen_levels(posterior) if find_levels else []
-        proposals = _within(most_coefficients, _promising(proposals, posterior), posterior)
-        larger, gain = _admit(posterior, proposals)
+        proposals = _promising(proposals, posterior, most_pairs)
+        tried = _within(min(most_terms - posterior.edges[-1], room // 2), proposals)
+        larger, gain = _admit(posterior, tried, most_pairs)
         if not gain:
             break
         posterior = _pruned(converge(larger))
-        if has_tried_curves and gain < _LEAST_GAIN * posterior.losses.sum():
+        if gain < NEGLIGIBLE_SHARE * posterior.loss:
             break
-    posterior = converge(_pruned(posterior))
+        curves, refinements = screen_bends(posterior)
+    if (straighter := _straightened(posterior)) is not posterior:
+        posterior = converge(straighter)
+    posterior = without_useless(posterior) if drops_columns else posterior
     if posterior.sample.logits == 1:
         return posterior
     # Several classes that barely overlap make the posterior skewed, and its mode too timid.
@@ -89,37 +85,48 @@ def _found(posterior: Posterior) -> Counter[str]:
     return Counter(each.kind for each in posterior.components if not each.required)
 
 
+def _pairs(posterior: Posterior) -> set[tuple[Axis, ...]]:
+    return {each.axes for each in posterior.components if len(each.axes) == 2}
+
+
+def _has_room(axes: tuple[Axis, ...], pairs: set[tuple[Axis, ...]], most_pairs: int) -> bool:
+    return len(axes) == 1 or axes in pairs or len(pairs) < most_pairs
+
+
 def _threshold(proposal: Proposal, found: Counter[str]) -> float:
     """Return the log prior odds against one more component of this kind (Scott and Berger, 2010).
-    They grow with the number tested, and fall with the number found."""
+    They grow with the number tested, and fall with the number found. The first departure from the
+    linear model also has its price."""
     alike = found[proposal.component.kind]
-    odds = max((proposal.rivals - alike) / (alike + 1), 1)
-    return math.log(odds if found else odds * _FIRST_OTHER)
+    return math.log(max((proposal.rivals - alike) / (alike + 1), 1)) + (0 if found else PRICE)
 
 
-def _promising(proposals: Sequence[Proposal], posterior: Posterior) -> list[Proposal]:
-    found = _found(posterior)
+def _promising(
+    proposals: Sequence[Proposal], posterior: Posterior, most_pairs: int
+) -> list[Proposal]:
+    found, pairs = _found(posterior), _pairs(posterior)
 
     def shortfall(proposal: Proposal) -> float:
         return _threshold(proposal, found) - proposal.screened
 
-    close = (each for each in proposals if shortfall(each) < _SCREENING_SLACK)
-    return sorted((each for each in close if each.screened > _LEAST_SCREENED), key=shortfall)
+    allowed = (each for each in proposals if _has_room(each.component.axes, pairs, most_pairs))
+    close = (each for each in allowed if shortfall(each) < _SCREENING_SLACK)
+    return sorted((each for each in close if each.screened > LEAST_SCREENED), key=shortfall)
 
 
-def _within(
-    most_coefficients: int, proposals: Sequence[Proposal], posterior: Posterior
-) -> list[Proposal]:
-    """Take the first proposals that can be tried at once, and keep the model within this size."""
-    chosen, room = [], min(most_coefficients - posterior.coefficients.size, _MOST_TRIED)
+def _within(room: int, proposals: Sequence[Proposal]) -> list[Proposal]:
+    """Take the first proposals that have no more than so many terms together."""
+    chosen = []
     for proposal in proposals:
-        if (size := proposal.component.width * posterior.sample.logits) <= room:
+        if proposal.component.width <= room:
             chosen.append(proposal)
-            room -= size
+            room -= proposal.component.width
     return chosen
 
 
-def _admit(posterior: Posterior, proposals: Sequence[Proposal]) -> tuple[Posterior, float]:
+def _admit(
+    posterior: Posterior, proposals: Sequence[Proposal], most_pairs: int
+) -> tuple[Posterior, float]:
     """Admit proposals, the best first, each judged given the model and those admitted before it.
 
     Also return their gain in log posterior odds.
@@ -127,36 +134,36 @@ def _admit(posterior: Posterior, proposals: Sequence[Proposal]) -> tuple[Posteri
     if not proposals:
         return posterior, 0.0
     joint = posterior.extended([each.component for each in proposals])
-    count, found = len(posterior.components), _found(posterior)
+    count, found, pairs = len(posterior.components), _found(posterior), _pairs(posterior)
     information, score = _given_the_model(joint, count)
-    first_term, width = joint.edges[count], len(score) // joint.sample.logits
-    places = np.arange(len(score)).reshape(-1, width)
-    own = [
-        places[:, joint.terms([count + at]) - first_term].ravel() for at in range(len(proposals))
-    ]
+    own = [joint.terms([count + at]) - joint.edges[count] for at in range(len(proposals))]
 
     def judged(at: int) -> tuple[float, float]:
-        design_effect = proposals[at].component.design_effect
-        scores = score[own[at]] / design_effect
-        if found and len(proposals[at].component.axes) == 2:
+        component = proposals[at].component
+        if not _has_room(component.axes, pairs, most_pairs):
+            return -math.inf, 0
+        design_effect = component.design_effect
+        scores = score[:, own[at]] / design_effect
+        if found and len(component.axes) == 2:
             # As in quasi-likelihood. Without it, pairs are missed where classes barely overlap.
             scores = scores / math.sqrt(posterior.residual_ratio)
-        factors = joint_log_factors(information[own[at][:, None], own[at]] / design_effect, scores)
+        factors = joint_log_factors(block(information, own[at]) / design_effect, scores)
         cost = proposals[at].search_cost + _threshold(proposals[at], found)
         return float(averaged(factors)) - cost, VARIANCES[factors.argmax()] / design_effect
 
     kept, gain = list(range(count)), 0.0
     # An admission seldom helps the others, so only the leader is judged afresh (Minoux, 1978).
     waiting = {at: judged(at)[0] for at in range(len(proposals))}
-    while waiting:
-        at = max(waiting, key=waiting.__getitem__)
+    while waiting and waiting[at := max(waiting, key=waiting.__getitem__)] > -_SCREENING_SLACK:
         del waiting[at]
         surplus, variance = judged(at)
         if 0 < surplus < max(waiting.values(), default=0):
             waiting[at] = surplus
         elif surplus > 0:
             eliminate(information, score, own[at], ridge=1 / variance)
-            found[proposals[at].component.kind] += 1
+            component = proposals[at].component
+            found[component.kind] += 1
+            pairs |= {component.axes} if len(component.axes) == 2 else set()
             joint.variances[count + at] = variance
             kept.append(count + at)
             gain += surplus
@@ -165,95 +172,147 @@ def _admit(posterior: Posterior, proposals: Sequence[Proposal]) -> tuple[Posteri
 
 def _given_the_model(joint: Posterior, count: int) -> tuple[Floats, Floats]:
     """Return the information and score of the later components, given the first `count`."""
-    old = joint.places(np.arange(joint.edges[count]))
-    new = joint.places(np.arange(joint.edges[count], joint.edges[-1]))
-    ridge = joint.precisions(joint.variances)[old]
-    old_rows = joint.hessian[old]
-    regression = Cholesky(old_rows[:, old] + np.diag(ridge)).solve(old_rows[:, new])
-    slope = joint.gradient[old] + ridge * joint.coefficients.ravel()[old]
-    information = joint.hessian[new][:, new] - old_rows[:, new].T @ regression
-    return information, slope @ regression - joint.gradient[new]
+    edge = joint.edges[count]
+    ridge, hessian = joint.precisions(joint.variances)[:edge], joint.hessian
+    regressions = np.array(
+        [
+            Cholesky(each[:edge, :edge] + np.diag(ridge)).solve(each[:edge, edge:])
+            for each in hessian
+        ]
+    )
+    slope = joint.gradient[:, :edge] + ridge * joint.coefficients[:, :edge]
+    information = hessian[:, edge:, edge:] - hessian[:, edge:, :edge] @ regressions
+    return information, np.vecmat(slope, regressions) - joint.gradient[:, edge:]
+
+
+def _with_curves(posterior: Posterior, curves: Sequence[Proposal], room: int) -> Posterior:
+    """Faint curves show only together, so all are fitted but those that the rows speak against.
+
+    Their evidence then tells what share of the columns bend, which sets the odds for each.
+    The proposals come with the likeliest first.
+    """
+    screened = [each.screened / posterior.sample.logits for each in curves]
+    tried = _within(room, curves[: sum(factor > LEAST_SCREENED for factor in screened)])
+    if not tried:
+        return posterior
+    joint = converge(posterior.extended([each.component for each in tried]))
+    sets = [(at,) for at in range(len(posterior.components), len(joint.components))]
+    factors = _without(joint, sets, lambda *_: True)[1]
+    evidence, log_odds = _mixture(np.array(factors + screened[len(tried) :]))
+    if evidence < PRICE:
+        return posterior
+    return _without(joint, sets, lambda factor, _: factor + log_odds < 0)[0]
+
+
+def _mixture(factors: Floats) -> tuple[float, float]:
+    """Suppose that an unknown share of the columns have an effect, given their log Bayes factors.
+
+    Return the log Bayes factor of any effect against none, and the log odds that a column has one.
+    """
+    shares = np.geomspace(0.5 / len(factors), _MOST_SHARE, _SHARES_TRIED)
+    mixed = np.logaddexp(np.log1p(-shares), np.log(shares) + factors[:, None])
+    posterior = mixed.sum(axis=0) + np.log(shares / shares.mean())  # from a uniform prior
+    share = np.average(shares, weights=np.exp(posterior - posterior.max()))
+    return float(averaged(posterior)), math.log(share / (1 - share))
 
 
 def _pruned(posterior: Posterior) -> Posterior:
-    """Remove the components that the others make needless, the weakest first."""
+    """Remove the components that the others make needless."""
+    optional = [(at,) for at, each in enumerate(posterior.components) if not each.required]
+    return _without(posterior, optional, lambda factor, _: factor < math.log(_KEPT))[0]
+
+
+def _straightened(posterior: Posterior) -> Posterior:
+    """Make a line of each curve that the rows don't insist on.
+
+    Faint curves can matter together, so this ends once it has cost the price of four.
+    """
     components = posterior.components
-    optional = [at for at, each in enumerate(components) if not each.required]
-    if not optional:
-        return posterior
-    covariance = posterior.factor(posterior.variances).inverse()
-    means = posterior.coefficients.flatten()
-    places = {at: posterior.places(posterior.terms([at])) for at in optional}
-
-    def surplus(at: int) -> float:
-        """Savage and Dickey's ratio of the prior's density at zero to the posterior's."""
-        own = places[at]
-        block = covariance[own[:, None], own]
-        distance = means[own] @ np.linalg.solve(block, means[own]) / components[at].design_effect
-        log_factor = float(distance + np.linalg.slogdet(block / posterior.variances[at])[1]) / 2
-        return log_factor - math.log(_KEPT_CURVE if components[at].kind == "curve" else _KEPT_OTHER)
-
-    kept = list(range(len(components)))
-    at_first = {at: surplus(at) for at in optional}
-    for at in sorted(optional, key=at_first.__getitem__):
-        if at_first[at] < 0 and surplus(at) < 0:
-            eliminate(covariance, means, places[at])
-            kept.remove(at)
-    return posterior.select(kept, means)
+    bends = [
+        own
+        for (axis, *others), places in by_effect(components).items()
+        if not others and isinstance(axis, NumberAxis)
+        if (own := tuple(at for at in places if not components[at].required))
+    ]
+    return _without(posterior, bends, lambda factor, cost: factor < PRICE and cost < 4 * PRICE)[0]
 
 
-def curved_columns(posterior: Posterior) -> set[Axis]:
-    """Find the columns that bend, or whose outliers call for a line that is flat at its ends."""
-    curved: set[Axis] = set()
-    for component, term in zip(posterior.components, posterior.edges, strict=False):
-        axis = component.axes[0]
-        if len(component.axes) == 1 and isinstance(axis, NumberAxis) and axis.may_bend:
-            is_harmed = component.kind == "line" and _outliers_harm(posterior, axis, term)
-            if is_harmed or not component.is_linear:
-                curved.add(axis)
-    return curved
+def _without(
+    posterior: Posterior, sets: Sequence[tuple[int, ...]], leaves: Callable[[float, float], bool]
+) -> tuple[Posterior, list[float]]:
+    """Remove sets of components, the weakest first, each judged without those removed before it.
+
+    `leaves` gets a set's log Bayes factor, and the objective's whole rise if that set went too.
+    Also return the factors of the sets that left.
+    """
+    if not sets:
+        return posterior, []
+    components, precisions = posterior.components, posterior.precisions(posterior.variances)
+    covariance, means = posterior.covariance(posterior.variances), posterior.coefficients.copy()
+    terms = {own: posterior.terms(own) for own in sets}
+
+    def factor_and_rise(own: tuple[int, ...]) -> tuple[float, float]:
+        """The factor is the prior's density at zero over the posterior's (Savage and Dickey)."""
+        at = terms[own]
+        errors, mean = block(covariance, at), means[:, at]
+        rise = np.vdot(mean, np.linalg.solve(errors, mean[..., None])) / 2
+        rise /= components[own[0]].design_effect
+        return rise + np.linalg.slogdet(errors * precisions[at])[1].sum() / 2, rise
+
+    kept = set(range(len(components)))
+    factors: list[float] = []
+    cost = 0.0
+    at_first = {own: factor_and_rise(own) for own in sets}
+    for own in sorted(sets, key=at_first.__getitem__):
+        factor, rise = factor_and_rise(own) if factors else at_first[own]
+        if leaves(factor, cost + rise):
+            eliminate(covariance, means, terms[own])
+            kept -= set(own)
+            factors.append(factor)
+            cost += rise
+    return posterior.select(sorted(kept), means), factors
 
 
-def _outliers_harm(posterior: Posterior, axis: NumberAxis, term: int) -> bool:
-    if axis.number.std > _MOST_INFLATION * axis.unit:  # this also sees rows outside the sample
-        return True
-    sample, values = posterior.sample, posterior.sample.rows.numbers[axis.name]
-    beyond = np.flatnonzero((values < axis.knots[0]) | (values > axis.knots[-1]))
-    excess = axis.plain_values()[beyond] - axis.line.values[0, beyond]
-    logits = posterior.logits[:, beyond] + posterior.coefficients[:, [term]] * excess
-    losses = losses_and_residuals(logits, sample.rows.labels[beyond])[0] * sample.weights[beyond]
-    return bool((losses - posterior.losses[beyond]).sum() > _MOST_OUTLIER_LOSS)
+def without_useless(posterior: Posterior) -> Posterior:
+    """Drop the useless columns, and learn anew the variances that they had drawn down."""
+    useful = posterior.select(*useful_components(posterior, posterior.coefficients))
+    return posterior if useful is posterior else without_useless(converge(useful))
 
 
-def useful_components(hessian: RidgeHessian, ridge: Floats) -> list[int]:
-    """A column leaves if the data speak against an effect of the size that others have.
+def useful_components(
+    posterior: Posterior, means: Floats, dispersion: float = 1.0
+) -> tuple[list[int], Floats]:
+    """A column leaves if the rows speak against an effect of the size that others have.
 
     So where rows are too few to tell, it stays, and is shrunk. One column always stays.
     """
-    posterior = hessian.posterior
-    components = posterior.components
-    covariance, means = hessian.covariance.copy(), hessian.from_ridge(ridge).ravel()
-    precisions = posterior.precisions(posterior.variances) / posterior.sample.dispersion
-    linear = posterior.terms([at for at, each in enumerate(components) if each.is_linear])
-    usual = np.append(means[posterior.places(linear)] ** 2, TYPICAL_VARIANCE).mean(keepdims=True)
-    needed = {axis for each in components if not each.is_linear for axis in each.axes}
-    needed |= hessian.has_rare_levels
-    own = {axes[0]: at for axes, at in by_effect(components).items() if axes[0] not in needed}
-    places = {axis: posterior.places(posterior.terms(at)) for axis, at in own.items()}
+    components, means = posterior.components, means.copy()
+    covariance = dispersion * posterior.covariance(posterior.variances)
+    precisions = posterior.precisions(posterior.variances) / dispersion
+    needed = {axis.name for each in components if not each.is_linear for axis in each.axes}
+    needed |= {each.axes[0].name for each in components if not each.axes[0].is_whole}
+    own = {axes[0]: at for axes, at in by_effect(components).items() if axes[0].name not in needed}
+    terms = {axis: posterior.terms(at) for axis, at in own.items()}
+    kept = set(range(len(components)))
+    if not own:
+        return sorted(kept), means
 
+    linear = posterior.terms([at for at, each in enumerate(components) if each.is_linear])
+    usual = np.append(means[:, linear] ** 2, TYPICAL_VARIANCE).mean(keepdims=True)
     contrasts = len(posterior.sample.rates) - 1
 
     def log_factor(axis: Axis) -> float:
-        at = places[axis]
-        precision = np.linalg.inv(covariance[at[:, None], at])
+        at = terms[axis]
+        precision = np.linalg.inv(block(covariance, at))
         information = (precision - np.diag(precisions[at])) / axis.design_effect
-        score = precision @ means[at] / axis.design_effect
+        score = np.matvec(precision, means[:, at]) / axis.design_effect
         return float(joint_log_factors(information, score, usual)[0]) / contrasts
 
-    kept = set(range(len(components)))
     at_first = {axis: log_factor(axis) for axis in own}
+    # Where most columns are useless, chance lets many look useful, so each must show more.
+    least = max(math.log(_KEPT), -PRICE - _mixture(np.array([*at_first.values()]))[1])
     for axis in sorted(own, key=at_first.__getitem__):
-        if at_first[axis] < _USELESS and log_factor(axis) < _USELESS and kept != set(own[axis]):
-            eliminate(covariance, means, places[axis])
+        if at_first[axis] < least and log_factor(axis) < least and kept != set(own[axis]):
+            eliminate(covariance, means, terms[axis])
             kept -= set(own[axis])
-    return sorted(kept)
+    return sorted(kept), means

@@ -38,6 +38,10 @@ class Subsample:
         return 1 if len(self.rates) == 2 else len(self.rates)
 
     @property
+    def is_whole(self) -> bool:
+        return len(self.rows) == self.table_rows
+
+    @property
     def table_weights(self) -> Floats:
         """The weights with which these rows stand for the objective over all rows."""
         factors = (self.class_factors / self.rates)[self.rows.labels]

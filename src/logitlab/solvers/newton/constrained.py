@@ -1,0 +1,132 @@
+"""Quasi-Newton steps for a ridge, within a cone: coefficients γ for which A·γ ≥ 0.
+
+A cone may have far too many faces to list, as when a curve must rise whatever its partners in
+pairs are. So it is a function that returns the rows of A that a point violates (Kelley's cutting
+planes). With multipliers λ ≥ 0 for the rows, the ridge's part of the duality gap is that of the
+gradient less Aᵀ·λ, plus λᵀ·A·γ.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from logitlab.base.arrays import Floats
+from logitlab.solvers.design import Problem
+from logitlab.solvers.information import Cholesky
+from logitlab.solvers.newton.curvature import Curvature, History
+from logitlab.solvers.newton.descent import Descent
+from logitlab.solvers.newton.duality_gap import DualPoint, penalty_gap
+from logitlab.solvers.objective import Iterate, Penalty
+
+Cone = Callable[[Floats], Floats]  # its rows have a length of one
+MARGIN = 1e-9  # by which A·γ is kept above zero, so that rounding never takes it below
+_MOST_CUTS = 200  # rounds; a few are usual
+
+
+class Projection:
+    """The nearest point of a cone. It remembers the rows that bound it, to start from next time."""
+
+    def __init__(self, cone: Cone, width: int) -> None:
+        self._cone, self.rows, self.multipliers = cone, np.zeros((0, width)), np.zeros(0)
+
+    @property
+    def pull(self) -> Floats:
+        return self.multipliers @ self.rows
+
+    def nearest(self, point: Floats, covariance: Callable[[Floats], Floats]) -> Floats:
+        """Distances are Mahalanobis's, and the function multiplies rows by the covariance."""
+        rows, moves = self.rows, covariance(self.rows)
+        for _ in range(_MOST_CUTS):
+            multipliers = _multipliers(moves @ rows.T, rows @ point - MARGIN)
+            binds = multipliers > 0
+            self.rows, self.multipliers, moves = rows[binds], multipliers[binds], moves[binds]
+            reached = point + self.multipliers @ moves
+            violated = self._cone(reached)
+            # A row that binds can miss by rounding, and adding it again would never end.
+            violated = violated[(violated @ self.rows.T).max(axis=1, initial=0) < 1 - 1e-14]
+            if not len(violated):
+                break
+            rows, moves = np.vstack([self.rows, violated]), np.vstack([moves, covariance(violated)])
+        return reached
+
+
+def _multipliers(matrix: Floats, slack: Floats) -> Floats:
+    """Minimise ½·λᵀ·matrix·λ + slackᵀ·λ over λ ≥ 0."""
+    if not len(slack):
+        return slack
+    factor = Cholesky(matrix)
+    if not factor.jitter and (multipliers := -factor.solve(slack)).min() >= 0:
+        return multipliers
+    from scipy.optimize import nnls
+
+    root = factor.lower
+    target = -solve_triangular(root, slack, lower=True, check_finite=False)
+    return nnls(root.T, target, maxiter=30 * len(slack))[0]
+
+
+class Preconditioned(Curvature):
+    """BFGS for a ridge, from a Hessian of the objective that the caller can solve with.
+
+    The inverse is that Hessian's plus Σ (move·changeᵀ + change·moveᵀ), which multiplies all of a
+    cone's rows at once. A cone needs a single logit.
+    """
+
+    def __init__(self, solve: Callable[[Floats], Floats], shape: tuple[int, ...]) -> None:
+        """`solve` takes and gives arrays of the shape (logits, any number, terms)."""
+        super().__init__(History((0, 0)))
+        self._solve, self._shape = solve, shape
+        self._moves = self._changes = np.zeros((0, shape[0] * shape[1]))
+        self._last: tuple[Iterate, Penalty, Floats] | None = None  # a step, and what it is for
+        self.projection: Projection | None = None
+
+    def covariance(self, rows: Floats) -> Floats:
+        """Multiply each row, of flattened coefficients, by the inverse Hessian."""
+        solved = self._solve(rows.reshape(len(rows), *self._shape).swapaxes(0, 1)).swapaxes(0, 1)
+        moves, changes = self._moves, self._changes
+        return solved.reshape(rows.shape) + rows @ moves.T @ changes + rows @ changes.T @ moves
+
+    def step(self, at: Iterate, penalty: Penalty) -> Floats:
+        if self._last is None or self._last[0] is not at:
+            step = -self.covariance(at.smooth_gradient(penalty).reshape(1, -1))
+            if self.projection:
+                start = at.coefficients[0]
+                step = self.projection.nearest(start + step[0], self.covariance) - start
+            self._last = at, penalty, step.reshape(self._shape)
+        return self._last[2]
+
+    def learn(self, move: Floats, gradient_change: Floats) -> None:
+        assert self._last is not None
+        change, move = (gradient_change + self._last[1].l2 * move).ravel(), move.ravel()
+        if (curvature := change @ move) > 0:
+            solved = self.covariance(change[None])[0]
+            update = ((1 + change @ solved / curvature) / 2 * move - solved) / curvature
+            self._moves = np.vstack([self._moves, move])
+            self._changes = np.vstack([self._changes, update])
+
+    def likely_gap(self, at: Iterate, penalty: Penalty, decrease: float) -> float:
+        pull = self.projection.pull if self.projection else 0
+        return decrease + penalty_gap(at, at.loss.gradient - pull, penalty)
+
+    def dual_point(
+        self, problem: Problem, at: Iterate, penalty: Penalty, thorough: bool
+    ) -> DualPoint | None:
+        if not self.projection:
+            return super().dual_point(problem, at, penalty, thorough)
+        self.step(at, penalty)
+        pull = self.projection.pull[None]
+        pulled = replace(at, loss=replace(at.loss, gradient=at.loss.gradient - pull))
+        dual = super().dual_point(problem, pulled, penalty, thorough)
+        slack = self.projection.multipliers @ (self.projection.rows @ at.coefficients[0] - MARGIN)
+        return dual and replace(dual, pull=pull, slack=float(slack))
+
+
+def confine(descent: Descent, cone: Cone) -> Projection:
+    """Move a preconditioned descent into the cone, and keep it there from now on."""
+    curvature, point = descent.curvature, descent.iterate.coefficients[0]
+    assert isinstance(curvature, Preconditioned)
+    curvature.projection, curvature.may_lengthen = Projection(cone, len(point)), False
+    nearest = curvature.projection.nearest(point, curvature.covariance)
+    descent.iterate = Iterate.at(descent.problem, nearest[None])
+    return curvature.projection
