@@ -108,7 +108,7 @@ def test_a_rare_class_that_is_ranked_well_beats_guessing(project):
             [28_000, 38_000, 50_000],
             "28,000 or 38,000 or 50,000 in 3 rows (11, 12, 13)",
         ),
-        (range(0, 400, 20), -9999, "-9,999 in 20 rows (1, 21, 41, …)"),
+        (range(0, 400, 20), -9999.5, "-9,999.5 in 20 rows (1, 21, 41, …)"),
     ],
 )
 def test_outliers_are_named_with_their_values_and_rows_only_in_the_terminal(
