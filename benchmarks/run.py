@@ -37,6 +37,7 @@ BENCHMARKS = {
     ),
     "cv": lambda _, seed: import_module("solver").cross_validation(seed),
     "accuracy": lambda _, seed: import_module("accuracy").race(seed),
+    "whole": lambda _, seed: import_module("accuracy").whole_runs(seed),
     "polynomial": lambda *_: polynomial(),
     "example": lambda scratch, _: import_module("pipeline").example(scratch),
     "million": lambda scratch, seed: import_module("pipeline").million_rows(scratch, seed),
