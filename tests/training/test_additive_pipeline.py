@@ -62,7 +62,7 @@ def test_the_stages_find_the_shapes_and_scikit_learn_agrees(project, classes, se
 
 
 def test_the_estimator_gives_the_pipelines_model(project):
-    frame = bent(seed=1)
+    frame = bent()
     run(project, frame, AUTO | {"model.refit": True})
     X = frame.drop(columns="label")
     estimator = pickle.loads(pickle.dumps(LogitClassifier(**OPTIONS).fit(X, frame.label)))

@@ -309,7 +309,7 @@ def _simpler(model: Classifier) -> str:
 
 
 def _straight_columns(model: Classifier) -> set[str]:
-    """Return the columns that have a slope in some fit. A spline is flat beyond its knots."""
+    """Return the columns that have a slope in some fit. A spline ends at its outer knots."""
     encoders = [each.encoder for each in (model, *model.fold_models.values())]
     pairs = [pair for encoder in encoders for pair in encoder.interactions]
     terms = [number for encoder in encoders for number in encoder.numbers]

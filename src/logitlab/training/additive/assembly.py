@@ -18,7 +18,7 @@ from logitlab.solvers.objective import Iterate, exact_hessian
 from logitlab.training.additive.axes import NumberAxis
 from logitlab.training.additive.posterior import Component, Posterior, by_effect, centred
 
-_STORED_DECIMALS = 6  # of the priors' matrices; the final fit uses them as rounded
+_STORED_DECIMALS = 10  # of the priors' matrices; the final fit uses them as rounded
 _MOST_INFLATION = 3  # outliers that inflate a standard deviation so many times spoil the mean too
 
 

@@ -27,7 +27,7 @@ Kind = Literal["line", "levels", "level", "curve", "detail", "step", "pair", "pa
 # The prior of a new component's variance is uniform on these: effects of 0.03 to 3 in log-odds.
 VARIANCES = np.logspace(-3, 1, 9)
 INTERCEPT_PRECISION = 0.01  # next to none, but several classes' intercepts are not identified
-# In log-likelihood, what a bend or a turn must be worth if the model is to have it. However
+# In log-likelihood, what a curve or a pair must be worth if the model is to have it. However
 # certain a gain is, it is too small to matter below this share of the loss.
 PRICE, NEGLIGIBLE_SHARE = 1.5, 0.0005
 # An effect typically has the first variance, an odds ratio of 1.5 for a standard deviation. Many

@@ -4,9 +4,9 @@ It ends by deciding which columns can be straight after all, and which can leave
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -63,9 +63,10 @@ def grow(
         proposals = [*curves, *refinements, *screen_pair_details(posterior)]
         proposals += screen_pairs(posterior) if most_pairs else []
         proposals += screen_levels(posterior) if find_levels else []
-        proposals = _promising(proposals, posterior, most_pairs)
+        chosen = _Chosen(posterior, most_pairs)
+        proposals = chosen.promising(proposals)
         tried = _within(min(most_terms - posterior.edges[-1], room // 2), proposals)
-        larger, gain = _admit(posterior, tried, most_pairs)
+        larger, gain = _admit(posterior, tried, chosen)
         if not gain:
             break
         posterior = _pruned(converge(larger))
@@ -81,37 +82,31 @@ def grow(
     return replace(posterior, variances=posterior.variances / math.sqrt(posterior.residual_ratio))
 
 
-def _found(posterior: Posterior) -> Counter[str]:
-    return Counter(each.kind for each in posterior.components if not each.required)
+class _Chosen:
+    """The components that have entered so far, which set the terms on which others may."""
 
+    def __init__(self, posterior: Posterior, most_pairs: int) -> None:
+        self.components = [each for each in posterior.components if not each.required]
+        self._most_pairs = most_pairs
 
-def _pairs(posterior: Posterior) -> set[tuple[Axis, ...]]:
-    return {each.axes for each in posterior.components if len(each.axes) == 2}
+    def threshold(self, proposal: Proposal) -> float:
+        """Return the log prior odds against one more of this kind (Scott and Berger, 2010). They
+        grow with the number tested, and fall with the number found. A new effect adds its price."""
+        component, effects = proposal.component, {each.axes for each in self.components}
+        alike = sum(each.kind == component.kind for each in self.components)
+        log_odds = math.log(max((proposal.rivals - alike) / (alike + 1), 1))
+        if component.axes in effects:
+            return log_odds
+        is_full = (
+            len(component.axes) == 2 and sum(len(axes) == 2 for axes in effects) >= self._most_pairs
+        )
+        return math.inf if is_full else log_odds + PRICE
 
-
-def _has_room(axes: tuple[Axis, ...], pairs: set[tuple[Axis, ...]], most_pairs: int) -> bool:
-    return len(axes) == 1 or axes in pairs or len(pairs) < most_pairs
-
-
-def _threshold(proposal: Proposal, found: Counter[str]) -> float:
-    """Return the log prior odds against one more component of this kind (Scott and Berger, 2010).
-    They grow with the number tested, and fall with the number found. The first departure from the
-    linear model also has its price."""
-    alike = found[proposal.component.kind]
-    return math.log(max((proposal.rivals - alike) / (alike + 1), 1)) + (0 if found else PRICE)
-
-
-def _promising(
-    proposals: Sequence[Proposal], posterior: Posterior, most_pairs: int
-) -> list[Proposal]:
-    found, pairs = _found(posterior), _pairs(posterior)
-
-    def shortfall(proposal: Proposal) -> float:
-        return _threshold(proposal, found) - proposal.screened
-
-    allowed = (each for each in proposals if _has_room(each.component.axes, pairs, most_pairs))
-    close = (each for each in allowed if shortfall(each) < _SCREENING_SLACK)
-    return sorted((each for each in close if each.screened > LEAST_SCREENED), key=shortfall)
+    def promising(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        likely = (each for each in proposals if each.screened > LEAST_SCREENED)
+        shortfalls = [(self.threshold(each) - each.screened, each) for each in likely]
+        shortfalls.sort(key=itemgetter(0))
+        return [each for shortfall, each in shortfalls if shortfall < _SCREENING_SLACK]
 
 
 def _within(room: int, proposals: Sequence[Proposal]) -> list[Proposal]:
@@ -125,7 +120,7 @@ def _within(room: int, proposals: Sequence[Proposal]) -> list[Proposal]:
 
 
 def _admit(
-    posterior: Posterior, proposals: Sequence[Proposal], most_pairs: int
+    posterior: Posterior, proposals: Sequence[Proposal], chosen: _Chosen
 ) -> tuple[Posterior, float]:
     """Admit proposals, the best first, each judged given the model and those admitted before it.
 
@@ -134,21 +129,19 @@ def _admit(
     if not proposals:
         return posterior, 0.0
     joint = posterior.extended([each.component for each in proposals])
-    count, found, pairs = len(posterior.components), _found(posterior), _pairs(posterior)
+    count = len(posterior.components)
     information, score = _given_the_model(joint, count)
     own = [joint.terms([count + at]) - joint.edges[count] for at in range(len(proposals))]
 
     def judged(at: int) -> tuple[float, float]:
         component = proposals[at].component
-        if not _has_room(component.axes, pairs, most_pairs):
-            return -math.inf, 0
         design_effect = component.design_effect
         scores = score[:, own[at]] / design_effect
-        if found and len(component.axes) == 2:
+        if chosen.components and len(component.axes) == 2:
             # As in quasi-likelihood. Without it, pairs are missed where classes barely overlap.
             scores = scores / math.sqrt(posterior.residual_ratio)
         factors = joint_log_factors(block(information, own[at]) / design_effect, scores)
-        cost = proposals[at].search_cost + _threshold(proposals[at], found)
+        cost = proposals[at].search_cost + chosen.threshold(proposals[at])
         return float(averaged(factors)) - cost, VARIANCES[factors.argmax()] / design_effect
 
     kept, gain = list(range(count)), 0.0
@@ -161,9 +154,7 @@ def _admit(
             waiting[at] = surplus
         elif surplus > 0:
             eliminate(information, score, own[at], ridge=1 / variance)
-            component = proposals[at].component
-            found[component.kind] += 1
-            pairs |= {component.axes} if len(component.axes) == 2 else set()
+            chosen.components.append(proposals[at].component)
             joint.variances[count + at] = variance
             kept.append(count + at)
             gain += surplus

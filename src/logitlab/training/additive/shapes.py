@@ -60,7 +60,8 @@ def plainest_shapes(
     encoder, sample, shapes = assembly.encoder, hessian.posterior.sample, []
     bent = {name for group, _ in encoder.curves_and_pairs for name in group.columns}
     by_term = assembly.transform.tocsr()
-    price = PRICE + NEGLIGIBLE_SHARE * free.loss.value / sample.dispersion
+    # The fit has already chosen where each turn lies, so a turn must be worth twice the price.
+    price = 2 * PRICE + NEGLIGIBLE_SHARE * free.loss.value / sample.dispersion
     for number in encoder.numeric:
         if number.name not in bent | required.keys():
             continue
@@ -98,7 +99,7 @@ def _plainest(every: Rises, average: Rises, own: Floats, errors: Floats, price: 
             break
         if (total := turns + (spent := cost(average.signed(signs)))) < least:
             least, best, on_average = total, signs, spent
-    if len(every.parts) > 1 and cost(every.signed(best)) < on_average + 2 * price:
+    if len(every.parts) > 1 and cost(every.signed(best)) < on_average + price:
         return every.signed(best)
     return average.signed(best)
 
