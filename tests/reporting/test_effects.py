@@ -382,3 +382,32 @@ def test_a_flag_in_a_pair_is_read_only_at_its_two_values(project):
     table = curved_table().assign(area=lambda t: (t.area == "north").astype(int))
     draw(project.use(table).set(CURVED))
     assert re.search(r"where area is [01] and plan is A", words(project)["area × plan"])
+
+
+@pytest.mark.parametrize(("leap", "is_tail_named"), [(2, False), (0, True)])
+def test_a_thin_tail_is_named_only_if_little_else_moves(project, leap, is_tail_named):
+    random, rows = np.random.default_rng(0), 20_000
+    debt = np.where(random.random(rows) < 0.008, random.uniform(50, 110, rows), 0)
+    debt = np.maximum(debt, random.uniform(10, 50, rows)).round(1)
+    logits = leap * (debt > 40) + 0.08 * (debt - 50).clip(0) - 3
+    table = pd.DataFrame({"debt": debt, "label": (logits + random.logistic(size=rows) > 0) * 1})
+    draw(project.use(table).set(LINEAR | {"model.l2": "auto", "model.splines": ["debt"]}))
+    end = float(re.search(r"The odds at (\S+) are", words(project)["debt"])[1])
+    assert end > 55 if is_tail_named else 40 <= end < 45
+
+
+def test_a_line_that_its_required_direction_holds_flat_is_not_said_to_move(project):
+    settings = {"model.l2": 1, "model.monotone": {"a": "down"}}
+    draw(project.use(table_b(1000)).set(LINEAR | settings))
+    text = words(project)["a"]
+    assert text.startswith("Risk hardly changes with a. With 1 more, the odds are 1.0 times")
+    assert "The model is constrained, and differs" in text
+
+
+def test_a_pair_of_two_lines_is_mapped_where_its_rows_are(project):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(2000, 2)).round(2), columns=["a", "b"])
+    table["label"] = (table.a * table.b + random.logistic(size=2000) > 0) * 1
+    axes = titled(draw(project.use(table).set(CURVED)), "a × b").axes
+    for axis in (axes.xaxis, axes.yaxis):
+        assert sum(abs(value_of(name)) < 1.5 for name in ticks(axis)) >= 5

@@ -10,16 +10,18 @@ from logitlab.evaluation.coefficients import LEAST_MOVE, EffectRow, trend, turni
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Flag, Interaction, Monomial, Number, Spline
 from logitlab.reporting.findings import Findings, odds_ratio, percent, plain, point_names
-from logitlab.reporting.whole_effects import ColumnPoints, WholeEffects
+from logitlab.reporting.whole_effects import ENDS, ColumnPoints, WholeEffects
 
 _MOST_CELLS = 25  # along a side of a pair's map, which names them all
 _EMPTY_CELL = 0.1  # of an even share of the rows; with less, a cell's value is mostly the prior's
 _RARE_LEVEL = 0.01  # of the rows
 _TAIL = 0.05  # a sentence about no more of the rows than this says how few they are
+_BODY = 0.25  # of a curve's range; if it moves less between its tails, they are its main feature
 _SMALL_TURN = 0.1  # of a curve's range; "on the whole" passes over these
 _STEEP = 0.2  # a stretch is named if its share of a move exceeds its share of the width by this
 _ROUND_STEPS = np.array([1, 2, 5, 10])
 _NUDGE = 1e-3  # the part of a step over which a line's slope is read
+_NO_RISE = 1e-7  # a line that its required direction holds flat is so only to the fit's accuracy
 _COURSES = {
     "rising": "rises as {name} {grows}",
     "falling": "falls as {name} {grows}",
@@ -114,9 +116,8 @@ def _of_column(found: Findings, whole: WholeEffects, row: EffectRow) -> WordedEf
             f"This is the average over {', '.join(partners)}, on which it depends."
         )
     if any(each.is_contradicted for each in words.contrasts):
-        words.remarks.append(
-            "The model is shrunk to predict well, and differs here from what the rows allow."
-        )
+        cause = "constrained" if direction else "shrunk to predict well"
+        words.remarks.append(f"The model is {cause}, and differs here from what the rows allow.")
     sentence = f"{words.opening}{_subject(classes)} {course}"
     drawn = points if is_drawn else None
     return WordedEffect(row, [name], sentence, classes, words.contrasts, words.remarks, drawn)
@@ -159,13 +160,14 @@ class _ColumnWords:
         size = float(sizes[np.abs(np.log(sizes / std)).argmin()])
         size = max(size, 1) if self.whole.is_whole(column) else size
         rise = np.diff(self._at(number.mean, number.mean + _NUDGE * size))[0] / _NUDGE
+        rise = rise if abs(rise) > _NO_RISE else 0
         contrast = Contrast(
             f"{plain(size)}{' days' if column.kind == 'date' else ''} more", None, rise
         )
         if column.matching == "boolean":
             contrast = Contrast("at 1", "at 0", rise)
         self.contrasts.append(self._with_interval(contrast, column.name, size))
-        return self._course(np.array([0, rise]), 0)
+        return self._course(np.array([0, rise]), LEAST_MOVE)
 
     def of_curve(self) -> str:
         """Name the curve's course, and the steepest stretch of its largest rise or fall."""
@@ -178,6 +180,12 @@ class _ColumnWords:
             return course
         if least > LEAST_MOVE and trend(heights, least):
             self.opening = "on the whole, "
+        has_turns = len(turns) > 2
+        # A thin tail can go a long way, so the stretch is sought without it, if enough is left.
+        inner = np.unique(knots.clip(*self.whole.quantiles(self.points.column, ENDS)))
+        if np.ptp(within := self._at(*inner)) > max(2 * least, _BODY * np.ptp(heights)):
+            knots, names = inner, point_names(inner.tolist(), self.points.column)
+            heights, turns = within, turning_points(within, least)
         largest = int(np.abs(np.diff(heights[turns])).argmax())
         run = np.arange(turns[largest], turns[largest + 1] + 1)
         values, weights = self.whole.quantities(self.points.column)
@@ -187,7 +195,7 @@ class _ColumnWords:
         common = run[np.minimum(above, below)[run] >= _TAIL * weights.sum()]
         steep = _steepest(knots[run], heights[run])
         # An even move is sized where rows are common, since its ends may lie far out.
-        is_even = steep is None and len(turns) == 2
+        is_even = steep is None and not has_turns
         start, end = common[[0, -1]] if is_even and len(common) > 1 else run[steep or [0, -1]]
         rise = heights[end] - heights[start]
         self.contrasts.append(Contrast(f"at {names[end]}", f"at {names[start]}", rise))
@@ -198,7 +206,7 @@ class _ColumnWords:
             if share < _TAIL * weights.sum():
                 self.remarks.append(f"Only {percent(share)} of the rows have {tail}.")
         stretch = f"between {names[start]} and {names[end]}"
-        if len(turns) > 2:
+        if has_turns:
             return f"{course}, with its main {'rise' if rise > 0 else 'fall'} {stretch}"
         return course if is_even else f"{course}, most {stretch}"
 

@@ -20,7 +20,7 @@ from logitlab.model.terms import Category, Factor, Interaction, SparseTerms, Spl
 from logitlab.reporting.findings import plain, point_names
 
 _DECILES = np.linspace(0.1, 0.9, 9)  # at which a column without knots is read
-_ENDS = (0.01, 0.99)  # a column is read at least between these quantiles
+ENDS = np.array([0.01, 0.99])  # a column is read at least between these quantiles
 
 
 @dataclass(frozen=True)
@@ -70,21 +70,27 @@ class WholeEffects:
         is_kept = ~np.isnan(values) & (self.weights > 0)
         return values[is_kept], self.weights[is_kept]
 
+    def quantiles(self, column: Column, shares: Floats) -> Floats:
+        values, weights = self.quantities(column)
+        if not len(values):
+            return np.zeros_like(shares)
+        return np.quantile(values, shares, weights=weights, method="inverted_cdf")
+
     def is_whole(self, column: Column) -> bool:
         return not (self.quantities(column)[0] % 1).any()
 
     def points(self, factors: Sequence[Factor]) -> ColumnPoints:
-        """Choose where to read these factors of one column: at their knots, or else at deciles."""
+        """Choose where to read one column's factors: at their knots or, if straight, deciles."""
         margin = self.margins[factors[0].name]
         if isinstance(margin, Category):
             return self._bare[margin.name]
-        values, weights = self.quantities(margin.column)
-        quantiles = partial(np.quantile, values, weights=weights, method="inverted_cdf")
+        values = self.quantities(margin.column)[0]
+        quantiles = partial(self.quantiles, margin.column)
         grids = (each.grid()[0] for each in factors if isinstance(each, Spline))
-        knots = [knot for each in grids for knot in each.knots]
+        knots = [knot for each in grids if len(each.knots) > 2 for knot in each.knots]
         numbers = np.zeros(0)
         if len(values):
-            low, high = quantiles(_ENDS)
+            low, high = quantiles(ENDS)
             inner = np.clip(knots, values.min(), values.max()) if knots else quantiles(_DECILES)
             numbers = np.append(inner, [min(low, inner.min()), max(high, inner.max())])
         numbers = np.unique(numbers.round() if self.is_whole(margin.column) else numbers)
