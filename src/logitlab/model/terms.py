@@ -184,7 +184,7 @@ class Number(Factor, Scaled):
 
     fill: float  # stands in for a missing value
     std: float  # the standard deviation, whether or not it is the scale
-    flags_missing: bool = False  # the model also has a MissingFlag for this column
+    flags_missing: bool = False  # the model also has a `Flag` for this column's missing values
     limits: tuple[float, float] | None = None  # a value beyond one counts as at it
 
     @property
@@ -254,7 +254,7 @@ class Number(Factor, Scaled):
 class Flag(Factor):
     """One where a number is missing, or is a special code, and zero elsewhere.
 
-    The column's line or curve, and its pairs, take a code for the column's mean.
+    Where it is a code, the column's line or curve and its pairs see the column's mean instead.
     """
 
     SHAPE = "linear"

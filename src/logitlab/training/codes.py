@@ -8,26 +8,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
+from logitlab.base.settings import ModelSettings
+from logitlab.data.names import match_key
 from logitlab.data.schema import Column
 from logitlab.training.statistics import TrainingStatistics
 
 _MOST_CODES = 4  # at one end of a column
 _FEWEST_OTHERS = 5  # distinct values; among fewer, one may stand apart by design, as doses do
 _FAR = 3  # times the others' range; a skewed column's own tail seldom has such a gap
-_NINES = 10.0 ** np.arange(2, 16) - 1  # so well known as codes that a sixth of that gap will do
+# 99, 999 and so on are so well known as codes that a sixth of that gap is enough for them.
+_NINES = 10.0 ** np.arange(2, 16) - 1
 
 
 def with_found_codes(
-    columns: Sequence[Column], summary: TrainingStatistics, fewest_rows: int
+    columns: Sequence[Column], summary: TrainingStatistics, settings: ModelSettings
 ) -> list[Column] | None:
-    """Return the columns with their codes, or None if there are none but those declared."""
+    """Return the columns with their codes, or None if there are none but those declared.
+
+    A required direction holds for every number of its column, unless its owner declares a code.
+    """
+    fewest_rows, ordered = settings.min_level_rows, set(map(match_key, settings.monotone))
     numeric, moments = [each for each in columns if each.kind != "category"], summary.moments
     ends = np.column_stack([moments.lowest, moments.highest])
     rows = np.column_stack([moments.at_lowest, moments.at_highest])
     may_be_code = (rows >= fewest_rows) & (ends != 0) & (ends == ends.round())
     found = {}
     for at in np.flatnonzero(may_be_code.any(axis=1)):
-        if numeric[at].special is None and numeric[at].kind == "number":
+        is_ordered = match_key(numeric[at].name) in ordered
+        if numeric[at].special is None and numeric[at].kind == "number" and not is_ordered:
             seen = np.append(summary.sample.values[at], ends[at])
             values, counts = np.unique(seen[~np.isnan(seen)], return_counts=True)
             low = max(_negatives(values, counts), _apart(-values[::-1])) * may_be_code[at, 0]

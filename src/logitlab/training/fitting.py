@@ -68,7 +68,7 @@ def prepare_rows(
 ) -> Prepared[Blocks[Rows]] | None:
     """Learn an encoder from these rows, and encode them. Return None if some class has no row."""
     statistics = whole = summarise(blocks, columns, classes)
-    if finds_codes and (coded := with_found_codes(columns, whole, settings.min_level_rows)):
+    if finds_codes and (coded := with_found_codes(columns, whole, settings)):
         columns = coded
         statistics = whole = summarise(blocks, columns, classes)
     if not whole.class_weights.all():

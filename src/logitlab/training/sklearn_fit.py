@@ -145,7 +145,8 @@ def _fit_logistic(
         gram = transform.T @ transform + _TIE_BREAK * eye_array(design.terms)
         start = spsolve(gram.tocsc(), transform.T @ estimate.T).T.reshape(len(estimate), -1)
         if ours.fit.pull:
-            # scikit-learn takes no constraint, but a ridge gives zero where the matrix is flat.
+            # scikit-learn takes no constraint. But once this direction is projected out of the
+            # matrix, the ridge keeps the coefficients at zero along it, as the constraints do.
             pull = np.array(ours.fit.pull)[basis.order[1 : design.dense_terms]]
             pull /= np.linalg.norm(pull)
             design = replace(design, dense=design.dense - np.outer(design.dense @ pull, pull))

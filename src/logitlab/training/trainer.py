@@ -11,6 +11,7 @@ from logitlab.base.errors import LogitlabError, counted
 from logitlab.base.resources import single_threaded_blas, waiting
 from logitlab.base.settings import ModelSettings
 from logitlab.data.dataset import Dataset, TrainingSet
+from logitlab.data.names import match_key
 from logitlab.data.schema import Schema
 from logitlab.model.classifier import Classifier, Fit
 from logitlab.model.encoder import Encoder
@@ -84,6 +85,11 @@ def fit_model(
     with single_threaded_blas():
         if (prepared := prepare(training.rows, blurred=blurred)) is None:
             raise LogitlabError("some class has no training row.", "Check {split.method}.")
+        if not sampling and settings.monotone and prepared.encoder:
+            # A rare flag may not vary in a fold. The shipped fit is the one to check the names.
+            varying = set(map(match_key, prepared.encoder.shapes))
+            kept = {name: to for name, to in settings.monotone.items() if match_key(name) in varying}
+            settings = settings.model_copy(update={"monotone": kept})
         tuner = Tuner(
             partial(prepare, is_stored=False),
             settings,

@@ -6,11 +6,12 @@ planes). With multipliers λ ≥ 0 for the rows, the ridge's part of the duality
 gradient less Aᵀ·λ, plus λᵀ·A·γ.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtrs
 
 from logitlab.base.arrays import Floats
 from logitlab.solvers.design import Problem
@@ -20,9 +21,10 @@ from logitlab.solvers.newton.descent import Descent
 from logitlab.solvers.newton.duality_gap import DualPoint, penalty_gap
 from logitlab.solvers.objective import Iterate, Penalty
 
-Cone = Callable[[Floats], Floats]  # its rows have a length of one
+# From a point to the rows of A that it violates, each scaled to a length of one.
+Cone = Callable[[Floats], Floats]
 MARGIN = 1e-9  # by which A·γ is kept above zero, so that rounding never takes it below
-_MOST_CUTS = 200  # rounds; a few are usual
+_MOST_ROUNDS = 1000  # of adding violated rows; a few are usual, and a hundred with many pairs
 
 
 class Projection:
@@ -33,37 +35,62 @@ class Projection:
 
     @property
     def pull(self) -> Floats:
+        """Aᵀ·λ, with which the constraints hold the point against the objective's gradient."""
         return self.multipliers @ self.rows
 
-    def nearest(self, point: Floats, covariance: Callable[[Floats], Floats]) -> Floats:
-        """Distances are Mahalanobis's, and the function multiplies rows by the covariance."""
+    def nearest(
+        self, point: Floats, covariance: Callable[[Floats], Floats], most_cost: float = math.inf
+    ) -> Floats:
+        """Distances are Mahalanobis's, and the function multiplies rows by the covariance.
+
+        Half the squared distance only grows from round to round. Past `most_cost`, this gives up.
+        """
         rows, moves = self.rows, covariance(self.rows)
-        for _ in range(_MOST_CUTS):
-            multipliers = _multipliers(moves @ rows.T, rows @ point - MARGIN)
-            binds = multipliers > 0
-            self.rows, self.multipliers, moves = rows[binds], multipliers[binds], moves[binds]
-            reached = point + self.multipliers @ moves
-            violated = self._cone(reached)
+        gram = moves @ rows.T
+        for _ in range(_MOST_ROUNDS):
+            multipliers = _multipliers(gram, rows @ point - MARGIN, self.multipliers)
+            at = np.flatnonzero(multipliers)
+            self.rows, self.multipliers, moves = rows[at], multipliers[at], moves[at]
+            move = self.multipliers @ moves
+            violated = self._cone(point + move)
+            overlaps = violated @ moves.T
             # A row that binds can miss by rounding, and adding it again would never end.
-            violated = violated[(violated @ self.rows.T).max(axis=1, initial=0) < 1 - 1e-14]
-            if not len(violated):
+            is_new = (violated @ self.rows.T).max(axis=1, initial=0) < 1 - 1e-14
+            if not is_new.any() or move @ self.pull / 2 > most_cost:
                 break
-            rows, moves = np.vstack([self.rows, violated]), np.vstack([moves, covariance(violated)])
-        return reached
+            violated, overlaps = violated[is_new], overlaps[is_new]
+            added = covariance(violated)
+            rows, moves = np.vstack([self.rows, violated]), np.vstack([moves, added])
+            gram = np.block([[gram[at][:, at], overlaps.T], [overlaps, added @ violated.T]])
+        return point + move
 
 
-def _multipliers(matrix: Floats, slack: Floats) -> Floats:
-    """Minimise ½·λᵀ·matrix·λ + slackᵀ·λ over λ ≥ 0."""
-    if not len(slack):
-        return slack
-    factor = Cholesky(matrix)
-    if not factor.jitter and (multipliers := -factor.solve(slack)).min() >= 0:
-        return multipliers
+def _multipliers(gram: Floats, slack: Floats, before: Floats) -> Floats:
+    """Minimise ½·λᵀ·gram·λ + slackᵀ·λ over λ ≥ 0. `before` is the first rows' last answer.
+
+    Most of those rows will bind again. So they are solved for without a bound, and only those that
+    then turn out negative join the new rows in the much dearer non-negative least squares.
+    """
     from scipy.optimize import nnls
 
-    root = factor.lower
-    target = -solve_triangular(root, slack, lower=True, check_finite=False)
-    return nnls(root.T, target, maxiter=30 * len(slack))[0]
+    before = np.append(before, np.zeros(len(slack) - len(before)))
+    found, is_free = before.copy(), before > 0
+    while len(slack):
+        order, free = np.argsort(~is_free, kind="stable"), np.count_nonzero(is_free)
+        factor = Cholesky(gram[order][:, order])
+        # Dependent rows need jitter. Centred on the last answer, it doesn't bias the final one.
+        slope = slack - factor.jitter * gram.diagonal() * before
+        root, own = factor.lower.T, np.zeros(len(order))
+        target = dtrtrs(root, -slope[order], trans=1)[0]
+        if free < len(order):
+            own[free:] = nnls(root[free:, free:], target[free:], maxiter=30 * len(order))[0]
+        if free:
+            own[:free] = dtrtrs(root[:free, :free], (target - root @ own)[:free])[0]
+        found[order] = own
+        if found.min() >= 0:
+            break
+        is_free &= found >= 0
+    return found
 
 
 class Preconditioned(Curvature):

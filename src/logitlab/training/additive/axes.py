@@ -21,8 +21,8 @@ SAMPLED_LEVELS = 64  # of one category; they are enough to learn its variance
 _GRID_SEGMENTS = 240  # a step can then be placed to within a percent of the rows
 _CURVE_SEGMENTS = 24
 _PAIR_SEGMENTS = 12  # a pair stores the square of this. It also has so many of a column's levels
-# A pair's side has half a curve's cosines, or all if it is fine. Detail has those up to the second.
-_COSINES, _DETAIL_COSINES = 8, 20
+_COSINES = 8  # of a curve. A pair has half as many for each column, or all if it needs detail
+_DETAIL_COSINES = 20  # the highest frequency of a curve that needs detail
 # Standardising would make a large effect likely for a rare flag or a long tail. These bound it.
 _LEAST_VARIANCE = 0.3
 _MOST_UNITS = 5  # of a line's scale that may lie between the outer knots
@@ -59,6 +59,8 @@ class Axis:
     A special code's flag has a plain axis of its own.
     """
 
+    is_ordered = False  # `model.monotone` gives it a direction
+
     def __init__(self, finest: Factor, sample: Subsample) -> None:
         self.name, self.finest, self._sample = finest.name, finest, sample
         self.matrix = sparse_matrix([finest.values(sample.rows)])
@@ -72,7 +74,7 @@ class Axis:
         )
 
     @property
-    def is_whole(self) -> bool:
+    def covers_column(self) -> bool:
         """Whether its components stand for all of its column's terms."""
         return not isinstance(self.finest, Flag)
 
@@ -125,7 +127,7 @@ class LevelAxis(Axis):
         return Category(column=whole.column, levels=levels, reference=whole.reference), kept
 
     @property
-    def is_whole(self) -> bool:
+    def covers_column(self) -> bool:
         return len(self.shares) <= SAMPLED_LEVELS
 
     def indicators(self, count: int) -> Directions:

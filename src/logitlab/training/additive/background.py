@@ -33,7 +33,7 @@ _ROWS_PER_TERM = 4  # of those that stand out, at least
 # What the whole background may add to the variance of the log-odds, if its columns are unrelated.
 _TOTAL_VARIANCES = np.logspace(-2, 4, 13)
 _JUDGED_ROWS = 600  # enough held-out rows to choose among those
-_ROUGH_GAP, _MOST_STEPS = 1e-4, 200
+_ROUGH_GAP, _MOST_ITERATIONS = 1e-4, 200
 _ROUNDING = 1e-9  # share of a mean square below which a variance is zero
 
 
@@ -59,8 +59,9 @@ def split_columns(
     least = chdtri(classes - 1, 1 / explained.size)  # chance lets one term pass
     chosen, room = set(named), min(most_terms, sizes.sum() / _ROWS_PER_TERM)
     for name in sorted(scores, key=lambda name: -scores[name]):
-        if not chosen or (scores[name] > least and (room := room - widths[name]) >= 0):
+        if not chosen or (scores[name] > least and widths[name] <= room):
             chosen.add(name)
+            room -= widths[name]
     others = scores.keys() - chosen
     terms = sorted(at for name in others for at in encoder.effect_terms[name])
     return encoder.only(chosen), Background(encoder.only(others), squares[terms]) if terms else None
@@ -93,7 +94,7 @@ def shrunk_background(
         losses.append(0)
         for at, (problem, judge) in enumerate(zip(problems, judges, strict=True)):
             descent = hessian.descent(problem, starts[at], l2)
-            found = descent.run(Penalty(l2, None), _ROUGH_GAP, _MOST_STEPS, Stop.DECREASE)
+            found = descent.run(Penalty(l2, None), _ROUGH_GAP, _MOST_ITERATIONS, Stop.DECREASE)
             starts[at], path = found.coefficients, assembly.to_terms(found.coefficients)[None]
             losses[-1] += judge.sum(partial(held_out_losses, path, rows))[0] / sample.dispersion
         # A difference of one in log-likelihood is what chance gives.

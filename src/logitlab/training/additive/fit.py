@@ -50,7 +50,7 @@ class AdditiveFit:
     solution: Solution  # of γ
     loss: float  # without the penalty
     hessian: RidgeHessian
-    pull: Floats | None  # of the cone on γ, if it binds
+    pull: Floats | None  # see `Projection.pull`; None if no shape constraint binds
     straight: "AdditiveFit | None" = None  # the same without curves and pairs
 
 
@@ -75,11 +75,13 @@ class AdditiveFitter:
                 f"{self.classes} classes.",
                 "Empty {model.monotone}.",
             )
+        if settings.l2 == "auto" and not settings.standardize:
+            linear = _standardised(linear)
         shaped, background = split_columns(self.blocks, linear, self.classes, named.columns)
         sample = self._subsample(shaped)
         plain, bent = _required_components(shaped, sample, settings, named)
         lines = converge(Posterior.start(sample, plain))
-        drops = self._drops_columns and sample.is_whole
+        drops = self._drops_columns and sample.has_all_rows
         grown = grow(lines, bent, settings.most_pairs, settings.l2 == "auto", drops)
         if background and settings.l2 != "auto":
             background = replace(background, std=1 / math.sqrt(settings.l2))
@@ -142,7 +144,7 @@ class AdditiveFitter:
         ridge = unit_ridge(descent.problem)
         here = descent.run(ridge, _ROUGH_GAP, self.solver.max_iter, Stop.DECREASE).coefficients
 
-        if self._drops_columns and not sample.is_whole:
+        if self._drops_columns and not sample.has_all_rows:
             means = here[:, hessian.sampled] * hessian.stds
             kept, _ = useful_components(posterior, means, sample.dispersion)
             if len(kept) < len(posterior.components):
@@ -167,6 +169,15 @@ class AdditiveFitter:
         )
 
 
+def _standardised(encoder: Encoder) -> Encoder:
+    """A learnt penalty doesn't depend on the columns' units, and neither may the background's."""
+    numbers = [
+        each.model_copy(update={"centre": each.mean, "scale": each.std or 1})
+        for each in encoder.numbers
+    ]
+    return encoder.replaced(numbers=numbers)
+
+
 def unit_ridge(problem: Problem) -> Penalty:
     return Penalty.of(1, 0, np.ones(problem.terms - 1))
 
@@ -184,7 +195,7 @@ def _required_components(
     axes: dict[str, Axis] = {}
     plain, bent = [], []
     for axis in in_threads(axis_of, encoder.numbers):
-        axes[axis.name] = axis
+        axes[axis.name], axis.is_ordered = axis, axis.name in named.signs
         plain.append(required("line", (axis.line,)))
         if axis.number.flags_missing:
             plain.append(required("levels", (axis.missing,)))

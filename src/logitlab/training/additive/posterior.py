@@ -39,7 +39,8 @@ _POOLED_DEGREES, _TYPICAL_DEGREES = 8.0, 3.0
 _MOST_VARIANCE = 100.0  # separable classes would raise it without end
 _LEAST_RESIDUAL_RATIO = 0.25  # and would take this to zero
 _TOLERANCE = 0.5  # in log-likelihood: a change of one standard error
-_MOST_STEPS = 12  # of Newton's method, of its halvings, and twice those of conjugate gradients
+_MOST_STEPS = 12  # of Newton's method, and halvings of one step
+_MOST_CONJUGATE_STEPS = 6
 _UPDATES_PER_STEP = 2  # an update needs no new Hessian
 _BLOCK_CELLS = 2**19  # 2 MB: the Hessian is summed in parts, since each takes a weighted copy
 _VANISHING = np.finfo(np.float32).eps ** 2  # less would make subnormal products, which are slow
@@ -278,7 +279,7 @@ class Posterior:
         shares, weights = singles(self._probabilities), self.sample.weights.astype(np.float32)
         direction = centred(direction)
         step, size = np.zeros_like(direction), np.vdot(remainder, direction)
-        for _ in range(_MOST_STEPS // 2):
+        for _ in range(_MOST_CONJUGATE_STEPS):
             if not size > _TOLERANCE / _MOST_STEPS:
                 break
             moves = np.dot(direction.astype(np.float32), self.values)

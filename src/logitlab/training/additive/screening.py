@@ -167,12 +167,15 @@ def screen_pairs(posterior: Posterior) -> Iterator[Proposal]:
 
 
 def screen_pair_details(posterior: Posterior) -> Iterator[Proposal]:
-    """Propose a finer surface for each pair that has a coarse one."""
+    """Propose a finer surface for each pair that has a coarse one.
+
+    A required direction would flatten most of that detail, and make the fit many times slower.
+    """
     present = {each.sides for each in posterior.components}
     pairs = [each.sides for each in posterior.components if each.kind == "pair"]
     for sides in pairs:
         first, second = (side.axis.fine if side is side.axis.coarse else side for side in sides)
-        if (first, second) not in present:
+        if (first, second) not in present and not (first.axis.is_ordered or second.axis.is_ordered):
             detail = Component("pair detail", (first, second))
             factors = _product_log_factors(
                 posterior, first.values, second.values, detail.design_effect

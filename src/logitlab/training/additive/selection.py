@@ -281,7 +281,7 @@ def useful_components(
     covariance = dispersion * posterior.covariance(posterior.variances)
     precisions = posterior.precisions(posterior.variances) / dispersion
     needed = {axis.name for each in components if not each.is_linear for axis in each.axes}
-    needed |= {each.axes[0].name for each in components if not each.axes[0].is_whole}
+    needed |= {each.axes[0].name for each in components if not each.axes[0].covers_column}
     own = {axes[0]: at for axes, at in by_effect(components).items() if axes[0].name not in needed}
     terms = {axis: posterior.terms(at) for axis, at in own.items()}
     kept = set(range(len(components)))

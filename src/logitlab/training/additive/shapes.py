@@ -42,8 +42,9 @@ class Rises:
         """Return each segment's function in its worst case, given the coefficients of `columns`."""
         rows, start = [], 0
         for part in self.parts:
-            cases = (part @ own[start : (start := start + part.shape[2])]).argmin(axis=1)
+            cases = (part @ own[start : start + part.shape[2]]).argmin(axis=1)
             rows.append(part[np.arange(len(part)), cases])
+            start += part.shape[2]
         return np.concatenate(rows, axis=1)
 
     def violated(self, own: Floats) -> Floats:
@@ -80,26 +81,27 @@ def _violated(shapes: Sequence[Rises], ridge: Floats) -> Floats:
     found = [shape.violated(ridge[shape.columns]) for shape in shapes]
     rows, start = np.zeros((sum(map(len, found)), len(ridge))), 0
     for shape, own in zip(shapes, found, strict=True):
-        rows[start : (start := start + len(own)), shape.columns] = own
+        rows[start : start + len(own), shape.columns] = own
+        start += len(own)
     return rows
 
 
 def _plainest(every: Rises, average: Rises, own: Floats, errors: Floats, price: float) -> Rises:
     """Choose the shape of the average row's effect, and hold every row to it if that is cheap."""
 
-    def cost(shape: Rises) -> float:
+    def cost(shape: Rises, most: float) -> float:
         projection = Projection(shape.violated, len(own))
-        return (
-            float((projection.nearest(own, lambda rows: rows @ errors) - own) @ projection.pull) / 2
-        )
+        nearest = projection.nearest(own, lambda rows: rows @ errors, most)
+        return float((nearest - own) @ projection.pull) / 2
 
-    least, best = np.inf, np.zeros(0)
+    least, on_average, best = np.inf, np.inf, np.zeros(0)
     for signs in reversed(list(_simplified(average.lowest(own), own, errors))):
         if (turns := price * np.count_nonzero(np.diff(signs))) >= least:
             break
-        if (total := turns + (spent := cost(average.signed(signs)))) < least:
-            least, best, on_average = total, signs, spent
-    if len(every.parts) > 1 and cost(every.signed(best)) < on_average + price:
+        if turns + (spent := cost(average.signed(signs), least - turns)) < least:
+            least, on_average, best = turns + spent, spent, signs
+    allowed = on_average + price
+    if len(every.parts) > 1 and cost(every.signed(best), allowed) < allowed:
         return every.signed(best)
     return average.signed(best)
 

@@ -38,7 +38,7 @@ class Subsample:
         return 1 if len(self.rates) == 2 else len(self.rates)
 
     @property
-    def is_whole(self) -> bool:
+    def has_all_rows(self) -> bool:
         return len(self.rows) == self.table_rows
 
     @property
