@@ -143,6 +143,7 @@ SET_UPS = {
     "curved": lambda project: project.use(curved_table()).set(
         CURVED
         | {"evaluate.by": ["plan"], "evaluate.costs": {"false_negative": 5, "false_positive": 1}}
+        | {"evaluate.threshold": "cost"}
     ),
     "hostile": lambda project: project.use(hostile_table(), "<i>y</i>").set(PLAIN),
     "weighted": lambda project: project.use(weighted_table()).set(
@@ -248,6 +249,7 @@ def test_costs_segments_and_the_gain_of_curves_are_those_of_the_summary(opened):
     ours, guess = (summary[name]["metrics"]["cost"]["value"] for name in ("gd", "baseline"))
     assert f"cost {ours:#.3g} a row; the best guess costs {guess:#.3g}" in seen["header"]
     assert seen["header"].count("Guessing: ") == seen["header"].count("95% interval") > 3
+    assert seen["start"][0] == "0.166667"
     loss = summary["curve_gain"]["log_loss"]
     assert "beat straight lines" in seen["text"]
     assert f"from {loss['before']:.3f} to {loss['after']:.3f}" in seen["text"]
