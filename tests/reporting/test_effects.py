@@ -378,6 +378,13 @@ def test_the_conclusion_claims_no_more_than_the_rows_show(project, change, openi
     assert conclusion(Findings.read(project.root))[0].startswith(opening)
 
 
+def test_a_pair_says_how_many_rows_its_darkest_cell_has(curved):
+    text, table = words(curved[0])["area × plan"], curved_table()
+    area, plan = re.search(r"area is (\w+) and plan is (\w)", text).groups()
+    share = ((table.area == area) & (table.plan == plan)).mean()
+    assert f"That cell has {share:.0%} of the rows." in text
+
+
 def test_a_flag_in_a_pair_is_read_only_at_its_two_values(project):
     table = curved_table().assign(area=lambda t: (t.area == "north").astype(int))
     draw(project.use(table).set(CURVED))

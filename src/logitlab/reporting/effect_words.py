@@ -288,7 +288,8 @@ def _of_pair(whole: WholeEffects, row: EffectRow, pair: Interaction) -> WordedEf
         f"most where {pair.first.name} is {across[first]} and {pair.second.name} is {down[second]}"
     )
     remarks = [
-        f"The odds there are {odds_ratio(cells[first, second])} times what the two give alone."
+        f"The odds there are {odds_ratio(cells[first, second])} times what the two give alone.",
+        f"That cell has {100 * filling[first, second]:.2g}% of the rows.",
     ]
     remarks += ["The map has only the commonest values."] if cells.size < shares.size else []
     return WordedEffect(
