@@ -418,3 +418,20 @@ def test_a_pair_of_two_lines_is_mapped_where_its_rows_are(project):
     axes = titled(draw(project.use(table).set(CURVED)), "a × b").axes
     for axis in (axes.xaxis, axes.yaxis):
         assert sum(abs(value_of(name)) < 1.5 for name in ticks(axis)) >= 5
+
+
+def test_a_level_that_several_columns_share_is_counted_once(project):
+    random, rows = np.random.default_rng(0), 6000
+    line = random.choice(["copper", "fibre", "none"], rows, p=[0.3, 0.5, 0.2])
+    extras = np.where(line == "none", "no line", random.choice(["no", "no", "yes"], (4, rows)))
+    logits = -1.0 * (line == "copper") - 2.0 * (line == "none") - 0.25 * (extras == "yes").sum(0)
+    table = pd.DataFrame({"line": line, **{f"extra_{at}": each for at, each in enumerate(extras)}})
+    table["label"] = (logits + random.logistic(size=rows) > 0) * 1
+    draw(project.use(table).set(LINEAR | {"model.l2": 1}))
+    said = words(project)
+    assert "highest where line is fibre, and lowest where it is none" in said["line"]
+    ratio = float(re.search(r"for fibre are (\S+) times those for none", said["line"])[1])
+    assert np.log(ratio) == pytest.approx(2, abs=0.3)
+    assert "The rows give this no interval" in said["line"]
+    assert "lowest where it is yes" in said["extra_0"]
+    assert "no line is the same as line=none, and is counted there" in said["extra_0"]

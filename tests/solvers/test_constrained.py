@@ -31,7 +31,11 @@ def test_the_optimum_is_scipys_and_the_gap_is_a_bound(seed, tolerance):
     problem, ridge = Problem.in_memory(Design(x, None, y), 2), Penalty.of(1, 0, np.ones(8))
     start = Iterate.at(problem, random.normal(size=(1, 9)))
     descent = Descent(problem, start, Preconditioned(lambda gradients: gradients / 50, (1, 9)))
-    projection = confine(descent, lambda point: faces[faces @ point < 0])
+
+    def violated(point):
+        return faces[faces @ point < 0], np.full((faces @ point < 0).sum(), 1e-9)
+
+    projection = confine(descent, violated)
     solution = descent.run(ridge, tolerance, 500)
     found = solution.coefficients[0]
     assert solution.converged

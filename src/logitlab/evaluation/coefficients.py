@@ -125,7 +125,7 @@ def effect_rows(model: Classifier, training: TrainingSet) -> list[EffectRow]:
     """Return the rows of reports/effects.csv, the most important first."""
     encoder, inference = model.encoder, model.fit.inference
     design = concatenate(list(effect_sample(model, training).map(encoder.encode)))
-    coefficients = np.array(model.coefficients)
+    coefficients = without_copies(model)[0]
     sparse = design.sparse.tocsc() if design.sparse is not None else None
     rows, trends = [], {}
     for curve in model.fit.effects if len(model.classes) == 2 else []:
@@ -139,6 +139,26 @@ def effect_rows(model: Classifier, training: TrainingSet) -> list[EffectRow]:
         rows.append(EffectRow(name, shape, importance, **dict(test or {}), trend=trends.get(name)))
     rows += [EffectRow(name, "left out", 0.0) for name in model.fit.left_out]
     return sorted(rows, key=lambda row: -round(row.importance, 6))
+
+
+def without_copies(model: Classifier) -> tuple[Floats, dict[str, str]]:
+    """Give the effect of a level that only copies another column's level to that original.
+
+    "No internet service" in five columns is one fact, which a penalty spreads over all five. No
+    real row's log-odds change. Also return each copy's term with its original's.
+    """
+    coefficients, copies, terms = np.array(model.coefficients), {}, model.encoder.terms
+    levels = {terms[at]: (at, each) for each, span in model.encoder.level_terms for at in span}
+    for copy, parts in (model.fit.dependent or {}).items():
+        if len(parts) == 1 and {copy, parts[0]} <= levels.keys():
+            at, category = levels[copy]
+            if len(category.grid()[0].levels) > 2:
+                base = levels.get(f"{category.name}={category.baseline}")
+                excess = coefficients[:, at] - (coefficients[:, base[0]] if base else 0)
+                coefficients[:, at] -= excess
+                coefficients[:, levels[parts[0]][0]] += excess
+                copies[copy] = parts[0]
+    return coefficients, copies
 
 
 def effect_sample(model: Classifier, training: TrainingSet) -> Blocks[Rows]:

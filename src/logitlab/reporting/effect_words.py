@@ -22,6 +22,7 @@ _STEEP = 0.2  # a stretch is named if its share of a move exceeds its share of t
 _ROUND_STEPS = np.array([1, 2, 5, 10])
 _NUDGE = 1e-3  # the part of a step over which a line's slope is read
 _NO_RISE = 1e-7  # a line that its required direction holds flat is so only to the fit's accuracy
+_NO_INTERVAL = "The rows give this no interval, and reports/coefficients.csv says why."
 _COURSES = {
     "rising": "rises as {name} {grows}",
     "falling": "falls as {name} {grows}",
@@ -140,6 +141,10 @@ class _ColumnWords:
     def of_levels(self, category: Category) -> str:
         """The contrast is with the baseline, which gives it an interval, and is put above 1."""
         names, heights, shares = self.points.names, self.heights, self.whole.shares(self.points)
+        for at, name in enumerate(names):
+            if original := self.whole.copies.get(f"{category.name}={name}"):
+                self.remarks.append(f"{name} is the same as {original}, and is counted there.")
+                shares[at] = -1
         common = np.flatnonzero(shares >= min(_RARE_LEVEL, np.sort(shares)[-2:].min()))
         bottom, top = common[heights[common].argmin()], common[heights[common].argmax()]
         is_paired = category.name in self.found.partners  # and so without an interval
@@ -249,7 +254,11 @@ class _ColumnWords:
         if name in self.found.partners or self.mix.min() < 0:
             return contrast
         rows = [row for row in self.found.column_terms[name] if row.term == term]
-        if not rows or (row := rows[self.mix.argmax()]).low is None or row.high is None:
+        if not rows:
+            return contrast
+        if (row := rows[self.mix.argmax()]).low is None or row.high is None:
+            if _NO_INTERVAL not in self.remarks:
+                self.remarks.append(_NO_INTERVAL)
             return contrast
         if model.classes[1:] == [model.reference]:  # the table gives the negative class's odds
             size = -size

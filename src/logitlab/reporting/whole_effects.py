@@ -15,6 +15,7 @@ from logitlab.base.blocks import Blocks
 from logitlab.data.arrow import text_array
 from logitlab.data.rows import Levels, Rows
 from logitlab.data.schema import Column
+from logitlab.evaluation.coefficients import without_copies
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Factor, Interaction, SparseTerms, Spline
 from logitlab.reporting.findings import plain, point_names
@@ -60,7 +61,7 @@ class WholeEffects:
         weights, *values = np.hstack(list(sample.map(partial(_as_numbers, [*self.margins], grids))))
         self.weights: Floats = weights / weights.sum()
         self.sample = _as_rows([*self._bare.values()], values)
-        self._coefficients = np.array(model.coefficients)
+        self._coefficients, self.copies = without_copies(model)
         if len(model.classes) > 2:
             self._coefficients = model.centred_contrasts() @ self._coefficients
 

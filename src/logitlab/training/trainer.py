@@ -88,7 +88,9 @@ def fit_model(
         if not sampling and settings.monotone and prepared.encoder:
             # A rare flag may not vary in a fold. The shipped fit is the one to check the names.
             varying = set(map(match_key, prepared.encoder.shapes))
-            kept = {name: to for name, to in settings.monotone.items() if match_key(name) in varying}
+            kept = {
+                name: to for name, to in settings.monotone.items() if match_key(name) in varying
+            }
             settings = settings.model_copy(update={"monotone": kept})
         tuner = Tuner(
             partial(prepare, is_stored=False),

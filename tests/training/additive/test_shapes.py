@@ -257,3 +257,38 @@ def test_a_tiny_table_of_noise_stays_close_to_guessing(is_skewed):
         ratios.append(loss(model, X[60:].to_numpy(), y[60:]) / np.log(2))
     assert np.mean(ratios) < 1.07
     assert max(ratios) < 1.25
+
+
+def test_a_required_direction_holds_at_values_that_look_like_codes():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"n": np.where(random.random(3000) < 0.2, -1, random.poisson(9, 3000))})
+    y = drawn(random, np.where(x.n < 0, 2, (x.n - 9) / 3))
+    model = LogitClassifier(**AUTO, monotone={"n": "up"}).fit(x, y)
+    assert np.diff(along(model, x[:1], "n", np.arange(-2, 20))[:, 0]).min() >= 0
+
+
+def test_a_required_column_may_be_constant_in_a_fold():
+    random, x = numbers(0, 500, 1)
+    table = x.assign(flag=np.arange(500) < 6, site=np.arange(500) // 10, y=drawn(random, x.x0))
+    params = {
+        "model": {"monotone": {"flag": "up"}},
+        "split": {"method": "group", "group": "site", "folds": 5},
+    }
+    model = logitlab.fit(table.astype({"flag": int}), "y", params).model
+    risks = model.predict(pd.DataFrame({"x0": 0.0, "flag": [0, 1]})).probability_1
+    assert risks[0] <= risks[1]
+
+
+def test_a_learnt_penalty_ignores_units_in_a_wide_table_too():
+    random, x = numbers(0, 1000, 300)
+    y, X = drawn(random, x @ random.normal(0, 0.12, 300)), x.to_numpy() * np.logspace(-3, 6, 300)
+    fits = (LogitClassifier(**AUTO, standardize=each).fit(X, y) for each in (True, False))
+    np.testing.assert_allclose(*(each.predict_proba(X) for each in fits), atol=1e-3)
+
+
+def test_many_weak_columns_stay_beside_strong_ones():
+    random, x = numbers(0, 6000, 30)
+    weights = np.hstack([random.normal(0, 2.5, (3, 3)), random.normal(0, 0.3, (3, 27))])
+    y = (x.to_numpy() @ weights.T + random.gumbel(size=(len(x), 3))).argmax(axis=1)
+    fits = (LogitClassifier(**o).fit(x[:1000], y[:1000]) for o in (AUTO, {"l2": "auto"}))
+    assert np.divide(*(loss(each, x[1000:], y[1000:]) for each in fits)) < 1.06

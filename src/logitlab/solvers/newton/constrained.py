@@ -1,9 +1,10 @@
-"""Quasi-Newton steps for a ridge, within a cone: coefficients γ for which A·γ ≥ 0.
+"""Quasi-Newton steps for a ridge, within a cone: coefficients γ for which A·γ ≥ b.
 
+The margins b are zero, or just enough to outweigh rounding.
 A cone may have far too many faces to list, as when a curve must rise whatever its partners in
 pairs are. So it is a function that returns the rows of A that a point violates (Kelley's cutting
 planes). With multipliers λ ≥ 0 for the rows, the ridge's part of the duality gap is that of the
-gradient less Aᵀ·λ, plus λᵀ·A·γ.
+gradient less Aᵀ·λ, plus λᵀ·(A·γ − b).
 """
 
 import math
@@ -21,9 +22,8 @@ from logitlab.solvers.newton.descent import Descent
 from logitlab.solvers.newton.duality_gap import DualPoint, penalty_gap
 from logitlab.solvers.objective import Iterate, Penalty
 
-# From a point to the rows of A that it violates, each scaled to a length of one.
-Cone = Callable[[Floats], Floats]
-MARGIN = 1e-9  # by which A·γ is kept above zero, so that rounding never takes it below
+# From a point to the rows of A that it violates, each of length one, and their margins b.
+Cone = Callable[[Floats], tuple[Floats, Floats]]
 _MOST_ROUNDS = 1000  # of adding violated rows; a few are usual, and a hundred with many pairs
 
 
@@ -31,7 +31,8 @@ class Projection:
     """The nearest point of a cone. It remembers the rows that bound it, to start from next time."""
 
     def __init__(self, cone: Cone, width: int) -> None:
-        self._cone, self.rows, self.multipliers = cone, np.zeros((0, width)), np.zeros(0)
+        self._cone, self.rows = cone, np.zeros((0, width))
+        self.margins = self.multipliers = np.zeros(0)
 
     @property
     def pull(self) -> Floats:
@@ -45,14 +46,15 @@ class Projection:
 
         Half the squared distance only grows from round to round. Past `most_cost`, this gives up.
         """
-        rows, moves = self.rows, covariance(self.rows)
+        rows, margins, moves = self.rows, self.margins, covariance(self.rows)
         gram = moves @ rows.T
         for _ in range(_MOST_ROUNDS):
-            multipliers = _multipliers(gram, rows @ point - MARGIN, self.multipliers)
+            multipliers = _multipliers(gram, rows @ point - margins, self.multipliers)
             at = np.flatnonzero(multipliers)
-            self.rows, self.multipliers, moves = rows[at], multipliers[at], moves[at]
+            self.rows, self.margins, self.multipliers = rows[at], margins[at], multipliers[at]
+            moves = moves[at]
             move = self.multipliers @ moves
-            violated = self._cone(point + move)
+            violated, their_margins = self._cone(point + move)
             overlaps = violated @ moves.T
             # A row that binds can miss by rounding, and adding it again would never end.
             is_new = (violated @ self.rows.T).max(axis=1, initial=0) < 1 - 1e-14
@@ -61,6 +63,7 @@ class Projection:
             violated, overlaps = violated[is_new], overlaps[is_new]
             added = covariance(violated)
             rows, moves = np.vstack([self.rows, violated]), np.vstack([moves, added])
+            margins = np.append(self.margins, their_margins[is_new])
             gram = np.block([[gram[at][:, at], overlaps.T], [overlaps, added @ violated.T]])
         return point + move
 
@@ -145,7 +148,7 @@ class Preconditioned(Curvature):
         pull = self.projection.pull[None]
         pulled = replace(at, loss=replace(at.loss, gradient=at.loss.gradient - pull))
         dual = super().dual_point(problem, pulled, penalty, thorough)
-        slack = self.projection.multipliers @ (self.projection.rows @ at.coefficients[0] - MARGIN)
+        slack = pull[0] @ at.coefficients[0] - self.projection.multipliers @ self.projection.margins
         return dual and replace(dual, pull=pull, slack=float(slack))
 
 

@@ -265,9 +265,8 @@ def _without(
 
 
 def without_useless(posterior: Posterior) -> Posterior:
-    """Drop the useless columns, and learn anew the variances that they had drawn down."""
-    useful = posterior.select(*useful_components(posterior, posterior.coefficients))
-    return posterior if useful is posterior else without_useless(converge(useful))
+    """Drop the useless columns, once: each further round would find the usual effect larger."""
+    return posterior.select(*useful_components(posterior, posterior.coefficients))
 
 
 def useful_components(
@@ -290,6 +289,8 @@ def useful_components(
 
     linear = posterior.terms([at for at, each in enumerate(components) if each.is_linear])
     usual = np.append(means[:, linear] ** 2, TYPICAL_VARIANCE).mean(keepdims=True)
+    # Beside a few huge effects, one of an ordinary size would look like none.
+    usual = np.minimum(usual, TYPICAL_VARIANCE)
     contrasts = len(posterior.sample.rates) - 1
 
     def log_factor(axis: Axis) -> float:

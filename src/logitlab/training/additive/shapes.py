@@ -7,7 +7,7 @@ price. Pya and Wood (2015) describe additive models under such constraints.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,13 @@ import numpy as np
 from logitlab.base.arrays import Floats, Integers
 from logitlab.model.encoder import Encoder
 from logitlab.model.terms import Category, Factor, Number, Spline
-from logitlab.solvers.newton.constrained import MARGIN, Cone, Projection
+from logitlab.solvers.newton.constrained import Cone, Projection
 from logitlab.solvers.objective import Iterate
 from logitlab.training.additive.assembly import Assembly, RidgeHessian
 from logitlab.training.additive.posterior import NEGLIGIBLE_SHARE, PRICE, block
 from logitlab.training.additive.subsample import Subsample
+
+_MARGIN = 1e-9  # by which a monotone effect rises, so that rounding never reverses it
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,12 @@ class Rises:
 
     columns: Integers  # of γ, for one part after another
     parts: list[Floats]
+    margin: float = 0.0
 
     def signed(self, signs: Floats) -> "Rises":
-        return replace(self, parts=[part * signs[:, None, None] for part in self.parts])
+        # The column's line can always make a margin in one direction. Around a turn nothing may.
+        margin = 0 if np.ptp(signs) else _MARGIN
+        return Rises(self.columns, [part * signs[:, None, None] for part in self.parts], margin)
 
     def lowest(self, own: Floats) -> Floats:
         """Return each segment's function in its worst case, given the coefficients of `columns`."""
@@ -47,11 +52,11 @@ class Rises:
             start += part.shape[2]
         return np.concatenate(rows, axis=1)
 
-    def violated(self, own: Floats) -> Floats:
+    def violated(self, own: Floats) -> tuple[Floats, Floats]:
         rows = self.lowest(own)
         lengths = np.linalg.norm(rows, axis=1)
-        at = rows @ own < MARGIN / 2 * lengths
-        return rows[at] / lengths[at, None]
+        at = rows @ own < (self.margin - _MARGIN / 2) * lengths
+        return rows[at] / lengths[at, None], np.full(at.sum(), self.margin)
 
 
 def plainest_shapes(
@@ -77,13 +82,13 @@ def plainest_shapes(
     return partial(_violated, shapes) if shapes else None
 
 
-def _violated(shapes: Sequence[Rises], ridge: Floats) -> Floats:
-    found = [shape.violated(ridge[shape.columns]) for shape in shapes]
+def _violated(shapes: Sequence[Rises], ridge: Floats) -> tuple[Floats, Floats]:
+    found, margins = zip(*(each.violated(ridge[each.columns]) for each in shapes), strict=True)
     rows, start = np.zeros((sum(map(len, found)), len(ridge))), 0
     for shape, own in zip(shapes, found, strict=True):
         rows[start : start + len(own), shape.columns] = own
         start += len(own)
-    return rows
+    return rows, np.concatenate(margins)
 
 
 def _plainest(every: Rises, average: Rises, own: Floats, errors: Floats, price: float) -> Rises:
@@ -100,7 +105,7 @@ def _plainest(every: Rises, average: Rises, own: Floats, errors: Floats, price: 
             break
         if turns + (spent := cost(average.signed(signs), least - turns)) < least:
             least, on_average, best = turns + spent, spent, signs
-    allowed = on_average + price
+    allowed = on_average + 2 * price  # a wiggle has two turns
     if len(every.parts) > 1 and cost(every.signed(best), allowed) < allowed:
         return every.signed(best)
     return average.signed(best)
