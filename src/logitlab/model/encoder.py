@@ -31,6 +31,7 @@ from logitlab.solvers.design import Design, Problem
 
 _UNSEEN = -2  # neither a term nor the reference
 _LEAST_SCALE = 1e-170  # below the root of the smallest variance that a float can hold
+_PRODUCT_ROWS = 2048  # whose sparse product takes a few MB
 
 
 class Encoder(TermList):
@@ -200,11 +201,12 @@ def sparse_matrix(parts: Sequence[SparseTerms]) -> Any:
     from scipy.sparse import csr_array
 
     edges = np.cumsum([0, *(each.width for each in parts)]).tolist()
-    terms = np.concatenate([each.terms + edge for each, edge in zip(parts, edges, strict=False)])
-    values = np.concatenate([each.values for each in parts])
-    few, rows = terms.shape
+    shifted = (each.terms + edge for each, edge in zip(parts, edges, strict=False))
+    terms = np.concatenate(list(shifted)).T.flatten()
+    values = np.concatenate([each.values for each in parts]).T.flatten()
+    rows, few = parts[0].terms.shape[1], sum(len(each.terms) for each in parts)
     starts = np.arange(rows + 1, dtype=np.int32) * few
-    matrix = csr_array((values.T.flatten(), terms.T.flatten(), starts), shape=(rows, edges[-1]))
+    matrix = csr_array((values, terms, starts), shape=(rows, edges[-1]))
     matrix.eliminate_zeros()
     return matrix
 
@@ -258,9 +260,14 @@ class RidgeBasis:
     def design(self, block: Design) -> Design:
         edge, split = self._dense_terms, block.dense_terms
         of_dense = self.transform[:split, 1:edge].toarray()
-        dense, sparse = of_dense[0] + block.dense @ of_dense[1:], None
+        dense, sparse = block.dense @ of_dense[1:], None
+        dense += of_dense[0]
         if block.sparse is not None:
-            dense += (block.sparse @ self.transform[split:, 1:edge]).toarray()
+            of_sparse = self.transform[split:, 1:edge].tocsr()
+            # A sparse product is as full as `dense`, and takes several times its memory.
+            for start in range(0, len(block), _PRODUCT_ROWS):
+                rows = slice(start, start + _PRODUCT_ROWS)
+                dense[rows] += (block.sparse[rows] @ of_sparse).toarray()
         if edge < len(self.order):
             sparse = (block.sparse @ self.transform[split:, edge:]).tocsr()
         return replace(block, dense=dense, sparse=sparse)
