@@ -113,8 +113,8 @@ class Cholesky:
         return dpotrs(self._factor, right, lower=True)[0]
 
     def inverse(self) -> Floats:
-        lower = np.tril(dpotri(self._factor, lower=True)[0])
-        return lower + np.tril(lower, -1).T
+        half = dpotri(self._factor, lower=True)[0]
+        return np.where(np.tri(len(half), dtype=bool).T, half.T, half)
 
 
 @dataclass(frozen=True, slots=True)

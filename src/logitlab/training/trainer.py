@@ -1,6 +1,6 @@
 """From the dataset to our classifier, and to one for each fold that it is judged by."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from logitlab.training.logistic_fit import require_optimum
 
 _MOST_CHECKED_TERMS = 2000  # under a penalty, dependent terms only earn a note, so few are checked
 _FIT_BYTES = 200_000_000  # what a fit needs for its subsample, beside its rows
+_THREADED_BYTES = 3_000_000  # on a smaller table, threads mostly wait for each other's Python
 _FIRST_CHECKED_ROWS = 50_000  # enough to hold all but the rarest levels
 
 
@@ -56,7 +57,9 @@ def train_classifier(
     order = [shipped, *folds]
     # OpenBLAS takes its limit only from the first thread that sets one.
     with single_threaded_blas(), waiting(f"fitting {counted(len(order), 'model')}"):
-        fits = side_by_side(fit, order, 3 * dataset.size + _FIT_BYTES)
+        fits: Iterator[Trained] = map(fit, order)
+        if dataset.size * (len(dataset.schema.classes) - 1) > _THREADED_BYTES:
+            fits = side_by_side(fit, order, 3 * dataset.size + _FIT_BYTES)
         trained = dict(zip(order, fits, strict=True))
     model, objectives, _ = trained[shipped]
     others = {"fold_models": {fold: trained[fold].model for fold in folds}}

@@ -326,8 +326,10 @@ def _rounded(knots: Floats) -> Floats:
     """Round to as few digits as keep the knots in order."""
     distances = np.diff(knots)
     nearest = np.minimum(np.append(distances, np.inf), np.append(np.inf, distances))
-    digits = -np.floor(np.log10(nearest) - np.log10(2)).astype(int)
-    return np.array(list(map(round, knots.tolist(), digits.tolist())))
+    digits = -np.floor(np.log10(nearest) - np.log10(2))
+    # Only whole powers of ten are exact, so one of these two is 1.
+    up, down = 10.0 ** np.maximum(digits, 0), 10.0 ** np.maximum(-digits, 0)
+    return np.round(knots * up / down) * down / up
 
 
 def _rank_positions(shares: Floats) -> Floats:

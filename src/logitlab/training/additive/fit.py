@@ -1,6 +1,7 @@
 """The additive logistic model: choose its terms on a subsample, then fit it to all rows."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -38,6 +39,7 @@ from logitlab.training.additive.subsample import Subsample, draw_subsample
 _MOST_NAMED_TERMS = 3000
 _MOST_SAMPLE_ROWS = 30_000  # a bend that these don't show is worth about 0.0003 in log-loss
 _MOST_SAMPLE_CELLS = 4_000_000  # rows times linear coefficients
+_THREADED_ROWS = 10_000  # on fewer, threads mostly wait for each other's Python
 _ROUGH_GAP = 1e-6  # a predicted decrease that is small enough to judge columns and shapes
 
 
@@ -194,7 +196,10 @@ def _required_components(
 
     axes: dict[str, Axis] = {}
     plain, bent = [], []
-    for axis in in_threads(axis_of, encoder.numbers):
+    mapped: Callable[..., Iterator[NumberAxis]] = map
+    if len(sample.rows) > _THREADED_ROWS:
+        mapped = in_threads
+    for axis in mapped(axis_of, encoder.numbers):
         axes[axis.name], axis.is_ordered = axis, axis.name in named.signs
         plain.append(required("line", (axis.line,)))
         if axis.number.flags_missing:

@@ -41,6 +41,7 @@ _LEAST_RESIDUAL_RATIO = 0.25  # and would take this to zero
 _TOLERANCE = 0.5  # in log-likelihood: a change of one standard error
 _MOST_STEPS = 12  # of Newton's method, and halvings of one step
 _MOST_CONJUGATE_STEPS = 6
+_SMALL_STEP = 0.005  # share of the loss; a step that gains less hardly changes the Hessian
 _UPDATES_PER_STEP = 2  # an update needs no new Hessian
 _BLOCK_CELLS = 2**19  # 2 MB: the Hessian is summed in parts, since each takes a weighted copy
 _VANISHING = np.finfo(np.float32).eps ** 2  # less would make subnormal products, which are slow
@@ -308,12 +309,14 @@ def converge(posterior: Posterior) -> Posterior:
             if updates < _UPDATES_PER_STEP:
                 errors = covariance.diagonal(axis1=1, axis2=2)
                 variances = _updated(posterior, variances, here + step, errors)
-        before = posterior.objective(variances)
+        before, hessian = posterior.objective(variances), posterior.hessian
         for halvings in range(_MOST_STEPS):
             moved = here + step / 2**halvings
             posterior = replace(posterior, variances=variances, coefficients=moved)
             if (gain := before - posterior.objective(variances)) > -_TOLERANCE:
                 break
+        if abs(gain) < _SMALL_STEP * posterior.loss:
+            posterior.hessian = hessian
         if gain < _TOLERANCE:
             break
     return posterior

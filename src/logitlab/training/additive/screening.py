@@ -47,8 +47,8 @@ def screen_levels(posterior: Posterior) -> Iterator[Proposal]:
         yield Proposal(level, float(factors.max()), math.ceil(levels / _UNUSUAL_LEVELS))
 
 
-def screen_bends(posterior: Posterior) -> tuple[list[Proposal], list[Proposal]]:
-    """Propose a curve for each number without one, the likeliest first; and steps and detail."""
+def screen_bends(posterior: Posterior, refines: bool = True) -> list[Proposal]:
+    """Propose a curve for each number without one, the likeliest first; then steps and detail."""
     columns = {
         axis: own
         for (axis, *others), own in by_effect(posterior.components).items()
@@ -62,14 +62,13 @@ def screen_bends(posterior: Posterior) -> tuple[list[Proposal], list[Proposal]]:
         if "curve" not in kinds:
             curve = Component("curve", (axis.curve,))
             curves.append(Proposal(curve, float(averaged(scores.of(axis.curve))), len(columns)))
-        elif "detail" not in kinds and axis.detail.width:
+        elif refines and "detail" not in kinds and axis.detail.width:
             detail = Component("detail", (axis.detail,))
             refinements.append(
                 Proposal(detail, float(averaged(scores.of(axis.detail))), len(columns))
             )
-        refinements += _best_step(axis, scores, len(columns))
-    curves.sort(key=lambda each: -each.screened)
-    return curves, refinements
+        refinements += _best_step(axis, scores, len(columns)) if refines else []
+    return sorted(curves, key=lambda each: -each.screened) + refinements
 
 
 def _by_row(posterior: Posterior) -> Floats:

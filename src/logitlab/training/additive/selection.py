@@ -55,12 +55,10 @@ def grow(
     posterior = converge(posterior.extended(named)) if named else posterior
     room = int(_MOST_ADDED / math.sqrt(posterior.sample.logits))
     most_terms = posterior.edges[-1] + room
-    curves, refinements = screen_bends(posterior)
-    if (curved := _with_curves(posterior, curves, room)) is not posterior:
-        posterior = converge(curved)
-        curves, refinements = screen_bends(posterior)
+    curved = _with_curves(posterior, screen_bends(posterior, refines=False), room)
+    posterior = posterior if curved is posterior else converge(curved)
     for _ in range(_MOST_ROUNDS):
-        proposals = [*curves, *refinements, *screen_pair_details(posterior)]
+        proposals = [*screen_bends(posterior), *screen_pair_details(posterior)]
         proposals += screen_pairs(posterior) if most_pairs else []
         proposals += screen_levels(posterior) if find_levels else []
         chosen = _Chosen(posterior, most_pairs)
@@ -72,7 +70,6 @@ def grow(
         posterior = _pruned(converge(larger))
         if gain < NEGLIGIBLE_SHARE * posterior.loss:
             break
-        curves, refinements = screen_bends(posterior)
     if (straighter := _straightened(posterior)) is not posterior:
         posterior = converge(straighter)
     posterior = without_useless(posterior) if drops_columns else posterior
