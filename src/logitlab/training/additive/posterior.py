@@ -41,7 +41,7 @@ _LEAST_RESIDUAL_RATIO = 0.25  # and would take this to zero
 _TOLERANCE = 0.5  # in log-likelihood: a change of one standard error
 _MOST_STEPS = 12  # of Newton's method, and halvings of one step
 _MOST_CONJUGATE_STEPS = 6
-_SMALL_STEP = 0.005  # share of the loss; a step that gains less hardly changes the Hessian
+_STALE = 0.02  # the share by which the rows' information may change before a new Hessian
 _UPDATES_PER_STEP = 2  # an update needs no new Hessian
 _BLOCK_CELLS = 2**19  # 2 MB: the Hessian is summed in parts, since each takes a weighted copy
 _VANISHING = np.finfo(np.float32).eps ** 2  # less would make subnormal products, which are slow
@@ -301,6 +301,7 @@ def converge(posterior: Posterior) -> Posterior:
     Fasiolo, 2017), which for ridges is MacKay's (1992): the sum of squared coefficients over their
     effective degrees of freedom.
     """
+    measured = posterior.row_information
     for _ in range(_MOST_STEPS):
         here, variances = posterior.coefficients, posterior.variances
         for updates in range(_UPDATES_PER_STEP + 1):
@@ -315,8 +316,10 @@ def converge(posterior: Posterior) -> Posterior:
             posterior = replace(posterior, variances=variances, coefficients=moved)
             if (gain := before - posterior.objective(variances)) > -_TOLERANCE:
                 break
-        if abs(gain) < _SMALL_STEP * posterior.loss:
+        if np.abs(posterior.row_information - measured).sum() < _STALE * measured.sum():
             posterior.hessian = hessian
+        else:
+            measured = posterior.row_information
         if gain < _TOLERANCE:
             break
     return posterior
