@@ -285,9 +285,8 @@ def useful_components(
         return sorted(kept), means
 
     linear = posterior.terms([at for at, each in enumerate(components) if each.is_linear])
-    usual = np.append(means[:, linear] ** 2, TYPICAL_VARIANCE).mean(keepdims=True)
     # Beside a few huge effects, one of an ordinary size would look like none.
-    usual = np.minimum(usual, TYPICAL_VARIANCE)
+    usual = np.append(means[:, linear].clip(-1, 1) ** 2, TYPICAL_VARIANCE).mean(keepdims=True)
     contrasts = len(posterior.sample.rates) - 1
 
     def log_factor(axis: Axis) -> float:
