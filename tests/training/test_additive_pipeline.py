@@ -62,7 +62,7 @@ def test_the_stages_find_the_shapes_and_scikit_learn_agrees(project, classes, se
 
 
 def test_the_estimator_gives_the_pipelines_model(project):
-    frame = bent()
+    frame = bent(rows=4000)
     run(project, frame, AUTO | {"model.refit": True})
     X = frame.drop(columns="label")
     estimator = pickle.loads(pickle.dumps(LogitClassifier(**OPTIONS).fit(X, frame.label)))
@@ -205,3 +205,17 @@ def test_curves_obey_the_solvers_limit_and_tolerance(project):
     features = frame.drop(columns="label")
     loose, exact = (LogitClassifier(**OPTIONS, tol=t).fit(features, frame.label) for t in (None, 0))
     assert loose.n_iter_ < exact.n_iter_
+
+
+def test_a_folds_model_learns_nothing_from_its_held_out_rows(project):
+    frame = bent().assign(site=np.arange(2000) // 20)
+    settings = AUTO | {"split.method": "group", "split.group": "site", "split.folds": 3}
+
+    def fold_models(table):
+        run(project, table, settings, until="train_gd")
+        return project.json("models/gd.json")["fold_models"]
+
+    before = fold_models(frame)
+    is_held = pd.read_parquet(project.root / "data/split.parquet")["fold"].to_numpy() == 1
+    after = fold_models(frame.assign(label=frame.label ^ (1 * is_held), a=frame.a + is_held))
+    assert [before[fold] == after[fold] for fold in "012"] == [False, True, False]

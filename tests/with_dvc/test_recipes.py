@@ -249,7 +249,7 @@ def test_body(lesson):
 @recipe("Curves that the data choose")
 def test_body_with_splines(lesson):
     lesson.run()
-    lesson.shows(lesson.metrics("gd", "log_loss", "accuracy"), "0.46", "0.75")
+    lesson.shows(lesson.metrics("gd", "log_loss", "accuracy"), "0.46", "0.77")
     shapes = lesson.project.csv("reports/effects.csv").set_index("effect")["shape"]
     assert shapes[["jump", "height", "weight"]].tolist() == ["linear", "curve", "curve"]
     assert (shapes == "pair").sum() == 2

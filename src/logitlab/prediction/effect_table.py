@@ -27,7 +27,7 @@ from logitlab.prediction.python_module import spelling_of
 HEADER = ("effect", "value", "other_value", "log_odds")
 
 _DECIMALS = 10
-_NO_BEND = 1e-9  # the most log-odds that leaving out a knot may cost
+_NO_BEND = 5e-9  # the most log-odds that leaving out knots may cost
 
 
 class _Side:
@@ -57,10 +57,18 @@ class _Side:
         """Mark all but the knots at which nothing bends. `values` has a row for each label."""
         kept, knots = np.ones(len(values), bool), np.array(self.knots)
         if len(knots):
-            slopes = np.diff(values[: len(knots)], axis=0) / np.diff(knots)[:, None]
-            bends = np.abs(np.diff(slopes, axis=0, prepend=0, append=0)).max(axis=1)
-            kept[: len(knots)] = bends * np.ptp(knots) > _NO_BEND
-            kept[0] |= not kept[: len(knots)].any()
+            heights, at = values[: len(knots)], [0, len(knots) - 1]
+            # As in Douglas and Peucker's method, the knot that is missed most is added in turn.
+            while True:
+                through = np.array([np.interp(knots, knots[at], each[at]) for each in heights.T])
+                misses = np.abs(through.T - heights).max(axis=1)
+                if misses.max() <= _NO_BEND:
+                    break
+                at = sorted([*at, int(misses.argmax())])
+            for end, beside in ((0, 1), (-1, -2)):
+                if len(at) > 1 and np.abs(heights[at[end]] - heights[at[beside]]).max() <= _NO_BEND:
+                    del at[end]
+            kept[: len(knots)] = np.isin(np.arange(len(knots)), at)
         return kept
 
 
