@@ -1,6 +1,8 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -25,6 +27,12 @@ def test_blas_stays_limited_until_the_last_of_two_overlapping_holders_leaves():
         assert blas_threads() == {1}
         second.__exit__(None, None, None)
         assert blas_threads() == {3}
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(resources, "time", SimpleNamespace(monotonic=count().__next__))
+    assert list(resources.progress(range(50), "reading")) == list(range(50))
+    assert capsys.readouterr().err == "reading: 21 s so far\nreading: 42 s so far\n"
 
 
 def test_fits_in_threads_leave_the_host_s_blas_as_it_was():
