@@ -56,6 +56,11 @@ def test_a_clear_effect_is_not_shrunk_away(design, tmp_path):
     assert sum(row.estimate for row in rows) > 0.8 * sum(row.unshrunk for row in rows)
 
 
+def test_a_strong_level_with_a_hundred_rows_keeps_most_of_its_effect(tmp_path):
+    rows = [designs.strong_level(np.random.default_rng(seed)).row(tmp_path) for seed in range(40)]
+    assert sum(row.estimate or 0 for row in rows) > 0.7 * sum(row.unshrunk for row in rows)
+
+
 def test_undersampled_rows_keep_their_slope_and_their_curve(tmp_path):
     model = designs.undersampled(np.random.default_rng(1)).model(tmp_path)
     slope = next(row for row in coefficient_rows("", model) if row.term == "x")

@@ -88,11 +88,12 @@ class _Chosen:
 
     def threshold(self, proposal: Proposal) -> float:
         """Return the log prior odds against one more of this kind (Scott and Berger, 2010). They
-        grow with the number tested, and fall with the number found. A new effect adds its price."""
+        grow with the number tested, and fall with the number found. A new effect adds its price.
+        A single level is no new effect: its column is listed with all its levels anyway."""
         component, effects = proposal.component, {each.axes for each in self.components}
         alike = sum(each.kind == component.kind for each in self.components)
         log_odds = math.log(max((proposal.rivals - alike) / (alike + 1), 1))
-        if component.axes in effects:
+        if component.axes in effects or component.kind == "level":
             return log_odds
         is_full = (
             len(component.axes) == 2 and sum(len(axes) == 2 for axes in effects) >= self._most_pairs
