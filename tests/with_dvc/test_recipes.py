@@ -252,7 +252,7 @@ def test_body_with_splines(lesson):
     lesson.shows(lesson.metrics("gd", "log_loss", "accuracy"), "0.46", "0.77")
     shapes = lesson.project.csv("reports/effects.csv").set_index("effect")["shape"]
     assert shapes[["jump", "height", "weight"]].tolist() == ["linear", "curve", "curve"]
-    assert (shapes == "pair").sum() == 2
+    assert shapes[shapes == "pair"].index.tolist() == ["height:jump"]
 
 
 @recipe("A growth curve")
