@@ -88,8 +88,11 @@ class _Chosen:
 
     def threshold(self, proposal: Proposal) -> float:
         """Return the log prior odds against one more of this kind (Scott and Berger, 2010). They
-        grow with the number tested, and fall with the number found. A new effect adds its price.
-        A single level is no new effect: its column is listed with all its levels anyway."""
+        grow with the number tested, and fall with the number found.
+
+        A new curve or pair adds `PRICE`, since it gives the reader more to take in. Freeing one
+        level from its column's shrinkage does not: the model already has a term for each level.
+        """
         component, effects = proposal.component, {each.axes for each in self.components}
         alike = sum(each.kind == component.kind for each in self.components)
         log_odds = math.log(max((proposal.rivals - alike) / (alike + 1), 1))
