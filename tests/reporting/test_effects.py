@@ -14,7 +14,8 @@ from logitlab.base import paths
 from logitlab.data.dataset import Dataset
 from logitlab.data.schema import Schema
 from logitlab.evaluation.coefficients import trend
-from logitlab.reporting.findings import Findings, conclusion, odds_ratio, percent
+from logitlab.reporting.findings import Findings, conclusion
+from logitlab.reporting.numerals import odds_ratio, percent
 from logitlab.reporting.report import write_report
 from reporting.curved import CURVED, curved_table
 from reporting.drawn import draw, lines

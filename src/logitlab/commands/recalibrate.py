@@ -12,7 +12,6 @@ from logitlab.compare.labelled_file import FileRequest, LabelledFile, read_label
 from logitlab.evaluation.metrics import performance
 from logitlab.evaluation.scoring import Scorer, share_to_rank
 from logitlab.model.classifier import Classifier, Recalibration
-from logitlab.model.drift import class_shares
 
 
 def recalibrate(
@@ -82,7 +81,7 @@ def _fitted_change(model: Classifier, file: LabelledFile, fits_slope: bool) -> R
 def _expected_prevalence(model: Classifier) -> float:
     if model.recalibrations:
         return model.recalibrations[-1].prevalence
-    return 0.5 if model.fit.settings.class_weight else float(class_shares(model)[1])
+    return 0.5 if model.fit.settings.class_weight else float(model.fit.class_shares[1])
 
 
 def _is_recalibrated(path: Path) -> bool:

@@ -13,7 +13,6 @@ from logitlab.compare.results import Results
 from logitlab.compare.unseen_rows import key_column
 from logitlab.data.fingerprint import SKETCH_ERROR, Fingerprint, sketch_distance
 from logitlab.model.classifier import Classifier
-from logitlab.model.drift import class_shares
 from logitlab.model.encoder import Encoder
 
 _STANDARD_ERRORS = 3  # of a sketch, within which no turnover of rows is reported
@@ -83,7 +82,7 @@ def data_change(earlier: Results, later: Results) -> DataChange | None:
         return None
     changes = _changed_columns(before.encoder, after.encoder)
     moved = {name: how for name, how in changes if name in edited or not same_rows}
-    was, now = (dict(zip(m.classes, class_shares(m), strict=True)) for m in (before, after))
+    was, now = (dict(zip(m.classes, m.fit.class_shares, strict=True)) for m in (before, after))
     return DataChange(
         rows_before=old.rows,
         rows_after=new.rows,

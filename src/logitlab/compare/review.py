@@ -30,7 +30,7 @@ from logitlab.evaluation.summary import (
 from logitlab.evaluation.tables import plot_tables
 from logitlab.model.bins import Shift
 from logitlab.model.classifier import Classifier
-from logitlab.model.drift import class_shares, measure_shifts
+from logitlab.model.shifts import measure_shifts
 
 _RANKED_CELL_BYTES = 220  # for each row and class, as measured on two models and grouped rows
 _FEWEST_RANKED_CELLS = 1_000_000  # under any budget, which gives an AUC to about 0.001
@@ -250,7 +250,7 @@ def _review_model(
 
 
 def _shifted_classes(model: Classifier, card: Scorecard) -> dict[str, str]:
-    weights, old = card.totals.confusion.sum(axis=1), class_shares(model)
+    weights, old = card.totals.confusion.sum(axis=1), model.fit.class_shares
     new = weights / weights.sum()
     if not Shift(old, model.fit.rows, new * card.totals.effective_rows).exceeds(_NOTABLE_CLASSES):
         return {}

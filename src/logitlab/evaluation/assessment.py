@@ -33,7 +33,7 @@ from logitlab.evaluation.table_faults import tells_rows_apart
 from logitlab.evaluation.tables import ReportTable, plot_tables
 from logitlab.evaluation.thresholds import with_thresholds
 from logitlab.model.classifier import Classifier
-from logitlab.model.drift import with_bins
+from logitlab.model.shifts import with_bins
 from logitlab.polynomial.model import Polynomial
 
 _MOST_NAMED_COLUMNS = 8

@@ -24,7 +24,6 @@ from logitlab.evaluation.table_faults import (
     find_outliers,
 )
 from logitlab.model.classifier import CUT_SHORT, CUT_SHORT_AHEAD, Classifier
-from logitlab.model.drift import class_shares
 from logitlab.model.terms import Number
 
 _MOST_NAMED = 3
@@ -126,7 +125,7 @@ def duplicate_rows(found: Evidence) -> Finding:
         "would if the columns were unrelated"
     )
     # Different cases that merely look alike often differ in their class, and copies never do.
-    shares = class_shares(found.ours)
+    shares = found.ours.fit.class_shares
     if_unrelated = copies.share * float(1 - shares @ shares)
     fires = (
         copies.share >= max(_LEAST_COPIED, _FEWEST_COPIES / found.dataset.split.test)

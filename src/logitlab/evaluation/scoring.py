@@ -18,7 +18,6 @@ from logitlab.base.settings import Costs
 from logitlab.data.clusters import Cases
 from logitlab.data.rows import Rows
 from logitlab.model.classifier import Classifier
-from logitlab.model.drift import class_shares
 from logitlab.solvers.objective import class_log_probabilities
 
 SLIDER_STEPS = 100  # thresholds in reports/thresholds.csv
@@ -244,7 +243,9 @@ class Scorer:
             answers = (class_log_probabilities(model.logits(design)) for model in (ours, check))
             gd, sklearn = (self._score(ours, rows, each) for each in answers)
             unseen = ours.encoder.count_unseen(rows)
-            parts.append(HeldOut(gd, sklearn, self._guess(ours, rows, class_shares(ours)), unseen))
+            parts.append(
+                HeldOut(gd, sklearn, self._guess(ours, rows, ours.fit.class_shares), unseen)
+            )
         return reduce(add, parts)
 
     def notes(self) -> Iterator[str]:

@@ -122,6 +122,11 @@ class Fit(Record):
     pull: list[float] | None = None
 
     @property
+    def class_shares(self) -> Floats:
+        """Each class's share of the weight of the training rows."""
+        return np.array(self.class_weights) / sum(self.class_weights)
+
+    @property
     def log_loss(self) -> float:
         return self.deviance / 2 / sum(self.class_weights)
 

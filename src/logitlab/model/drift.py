@@ -3,26 +3,22 @@
 The range is that of the distinct values without the outermost, so neither a wild value nor a mark
 such as -9999 stretches it. Its ends are round numbers, so it shows no row's value.
 
-`measure_drift` counts values that the model can't be trusted on. `measure_shifts` compares the
-spread of the score and of each column with that in training.
+`measure_drift` counts the values that the model can't be trusted on.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers, Mask
-from logitlab.base.blocks import Blocks
 from logitlab.base.errors import LogitlabError, counted, quoted
 from logitlab.base.seeded import uniform
 from logitlab.data.rows import Rows
 from logitlab.data.schema import FEW_LEVELS, Column
-from logitlab.model.bins import Bins, Shift
+from logitlab.model.bins import Shift
 from logitlab.model.classifier import Classifier
 from logitlab.model.encoder import Encoder
-from logitlab.model.terms import OTHER
 
 _SAMPLE_ROWS = 1000  # enough to place the 2% quantile
 # A wide table's sample is kept to this many cells, but to no fewer rows than this.
@@ -47,10 +43,6 @@ _MOSTLY_MISSING = 0.5  # a column with this share of blanks may well have only b
 _FEWEST_DRIFTED_ROWS = 10  # fewer rows are only marked, as they say nothing of their table
 _MOST_NAMED_COLUMNS = 3  # in a refusal, which is one sentence
 _MOST_NOTED_COLUMNS = 8  # for each kind of note, however wide the table is
-# Bins are cut from a sample of so many training rows. A wide table's is kept to so many cells, but
-# to no fewer than _SAMPLE_ROWS, with which chance adds 0.01 to a stability index.
-_BINNED_ROWS, _BINNED_CELLS = 50_000, 3_000_000
-_SCORE_DECIMALS = 9  # so that rows with one score are in one bin on every machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,33 +269,6 @@ def refuse_drift(findings: dict[str, str], place: str) -> None:
         )
 
 
-def with_bins(model: Classifier, training: Blocks[Rows], size: float) -> Classifier:
-    """Add the bins of the model's score and numbers, on its `size` training rows."""
-    numbers, fewest_rows = model.encoder.numeric, model.fit.settings.min_level_rows
-    share = np.clip(_BINNED_CELLS / max(len(numbers), 1), _SAMPLE_ROWS, _BINNED_ROWS) / size
-    cases, scores, *columns = np.hstack(list(training.map(partial(_binned_sample, model, share))))
-    bins = {
-        each.name: Bins.of(values, cases, each.column.special or [], fewest_rows)
-        for each, values in zip(numbers, columns, strict=True)
-    }
-    score_bins = Bins.of(scores, cases, [], fewest_rows)
-    return model.model_copy(update={"score_bins": score_bins, "column_bins": bins})
-
-
-def measure_shifts(model: Classifier, blocks: Blocks[Rows]) -> dict[str | None, Shift]:
-    """Compare the bins of each column, and under None of the score, where the model has some."""
-    total, *others = blocks.map(partial(_block_shifts, model))
-    for block in others:
-        for name, own in block.items():
-            total[name].counts[:] += own.counts
-    return total
-
-
-def class_shares(model: Classifier) -> Floats:
-    """Return each class's share of the weight of the model's training rows."""
-    return np.array(model.fit.class_weights) / sum(model.fit.class_weights)
-
-
 def _lowest(keys: Floats, columns: int) -> Integers:
     rows = min(_SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // max(columns, 1)))
     return np.arange(len(keys)) if len(keys) <= rows else np.sort(keys.argpartition(rows)[:rows])
@@ -322,38 +287,6 @@ def _is_subset(column: Column, logs: Floats) -> bool:
     mean, usual_std = total / count, np.log(most / least) / _RANGE_STDS
     is_near = np.log(least / _SUBSET_REACH) < mean < np.log(most * _SUBSET_REACH)
     return bool(is_near and squares / count - mean**2 < (_SUBSET_SPREAD * usual_std) ** 2)
-
-
-def _scores(model: Classifier, rows: Rows) -> Floats:
-    """Return the log-odds or, of several classes, the likeliest's place plus its probability."""
-    logs = model.log_probabilities(rows)
-    scores = logs[1] - logs[0] if len(logs) == 2 else logs.argmax(axis=0) + np.exp(logs.max(axis=0))
-    return scores.round(_SCORE_DECIMALS)
-
-
-def _binned_sample(model: Classifier, share: float, rows: Rows) -> Floats:
-    rows = rows.where((uniform(rows.positions, _SEED) < share) & (rows.cases > 0))
-    numbers = (rows.numbers[each.name] for each in model.encoder.numeric)
-    return np.array([rows.cases, _scores(model, rows), *numbers])
-
-
-def _block_shifts(model: Classifier, rows: Rows) -> dict[str | None, Shift]:
-    found: dict[str | None, Shift] = {}
-    cases, size = rows.cases, model.fit.rows
-    if bins := model.score_bins:
-        found[None] = Shift(np.array(bins.shares), size, bins.counts(_scores(model, rows), cases))
-    for name in (each.name for each in model.encoder.numeric):
-        if bins := model.column_bins.get(name):
-            found[name] = Shift(np.array(bins.shares), size, bins.counts(rows.numbers[name], cases))
-    for each in model.encoder.categories:
-        if each.shares is not None:
-            # After the levels with a term come the unknown levels, and then the reference.
-            unknown, rest = len(each.levels), round(max(1 - sum(each.shares), 0), 5)
-            shares = [*each.shares, *([0, rest] if each.reference is not None else [rest, 0])]
-            places = each.coded(rows, each.codes.get(OTHER, unknown)) % len(shares)
-            counts = np.bincount(places, cases, len(shares)).astype(np.float64)
-            found[each.name] = Shift(np.array(shares), size, counts)
-    return found
 
 
 def _range_in_words(column: Column) -> str:

@@ -23,7 +23,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
 from logitlab.evaluation.summary import one_line
-from logitlab.reporting.findings import plain
+from logitlab.reporting.numerals import plain
 
 Style = dict[str, Any]
 Chart = Callable[["Canvas"], None]

@@ -12,7 +12,8 @@ from logitlab.base.arrays import Floats
 from logitlab.evaluation.coefficients import LARGEST_LOG_ODDS
 from logitlab.reporting.canvas import GUIDE, Canvas, Chart, Colour, Style
 from logitlab.reporting.effect_words import Classes, Contrast, WordedEffect
-from logitlab.reporting.findings import Findings, odds_ratio, plain
+from logitlab.reporting.findings import Findings
+from logitlab.reporting.numerals import odds_ratio, plain
 from logitlab.reporting.whole_effects import ColumnPoints, WholeEffects
 
 _BARS, _BAR_HEIGHT = 30, 0.2  # of the histogram; the height is a share of the panel's

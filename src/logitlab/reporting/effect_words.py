@@ -9,7 +9,8 @@ from logitlab.base.arrays import Floats
 from logitlab.evaluation.coefficients import LEAST_MOVE, EffectRow, trend, turning_points
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Flag, Interaction, Monomial, Number, Spline
-from logitlab.reporting.findings import Findings, odds_ratio, percent, plain, point_names
+from logitlab.reporting.findings import Findings
+from logitlab.reporting.numerals import odds_ratio, percent, plain, point_names
 from logitlab.reporting.whole_effects import ENDS, ColumnPoints, WholeEffects
 
 _MOST_CELLS = 25  # along a side of a pair's map, which names them all

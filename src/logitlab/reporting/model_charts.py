@@ -12,7 +12,8 @@ from logitlab.base.arrays import Floats
 from logitlab.evaluation.scoring import judged_classes
 from logitlab.polynomial.model import Polynomial
 from logitlab.reporting.canvas import GUIDE, MODELS, OURS, Canvas, Chart, Colour, Style, class_style
-from logitlab.reporting.findings import Findings, Scoresheet, count
+from logitlab.reporting.findings import Findings, Scoresheet
+from logitlab.reporting.numerals import count
 
 MOST_TABLED_CLASSES = 6  # with more, a confusion matrix is too wide for a table
 _MOST_NUMBERED_CLASSES = 20  # with more, a cell is too small for its count

@@ -23,22 +23,14 @@ from logitlab.evaluation.coefficients import effect_sample
 from logitlab.reporting.canvas import FONT, RC, Canvas, Chart, Lettering
 from logitlab.reporting.effect_charts import effect_charts
 from logitlab.reporting.effect_words import worded_effects
-from logitlab.reporting.findings import (
-    Findings,
-    Scoresheet,
-    conclusion,
-    count,
-    number,
-    odds_ratio,
-    percent,
-    plain,
-)
+from logitlab.reporting.findings import Findings, Scoresheet, conclusion
 from logitlab.reporting.model_charts import (
     MOST_TABLED_CLASSES,
     concept_charts,
     model_charts,
     performance_charts,
 )
+from logitlab.reporting.numerals import count, number, odds_ratio, percent, plain
 from logitlab.reporting.plane_charts import plane_charts
 from logitlab.reporting.whole_effects import WholeEffects
 

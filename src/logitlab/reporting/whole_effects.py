@@ -18,7 +18,7 @@ from logitlab.data.schema import Column
 from logitlab.evaluation.coefficients import without_copies
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Factor, Interaction, SparseTerms, Spline
-from logitlab.reporting.findings import plain, point_names
+from logitlab.reporting.numerals import plain, point_names
 
 _DECILES = np.linspace(0.1, 0.9, 9)  # at which a column without knots is read
 ENDS = np.array([0.01, 0.99])  # a column is read at least between these quantiles
