@@ -9,12 +9,15 @@ import pyarrow as pa
 import pytest
 from scipy.signal import lfilter
 from scipy.special import expit, logit
+from scipy.stats import t as student
 from sklearn.metrics import log_loss, roc_auc_score
 
 import logitlab
+from designs import Trial
 from logitlab.base.settings import Params, load_params
 from logitlab.commands.evaluate import evaluate
 from logitlab.commands.use import use_table
+from logitlab.evaluation.coefficients import coefficient_rows
 from logitlab.project.adoption import read_first_table
 from logitlab.reader.sources import frame_source
 from repositories import reproduce
@@ -119,6 +122,19 @@ def test_the_reported_log_loss_holds_for_later_rows():
     assert reported == pytest.approx(true, abs=0.05)
 
 
+def test_a_useless_slow_sensor_is_seldom_significant_and_a_quick_one_stays_precise(tmp_path):
+    covered, widths = [], []
+    for seed in range(40):
+        table = series(seed, memory=300).drop(columns="at")
+        model = Trial(table, "damp", 0).model(tmp_path)
+        rows = {row.term: row for row in coefficient_rows("", model)}
+        covered.append("damp" in rows and rows["damp"].low < 0 < rows["damp"].high)
+        # On 2,400 independent rows with even classes, a unit normal's standard error is 2/√2400.
+        widths.append((rows["light"].high - rows["light"].low) / (3.92 * 2 / np.sqrt(2400)))
+    assert np.mean(covered) >= 0.85
+    assert np.median(widths) < 1.4
+
+
 def test_the_users_settings_overrule_what_is_found():
     plain = logitlab.fit(series(), "y", {"split": {"method": "stratified"}})
     curved = logitlab.fit(series(), "y", {"model": {"splines": ["at"]}})
@@ -161,7 +177,12 @@ def test_evaluate_allows_for_the_unit_and_knows_the_training_rows(name, judge):
     shifted = expit(logit(chance) + own["value"])
     sums = (new.y - shifted).groupby(units).sum()
     error = sums.std() * np.sqrt(len(sums)) / (shifted * (1 - shifted)).sum()
-    assert (own["high"] - own["low"]) / 2 == pytest.approx(2 * error, rel=0.1)
+    inflation = 1
+    if name != "people":
+        alike = sums @ sums.shift(fill_value=0) / (sums @ sums) * (1 + 3 / 36) + 1 / 36
+        inflation = (1 + alike) / (1 - alike)
+    margin = student.ppf(0.975, len(sums) / inflation - 1) * error * np.sqrt(inflation)
+    assert (own["high"] - own["low"]) / 2 == pytest.approx(margin, rel=0.1)
 
 
 def test_evaluate_takes_a_file_that_lacks_some_of_the_key(judge):

@@ -3,6 +3,7 @@
 To first order an estimate is a sum of one influence value for each row. Those are added up within
 each cluster, and the variance is that of the totals: the sandwich, as in R's `vcovCL`. Metrics,
 comparisons and coefficients all use it. Without groups, each case is a cluster of its own.
+A series' clusters are stretches of time, and neighbouring ones may be alike too.
 """
 
 from collections.abc import Iterable
@@ -11,8 +12,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Hashes, Integers, Mask
+from logitlab.base.arrays import Floats, Integers, Mask
 
+STRETCH = "(stretch of time)"  # the column that is added to a series, to name its clusters
+# Each row's cluster is either the unsigned hash of an id, or the signed number of a stretch.
+Groups = Integers
+_MOST_AUTOCORRELATION = 0.85  # at which 36 stretches are worth three independent ones
 _MANY_DEGREES = 20  # from here on, five terms of a series give Student's t to six digits
 
 
@@ -37,6 +42,7 @@ class ClusterMoments:
     squares: Floats  # of the influence totals
     information: Floats
     squared_information: Floats
+    persistence: Floats | float = 1.0  # how many clusters in a row are worth one independent one
 
     def __add__(self, other: "ClusterMoments") -> "ClusterMoments":
         return ClusterMoments(
@@ -48,15 +54,15 @@ class ClusterMoments:
 
     def variance(self) -> Variance:
         effective = self.information**2 / np.maximum(self.squared_information, 1e-300)
-        correction = self.clusters / max(self.clusters - 1, 1)
-        return Variance(correction * self.squares, np.maximum(effective - 1, 1))
+        correction = self.persistence * self.clusters / max(self.clusters - 1, 1)
+        return Variance(correction * self.squares, np.maximum(effective / self.persistence - 1, 1))
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterTotals:
     """Sums over one block, whose clusters may go on in others. The last axis is the cluster."""
 
-    ids: Hashes
+    ids: Groups  # in ascending order
     influence: Floats
     information: Floats
 
@@ -69,7 +75,8 @@ class ClusterTotals:
 
     def moments(self) -> ClusterMoments:
         squares = [np.vecdot(each, each) for each in (self.influence, self.information)]
-        return ClusterMoments(len(self.ids), squares[0], self.information.sum(axis=1), squares[1])
+        sums = squares[0], self.information.sum(axis=1), squares[1]
+        return ClusterMoments(len(self.ids), *sums, persistence(self.ids, self.influence))
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +85,7 @@ class Cases:
 
     weights: Floats
     counted: bool = True  # a weight is a number of cases, and not a sampling weight
-    groups: Hashes | None = None
+    groups: Groups | None = None
 
     @property
     def case_weights(self) -> Floats:
@@ -115,6 +122,20 @@ class Cases:
         )
 
 
+def persistence(ids: Groups, totals: Floats) -> Floats:
+    """Return the factor by which likeness between neighbouring stretches raises each variance.
+
+    An estimate's totals are taken as a first-order autoregression (Andrews and Monahan, 1992). A
+    slow column's are alike from one stretch to the next, whereas a quick one keeps its precision.
+    """
+    if ids.dtype.kind == "u":
+        return np.ones(len(totals))
+    found = np.vecdot(totals[:, 1:], totals[:, :-1]) / np.maximum(np.vecdot(totals, totals), 1e-300)
+    unbiased = found + (1 + 3 * found) / max(len(ids), 1)  # Kendall (1954)
+    correlation = unbiased.clip(0, _MOST_AUTOCORRELATION)
+    return (1 + correlation) / (1 - correlation)
+
+
 def t_quantile(degrees_of_freedom: Floats, probability: float) -> Floats:
     if np.min(degrees_of_freedom) >= _MANY_DEGREES:  # the series spares importing SciPy
         z = NormalDist().inv_cdf(probability)
@@ -132,7 +153,7 @@ def t_quantile(degrees_of_freedom: Floats, probability: float) -> Floats:
 
 
 def _by_cluster(
-    ids: Hashes, influence: Iterable[Floats], information: Iterable[Floats]
+    ids: Groups, influence: Iterable[Floats], information: Iterable[Floats]
 ) -> ClusterTotals:
     """Sum by cluster, one estimate at a time, so that no second copy of them all is held."""
     distinct, codes = np.unique(ids, return_inverse=True)

@@ -6,14 +6,13 @@ import numpy as np
 
 from logitlab.base.arrays import Floats, Hashes, Integers
 from logitlab.base.records import Record
+from logitlab.data.clusters import STRETCH
 from logitlab.data.rows import Rows
 from logitlab.data.schema import Schema
 
-# A series is cut in so many stretches. The first fold then learns from six of them, and each is
-# usually long enough to be nearly independent of the next.
+# A series is cut in so many stretches. The first fold then learns from six of them.
 STRETCHES = 36
 CLEAR_Z = 3  # standard errors by which the classes of a unit must be alike
-_STRETCH = "(stretch of time)"  # the column that is added to a series, to name its clusters
 
 
 class Clusters(Record):
@@ -24,14 +23,14 @@ class Clusters(Record):
     @classmethod
     def of(cls, blocks: Iterable[Rows], schema: Schema) -> "Clusters":
         if schema.time and (cuts := _cut_stretches(blocks, schema.time)):
-            return cls(column=_STRETCH, time=schema.time, cuts=tuple(cuts))
+            return cls(column=STRETCH, time=schema.time, cuts=tuple(cuts))
         return cls(column=schema.group if schema.group and _repeats(blocks, schema.group) else None)
 
     def named_in(self, rows: Rows) -> Rows:
         """Return the rows with their `column`, which a series doesn't have by itself."""
         if self.time is None:
             return rows
-        return rows.with_number(_STRETCH, np.searchsorted(self.cuts, rows.numbers[self.time]))
+        return rows.with_number(STRETCH, np.searchsorted(self.cuts, rows.numbers[self.time]))
 
 
 def _repeats(blocks: Iterable[Rows], column: str) -> bool:

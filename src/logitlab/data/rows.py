@@ -13,7 +13,7 @@ from logitlab.base.arrays import Floats, Hashes, Integers, Mask
 from logitlab.base.blocks import Blocks
 from logitlab.base.seeded import oversampling, scramble, uniform
 from logitlab.data.arrow import as_floats, joined_bytes, to_floats, to_numpy, unchunked
-from logitlab.data.clusters import Cases
+from logitlab.data.clusters import STRETCH, Cases
 from logitlab.data.names import match_key
 from logitlab.data.schema import Column
 
@@ -118,6 +118,8 @@ class Rows:
 
     def as_cases(self, clusters: str | None) -> Cases:
         weights = np.ones(len(self)) if self.weights is None else self.weights
+        if clusters == STRETCH:
+            return Cases(weights, self.counted, self.numbers[STRETCH].astype(np.int16))
         return Cases(weights, self.counted, self.id_hashes(clusters) if clusters else None)
 
     def is_missing(self, name: str) -> Mask:

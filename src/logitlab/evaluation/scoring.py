@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Hashes, Integers, Mask
+from logitlab.base.arrays import Floats, Integers, Mask
 from logitlab.base.blocks import Blocks
 from logitlab.base.errors import quoted
 from logitlab.base.seeded import uniform
 from logitlab.base.settings import Costs
-from logitlab.data.clusters import Cases
+from logitlab.data.clusters import Cases, Groups
 from logitlab.data.rows import Rows
 from logitlab.model.classifier import Classifier
 from logitlab.solvers.objective import class_log_probabilities
@@ -94,7 +94,7 @@ class Predictions:
     log_probabilities: Floats  # of shape (classes, rows)
     decisions: Integers
     counted: bool = True  # a weight is a number of cases, and not a sampling weight
-    groups: Hashes | None = None
+    groups: Groups | None = None
     costs: Costs | None = None
 
     @classmethod

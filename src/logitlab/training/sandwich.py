@@ -14,7 +14,7 @@ from logitlab.base.arrays import Floats
 from logitlab.base.blocks import Blocks
 from logitlab.base.resources import memory_budget
 from logitlab.base.seeded import uniform
-from logitlab.data.clusters import Cases, ClusterMoments, Variance
+from logitlab.data.clusters import STRETCH, Cases, ClusterMoments, Variance
 from logitlab.data.rows import Rows
 from logitlab.model.classifier import EffectTest
 from logitlab.solvers.design import Design
@@ -46,6 +46,7 @@ class Sandwich:
         # The clusters' totals must fit in memory, so they are summed in shares. The budget only
         # decides how many shares a pass takes, so that it never changes the order of a sum.
         shares = math.ceil(fitted.problem.rows * estimates * _CLUSTER_BYTES / _SHARE_BYTES)
+        shares = 1 if self.clusters == STRETCH else shares  # which are few, and needed in a row
         at_once, moments = max(memory_budget() // _SHARE_BYTES, 1), []
         for first in range(0, shares, at_once):
             turns = range(shares)[first : first + at_once]

@@ -11,11 +11,11 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.base.blocks import Blocks
 from logitlab.base.seeded import uniform
 from logitlab.data.arrow import text_array
+from logitlab.data.clusters import Groups, persistence
 from logitlab.data.rows import Levels, Rows
 
-Singles = NDArray[
-    np.float32
-]  # choosing shapes needs few digits, and these products take half the time
+# Choosing shapes needs few digits, and products in single precision take half the time.
+Singles = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Subsample:
     table_rows: int
     dispersion: float  # the objective's weight that is worth one independent row
     mean_weights: Floats  # of each class's rows, if those are sampling weights
-    clusters: Integers | None  # each row's, numbered from 0
+    clusters: tuple[Groups, Integers] | None  # their ids, and each row's place among those
 
     @property
     def logits(self) -> int:
@@ -50,18 +50,20 @@ class Subsample:
     def design_effect(self, functions: Singles) -> float:
         """Measure how much less these functions' rows tell than independent ones would, because
         the rows of a cluster are alike. It is the ratio of the two variances of their score."""
-        if self.clusters is None or (count := self.clusters.max() + 1) < 2:
+        if self.clusters is None or len(self.clusters[0]) < 2:
             return 1.0
         from scipy.sparse import csr_array
 
         weights, shares = self.weights, self.class_weights / self.weights.sum()
-        by_cluster = csr_array((weights, (self.clusters, np.arange(len(weights)))))
+        ids, places = self.clusters
+        by_cluster = csr_array((weights, (places, np.arange(len(weights)))))
         centred = functions.T - np.average(functions, axis=1, weights=weights)
         clustered = independent = 0.0
         for label in range(len(shares))[-self.logits :]:
             scores = centred * ((self.rows.labels == label) - shares[label])[:, None]
             scores -= np.average(scores, axis=0, weights=weights)
-            clustered += ((by_cluster @ scores) ** 2).sum() * count / (count - 1)
+            totals = (by_cluster @ scores).T
+            clustered += persistence(ids, totals) @ np.vecdot(totals, totals) / (1 - 1 / len(ids))
             independent += (weights @ scores**2).sum()
         return max(clustered / independent, 1.0) if independent else 1.0
 
@@ -106,7 +108,8 @@ def draw_subsample(
     # A class adds to the score by its residuals, which are small for a class that weighs most.
     residuals = (1 - factors * totals / (factors @ totals)) ** 2 if classes > 1 else np.ones(1)
     dispersion = float(factors**2 * squares @ residuals / (factors * totals @ residuals))
-    codes = np.unique(rows.id_hashes(clusters), return_inverse=True)[1] if clusters else None
+    groups = rows.as_cases(clusters).groups
+    codes = None if groups is None else np.unique(groups, return_inverse=True)
     return Subsample(
         rows, weights, rates, factors, int(sizes.sum()), dispersion, mean_weights, codes
     )
