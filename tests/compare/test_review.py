@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+import logitlab
 from harness import ROOT, Project, table_b
 from logitlab.base.errors import LogitlabError
 from logitlab.commands.evaluate import evaluate
@@ -286,3 +287,30 @@ def test_a_file_that_cannot_be_judged_gets_a_message(train, review):
             review(frame, model, **options)
     one_class = review(new[new.label == 1][:1], model)["models"][0]["metrics"]
     assert one_class["auc"]["reason"] == 'every scored row is "1"'
+
+
+def test_rows_that_a_classical_fit_left_out_raise_no_false_alarm(tmp_path, capsys):
+    def table(seed):
+        random = np.random.default_rng(seed)
+        x, job = random.normal(size=4000), random.choice(["clerk", "cook", "student"], 4000)
+        lacks = random.random(4000) < np.where(job == "student", 0.85, 0.1)
+        y = random.logistic(size=4000) < x - 3 + 2.5 * lacks
+        zone = np.where(random.random(4000) < 0.15, "", random.choice(["north", "south"], 4000))
+        pay = np.where(lacks, np.nan, random.normal(size=4000))
+        return pd.DataFrame({"x": x, "job": job, "zone": zone, "pay": pay, "y": 1 * y})
+
+    def judged(rows):
+        rows.to_csv(tmp_path / "new.csv", index=False)
+        capsys.readouterr()
+        evaluate(tmp_path / "new.csv", [tmp_path / "model.json"], as_json=True)
+        return json.loads(capsys.readouterr().out)["models"][0]
+
+    fitted = logitlab.fit(table(0), "y", {"model": {"l2": 0}})
+    fitted.save(tmp_path / "model.json")
+    share = table(0).y.mean()
+    entropy = -share * np.log(share) - (1 - share) * np.log(1 - share)
+    assert fitted.metrics.guessing["log_loss"] == pytest.approx(entropy, abs=0.002)
+    assert not fitted.summary.fired
+    assert not judged(table(1))["drift"]
+    assert "job" in judged(table(1).query("job != 'cook'"))["drift"]
+    assert "pay" in judged(table(1).assign(pay=lambda rows: rows.pay.mask(rows.x > -1)))["drift"]

@@ -98,3 +98,10 @@ def test_a_rare_level_s_error_comes_from_every_row(tmp_path):
     trial = designs.strong_level(np.random.default_rng(0), rows=100_000, share=0.001)
     row = trial.row(tmp_path)
     assert row.high - row.low == pytest.approx(plain_fit(trial)[1], rel=0.01)
+
+
+def test_a_blank_has_no_interval_and_its_note_says_why(tmp_path):
+    model = designs.missing_confounder(np.random.default_rng(0)).model(tmp_path)
+    blank = next(row for row in coefficient_rows("", model) if row.term == "severity=(missing)")
+    assert blank.low is None
+    assert "leaves out rows with a missing value" in blank.note

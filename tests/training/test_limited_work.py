@@ -76,3 +76,14 @@ def test_a_sample_raises_no_alarm_until_our_fit_is_wrong(project, monkeypatch, s
     if "split.folds" not in settings:
         spoil(project, 0, 2.0)
         assert checked(project)[0] == "fired"
+
+
+@pytest.mark.parametrize("settings", [{}, {"data.weight": "n", "data.weight_kind": "count"}])
+def test_a_small_sample_holds_every_rare_class(project, settings):
+    random = np.random.default_rng(0)
+    labels = np.append(np.zeros(3000, int), np.arange(1, 13).repeat(6))
+    table = pd.DataFrame({"x": labels + random.normal(size=len(labels)), "label": labels})
+    table["n"] = np.where(labels > 0, 500, 1)
+    fitted(project, table, {"data.features": ["x"], "train_sklearn.max_rows": 100} | settings)
+    assert "sample" in checked(project)[1]
+    assert len(project.json("models/sklearn.json")["coefficients"]) == 13

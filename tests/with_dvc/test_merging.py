@@ -1,6 +1,10 @@
 """Branches that change different params."""
 
-from harness import ROOT
+from contextlib import chdir
+
+from harness import ROOT, table_b
+from logitlab.base.settings import load_params
+from logitlab.commands.use import use_table
 from repositories import (
     clone,
     git,
@@ -35,6 +39,16 @@ def test_two_branches_merge_in_a_fresh_clone_and_are_stale_until_reproduced(repr
     assert stale_stages(fresh) == set()
     reproduce(reproduced.set({"model.l2": 30}))
     assert results(fresh).items() <= results(reproduced).items()
+
+
+def test_an_experiment_rewrites_only_its_own_line_of_what_use_wrote(started, tmp_path):
+    table_b().to_csv(tmp_path / "rows.csv", index=False)
+    with chdir(started.root):
+        use_table(tmp_path / "rows.csv", "label")
+        assert load_params().model.l2 == "auto"
+    started.commit()
+    started.shell("dvc", "exp", "run", "--quiet", "-S", "split.seed=3", "split")
+    assert git(started, "diff", "--numstat", "params.yaml").split()[:2] == ["1", "1"]
 
 
 def test_git_holds_and_merges_just_the_results_that_dvc_leaves_to_it(started):

@@ -1,6 +1,6 @@
 """One block of a table's rows as NumPy arrays, and seeded samples of such rows."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
@@ -19,6 +19,7 @@ from logitlab.data.schema import Column
 
 STRIP_CELLS = 65_536  # enough to hide the cost of a call, and few enough to stay in the cache
 _MOST_IMBALANCE = 10  # a class far rarer than the others still needs rows of its own
+_FEWEST_SAMPLED = 20  # rows that a class expects in a sample, so that none is ever absent
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +128,13 @@ class Rows:
             return np.isnan(self.numbers[name])
         return self.levels[name].codes == len(self.levels[name].dictionary)
 
+    def complete(self, names: Iterable[str]) -> "Rows":
+        """Keep the rows that have a value in each of these columns."""
+        is_complete = np.ones(len(self), bool)
+        for name in names:
+            is_complete &= ~self.is_missing(name)
+        return self.where(is_complete)
+
     def quantities(self, column: Column, otherwise: float = np.nan) -> Floats:
         """Return a column's numbers, with this value in place of each that is a special code."""
         values = self.numbers[column.name]
@@ -163,12 +171,13 @@ def strips(columns: Sequence[Floats]) -> Iterator[tuple[slice, Floats]]:
 def class_sample(blocks: Blocks[Rows], share: float, class_sizes: Floats) -> Blocks[Rows]:
     """Sample about this share of the rows, and more of a rare class, weighted to stand for all.
 
-    The sample depends on the rows' positions, and never on where blocks end.
+    `class_sizes` are the classes' summed weights. The sample depends on the rows' positions, and
+    never on where blocks end.
     """
     if share >= 1:
         return blocks
     rates = np.minimum(1, share * oversampling(class_sizes, _MOST_IMBALANCE))
-    return blocks.derive(partial(_sample, rates))
+    return blocks.derive(partial(_sample, rates, _FEWEST_SAMPLED / class_sizes))
 
 
 def _text_hashes(texts: pa.Array) -> Hashes:
@@ -186,7 +195,8 @@ def _text_hashes(texts: pa.Array) -> Hashes:
     return hashes
 
 
-def _sample(rates: Floats, rows: Rows) -> Rows:
-    rows = rows.where(uniform(rows.positions, seed=2**40) < rates[rows.labels])
-    factors = 1 / rates[rows.labels]
-    return replace(rows, weights=factors if rows.weights is None else factors * rows.weights)
+def _sample(rates: Floats, least_by_weight: Floats, rows: Rows) -> Rows:
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    chances = np.maximum(rates[rows.labels], least_by_weight[rows.labels] * weights).clip(max=1)
+    drawn = uniform(rows.positions, seed=2**40) < chances
+    return replace(rows.where(drawn), weights=weights[drawn] / chances[drawn])

@@ -25,6 +25,7 @@ from logitlab.evaluation.table_faults import (
 )
 from logitlab.model.classifier import CUT_SHORT, CUT_SHORT_AHEAD, Classifier
 from logitlab.model.terms import Number
+from logitlab.training.fitting import complete_rows
 
 _MOST_NAMED = 3
 _LEAST_COPIED, _FEWEST_COPIES = 0.02, 10  # a share of the test rows, and a number
@@ -203,7 +204,13 @@ def overfitting(found: Evidence) -> Finding:
     if not found.dataset.split.test:
         return Finding("skipped", "no rows were held out")
     train, test = found.ours.fit.log_loss, found.scores["gd"].metrics["log_loss"]
-    detail = f"log-loss is {train:.3f} on the training rows and {test.value:.3f} on the test rows"
+    rows = "rows"
+    if columns := found.ours.fit.incomplete_columns:  # the training loss is that of such rows
+        card = complete_rows(found.dataset.rows, columns).sum(found.scorer.card)
+        if not card.cases:
+            return Finding("skipped", "no complete rows were held out")
+        test, rows = performance(card, found.folds).metrics["log_loss"], "rows without blanks"
+    detail = f"log-loss is {train:.3f} on the training rows and {test.value:.3f} on the test {rows}"
     advice = f"The model overfits, or the test rows differ. {_simpler(found.ours)}"
     return _fires_if((test.low or 0) > _OVERFIT_RATIO * train + _OVERFIT_NATS, detail, advice)
 

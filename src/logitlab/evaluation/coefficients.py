@@ -14,12 +14,14 @@ from logitlab.data.rows import Rows, class_sample
 from logitlab.evaluation.intervals import Z
 from logitlab.model.classifier import Classifier, Inference
 from logitlab.model.encoder import Encoder
+from logitlab.model.terms import MISSING
 from logitlab.solvers.design import Design, concatenate
 
 REFERENCE = "the reference level"
 LEFT_OUT_NOTE = "left out: it doesn't help prediction"
 PART = "part of a curve or a pair, which the report draws"
 _UNBOUNDED = "no interval: the classes are separated, other terms copy it, or its rows are too few"
+_BLANKS_UNUSED = "no interval: the second fit leaves out rows with a missing value"
 LARGEST_LOG_ODDS = 700  # no float holds the odds of much more
 LEAST_MOVE = 0.002  # in log-odds; a curve that moves less is flat
 _TRENDS: dict[tuple[bool, ...], str] = {  # by whether each of a curve's moves is a rise
@@ -117,7 +119,7 @@ def coefficient_rows(name: str, model: Classifier) -> Iterator[Coefficient]:
                 unshrunk, error, low, high, p_value = _uncertainty(fit.inference, row, at, estimate)
                 odds = [None if fit.separation else _odds(x) for x in (estimate, low, high)]
                 figures = (estimate, error, low, high, odds[0], odds[1], odds[2], p_value)
-                note = _note(model, at, has_interval=error is not None)
+                note = _note(model, at, term, has_interval=error is not None)
                 yield Coefficient(name, of_class, term, *figures, note, against, unshrunk)
 
 
@@ -190,7 +192,7 @@ def _terms(encoder: Encoder) -> list[tuple[str, bool, str | None]]:
     return [(term, reported[at], against.get(at)) for at, term in enumerate(encoder.terms)]
 
 
-def _note(model: Classifier, at: int, has_interval: bool) -> str:
+def _note(model: Classifier, at: int, term: str, has_interval: bool) -> str:
     fit, encoder = model.fit, model.encoder
     if not has_interval and encoder.plain_terms <= at < len(encoder.terms):
         return PART
@@ -205,7 +207,7 @@ def _note(model: Classifier, at: int, has_interval: bool) -> str:
         return note
     if fit.inference.method == "none":
         return f"{note}; {fit.inference.note}"
-    return f"{note}; {_UNBOUNDED}"
+    return f"{note}; {_BLANKS_UNUSED if term.endswith(MISSING) else _UNBOUNDED}"
 
 
 def _uncertainty(

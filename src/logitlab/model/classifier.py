@@ -108,6 +108,7 @@ class Fit(Record):
     penalty_scores: list[PenaltyScore] = Field(default_factory=list)
     class_weights: list[float]  # the summed row weights of each class
     class_rows: list[int] | None = None  # and its number of rows, whatever they weigh
+    whole_class_weights: list[float] | None = None  # with the incomplete rows, if there are any
     deviance: float  # on the training rows, by their own weights
     dependent: dict[str, list[str]] | None = None  # term -> its parts; None if not looked for
     dropped: list[int] = Field(default_factory=list)  # terms held at zero for that reason
@@ -123,8 +124,9 @@ class Fit(Record):
 
     @property
     def class_shares(self) -> Floats:
-        """Each class's share of the weight of the training rows."""
-        return np.array(self.class_weights) / sum(self.class_weights)
+        """Each class's share of the weight of the training rows, the incomplete ones included."""
+        weights = self.whole_class_weights or self.class_weights
+        return np.array(weights) / sum(weights)
 
     @property
     def log_loss(self) -> float:
@@ -151,6 +153,8 @@ class Fit(Record):
             rows += f" with l2 {self.settings.l2} and l1 {self.settings.l1}, by cross-validation"
         if self.left_out:
             rows += f", leaving out {counted(len(self.left_out), 'column')}"
+        if self.termination_reason in (CUT_SHORT, CUT_SHORT_AHEAD):
+            return f"{self.solver} on {rows}: {self.termination_reason}"
         if not self.converged:
             return f"{self.solver} on {rows}: NOT CONVERGED, because {self.termination_reason}"
         return f"{self.solver} on {rows}: converged in {counted(self.iterations, 'iteration')}"

@@ -38,7 +38,7 @@ def measure_shifts(model: Classifier, blocks: Blocks[Rows]) -> dict[str | None, 
     for block in others:
         for name, own in block.items():
             total[name].counts[:] += own.counts
-    return total
+    return {name: own for name, own in total.items() if own.counts.any()}
 
 
 def _scores(model: Classifier, rows: Rows) -> Floats:
@@ -62,12 +62,14 @@ def _block_shifts(model: Classifier, rows: Rows) -> dict[str | None, Shift]:
     for name in (each.name for each in model.encoder.numeric):
         if bins := model.column_bins.get(name):
             found[name] = Shift(np.array(bins.shares), size, bins.counts(rows.numbers[name], cases))
+    # The levels' shares are those of the fitted rows, which for p-values are the complete ones.
+    rows = rows.complete(model.encoder.shapes.keys() & model.fit.incomplete_columns)
     for each in model.encoder.categories:
         if each.shares is not None:
             # After the levels with a term come the unknown levels, and then the reference.
             unknown, rest = len(each.levels), round(max(1 - sum(each.shares), 0), 5)
             shares = [*each.shares, *([0, rest] if each.reference is not None else [rest, 0])]
             places = each.coded(rows, each.codes.get(OTHER, unknown)) % len(shares)
-            counts = np.bincount(places, cases, len(shares)).astype(np.float64)
+            counts = np.bincount(places, rows.cases, len(shares)).astype(np.float64)
             found[each.name] = Shift(np.array(shares), size, counts)
     return found

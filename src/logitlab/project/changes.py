@@ -12,12 +12,17 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedBase, CommentedMap, CommentedSeq
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
 from logitlab.base import paths
 from logitlab.base.files import remove, scratch_folder, write_bytes
 from logitlab.base.settings import Params, parse_params
 from logitlab.project.git import git
+
+_YAML_1_1 = VersionedResolver(version=(1, 1))
+_TEXT = _YAML_1_1.DEFAULT_SCALAR_TAG
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,9 @@ def _on_one_line(value: object) -> object:
         collection = CommentedSeq(map(_on_one_line, value))
     elif isinstance(value, dict):
         collection = CommentedMap({key: _on_one_line(each) for key, each in value.items()})
-    else:  # quotes keep `no` a word for every YAML reader
-        return DoubleQuotedScalarString(value) if isinstance(value, str) else value
+    elif isinstance(value, str) and _YAML_1_1.resolve(ScalarNode, value, (True, False)) != _TEXT:
+        return SingleQuotedScalarString(value)  # which keeps `no` a word for every YAML reader
+    else:  # `dvc exp run -S` drops needless quotes, and its branch would then conflict with others
+        return value
     collection.fa.set_flow_style()
     return collection

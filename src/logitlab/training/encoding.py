@@ -62,7 +62,6 @@ def learn_encoder(
         sample = summary.sample.values[kept]
         ranges = np.column_stack([*usual_ranges(sample), smallest_sizes(sample)]).tolist()
         contracts = list(map(with_contract, contracts, ranges, moments.is_flag))
-        contracts = list(map(_with_missing_share, contracts, blanks / summary.cases))
     names = [column.name for column in contracts]
     hidden = np.isin(names, [*blurred]) | moments.rests_on_one_row(settings.min_level_rows)
     shown = moments.blurred(hidden)
@@ -128,15 +127,19 @@ def with_contract(column: Column, usual: Sequence[float], is_flag: bool) -> Colu
     return column.model_copy(update={"usual": (low, high), "smallest": smallest if known else None})
 
 
+def with_missing_shares(columns: Sequence[Column], summary: TrainingStatistics) -> list[Column]:
+    shares = (round(count / summary.cases, 3) for count in summary.missing(columns))
+    return [
+        column.model_copy(update={"missing_share": share})
+        for column, share in zip(columns, shares, strict=True)
+    ]
+
+
 def _with_rare_codes(column: Column, summary: TrainingStatistics, fewest_rows: int) -> Column:
     if not column.special:
         return column
     rare = [c for c in column.special if summary.codes[column.name, c] < max(fewest_rows, 1)]
     return column.model_copy(update={"rare_codes": rare})
-
-
-def _with_missing_share(column: Column, share: float) -> Column:
-    return column.model_copy(update={"missing_share": round(float(share), 3)})
 
 
 @lru_cache
@@ -239,7 +242,6 @@ def _category(
         reference = levels[0]
     levels = [level for level in levels if level != reference]
     pooled = counts | {OTHER: sum(counts.get(name, 0) for name in rare | {OTHER})}
-    column = _with_missing_share(column, spellings[""] / total)
     column = column.model_copy(update={"matching": matching})
     return Category(
         column=column,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from logitlab.base.arrays import Floats, Mask
+from logitlab.base.arrays import Floats
 from logitlab.base.blocks import Blocks
 from logitlab.base.errors import LogitlabError, listed
 from logitlab.base.resources import progress
@@ -23,7 +23,7 @@ from logitlab.solvers.design import Design, Problem, by_class_weight
 from logitlab.solvers.newton.solver import solve_path
 from logitlab.solvers.objective import Penalty, Solver, total_loss
 from logitlab.training.codes import with_found_codes
-from logitlab.training.encoding import learn_encoder, summarise
+from logitlab.training.encoding import learn_encoder, summarise, with_missing_shares
 from logitlab.training.logistic_fit import (
     LogisticFit,
     balancing,
@@ -49,6 +49,7 @@ class Prepared(Generic[Input]):
     class_rows: list[int] = field(default_factory=list)  # in which a count is that many
     incomplete: int = 0  # cases left out for a missing value
     incomplete_columns: Sequence[str] = ()
+    whole_class_weights: list[float] | None = None  # with those cases
 
     def encode(self, more: Any) -> Blocks[Design]:
         if self.encoder is None:
@@ -83,6 +84,9 @@ def prepare_rows(
                 f"missing values in {listed(incomplete)}.",
                 "List the emptiest in {data.drop}, or set {model.l2} above 0.",
             )
+    # New tables are compared with all training rows, also those that the fit leaves out.
+    if is_stored:
+        columns = with_missing_shares(columns, whole)
     encoder = learn_encoder(blocks, statistics, columns, settings, reference, is_stored, blurred)
     if settings.names_shapes and not settings.learns_shapes:
         from logitlab.training.additive.named import fixed_terms
@@ -97,19 +101,13 @@ def prepare_rows(
         class_rows=statistics.class_cases.astype(int).tolist(),
         incomplete=whole.cases - statistics.cases,
         incomplete_columns=incomplete,
+        whole_class_weights=whole.class_weights.tolist() if incomplete else None,
     )
 
 
 def complete_rows(blocks: Blocks[Rows], names: Sequence[str]) -> Blocks[Rows]:
     """Keep the rows that have a value in each of these columns."""
-    return blocks.derive(partial(_complete_rows, names)) if names else blocks
-
-
-def _complete_rows(names: Sequence[str], rows: Rows) -> Rows:
-    complete: Mask = np.ones(len(rows), bool)
-    for name in names:
-        complete &= ~rows.is_missing(name)
-    return rows.where(complete)
+    return blocks.derive(partial(Rows.complete, names=names)) if names else blocks
 
 
 if TYPE_CHECKING:

@@ -145,9 +145,7 @@ class TrainingStatistics:
     moments: Moments
     levels: list[Counter[str]]
     sample: Sample  # of the numbers
-    codes: Counter[
-        tuple[str, float]
-    ]  # the rows of each special code, which `moments` has as missing
+    codes: Counter[tuple[str, float]]  # each special code's rows, which `moments` has as missing
 
     def __add__(self, other: "TrainingStatistics") -> "TrainingStatistics":
         return TrainingStatistics(
@@ -173,12 +171,13 @@ class TrainingStatistics:
         )
         return self.moments.missing - np.fromiter(coded, float)
 
+    def missing(self, columns: Sequence[Column]) -> list[float]:
+        """Count the rows that each column lacks, whatever its kind."""
+        numbers, levels = iter(self.blanks(columns).tolist()), iter(self.levels)
+        return [next(levels)[""] if each.kind == "category" else next(numbers) for each in columns]
+
     def incomplete_columns(self, columns: Sequence[Column]) -> list[str]:
         """Name the columns that have both values and missing ones, the emptiest first."""
-        numbers, levels = iter(self.blanks(columns).tolist()), iter(self.levels)
-        missing = {
-            column.name: next(levels)[""] if column.kind == "category" else next(numbers)
-            for column in columns
-        }
+        missing = dict(zip((each.name for each in columns), self.missing(columns), strict=True))
         found = [name for name, count in missing.items() if 0 < count < self.cases]
         return sorted(found, key=lambda name: -missing[name])

@@ -138,6 +138,7 @@ def _classifier(
         rows=sum(prepared.class_rows),
         incomplete=prepared.incomplete,
         incomplete_columns=list(prepared.incomplete_columns),
+        whole_class_weights=prepared.whole_class_weights,
         iterations=len(fitted.solution.objectives),
         converged=fitted.termination_reason is None,
         termination_reason=fitted.termination_reason,
