@@ -28,6 +28,7 @@ HEADER = ("effect", "value", "other_value", "log_odds")
 
 _DECIMALS = 10
 _NO_BEND = 5e-9  # the most log-odds that leaving out knots may cost
+_SURE_DIGITS = 14  # of a column's largest knot; a limit's further digits are errors of rounding
 
 
 class _Side:
@@ -36,7 +37,7 @@ class _Side:
     def __init__(self, model: Classifier, factors: Sequence[Factor]) -> None:
         self.column: Column = factors[0].column
         column, stops = self.column, [stop for each in factors for stop in each.stops]
-        self.knots = sorted({float(stop) for stop in stops if not isinstance(stop, str)})
+        self.knots = _tidied(sorted({float(stop) for stop in stops if not isinstance(stop, str)}))
         marks = model.read.marks_of(column.name)
         if column.kind == "category":
             levels = [*map(str, stops), MISSING, OTHER]
@@ -134,3 +135,13 @@ def _entries(
     for cell in product(*kept):
         labels = [*(side.labels[at] for side, at in zip(sides, cell, strict=True)), ""]
         yield first.name, labels[0], labels[1], values[cell]
+
+
+def _tidied(knots: list[float]) -> list[float]:
+    """Round the outer knots. They are sums, and so may be 1.5020000000000002 for 1.502."""
+    if len(knots) < 2:
+        return knots
+    decimals = _SURE_DIGITS - math.ceil(math.log10(max(-knots[0], knots[-1])))
+    tidy = [round(knots[0], decimals), *knots[1:-1], round(knots[-1], decimals)]
+    # In a column that is huge and nearly constant, those digits do count.
+    return tidy if np.allclose(np.diff(tidy), np.diff(knots), rtol=1e-9, atol=0) else knots

@@ -185,6 +185,20 @@ def test_a_plain_model_reads_as_its_equation():
     assert found == pytest.approx(result.coefficients.estimate[:3].tolist())
 
 
+@pytest.mark.parametrize("splines", [["rate"], "auto"])
+def test_limits_are_spelled_without_errors_of_rounding(splines):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"rate": random.uniform(0.1, 0.8, 600).round(3)})
+    frame["label"] = 6 * frame.rate + random.logistic(size=600) > 3
+    params = {"model": {"splines": splines}, "split": {"folds": None}}
+    model = logitlab.fit(frame, "label", params).model
+    table = table_of(model)
+    assert max(len(line["value"]) for line in table[1:]) <= len("(missing)")
+    rows = pd.DataFrame({"rate": [-9, -0.5, 0.4, 1.4, 9]})
+    expected = model.predict(rows).probability_true
+    np.testing.assert_allclose(expit(by_hand(table, rows)), expected, atol=1e-8)
+
+
 def test_powers_are_refused_and_nothing_is_written(tmp_path):
     frame, risk = applicants(0)
     params = {"model": {"degree": 2}, "split": {"folds": None}}
