@@ -64,6 +64,18 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
     const tables = fitted.map((each) => spill(each.parentNode));
     widths[width] = {page: spill(page.documentElement), tables: Math.max(...tables)};
   }
+  frame.width = 390;
+  frame.offsetWidth;
+  const broken = [], nodes = page.createTreeWalker(page.querySelector("main"), 4);
+  while (nodes.nextNode()) {
+    for (const word of nodes.currentNode.data.matchAll(/[A-Za-z]+/g)) {
+      const range = page.createRange();
+      range.setStart(nodes.currentNode, word.index);
+      range.setEnd(nodes.currentNode, word.index + word[0].length);
+      if (range.getClientRects().length > 1) broken.push(word[0]);
+    }
+  }
+  frame.width = 1280;
   const slider = page.getElementById("threshold"), stops = [];
   const stop = () => [texts("#chosen")[0], texts("#matrix-gd td"), texts("output")];
   const start = stop();
@@ -73,7 +85,7 @@ FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe style="border
     stops.push(stop());
   }
   const seen = {
-    widths, start, stops, folds, faults: view.faults, ran: "ran" in view,
+    widths, broken, start, stops, folds, faults: view.faults, ran: "ran" in view,
     text: page.body.innerText,
     header: texts("header")[0], headings: texts("h2"), columns: texts("#treatments bdi"),
     segments: all(".segments tbody tr").map((row) => [...row.cells].map((c) => c.innerText)),
@@ -145,6 +157,9 @@ SET_UPS = {
         | {"evaluate.by": ["plan"], "evaluate.costs": {"false_negative": 5, "false_positive": 1}}
         | {"evaluate.threshold": "cost"}
     ),
+    "long names": lambda project: project.use(
+        table_b().rename(columns={"a": "MonthlyChargesIncludingTax", "b": "tenure"})
+    ).set(PLAIN),
     "hostile": lambda project: project.use(hostile_table(), "<i>y</i>").set(PLAIN),
     "weighted": lambda project: project.use(weighted_table()).set(
         PLAIN
@@ -190,6 +205,11 @@ def test_the_page_is_whole_offline_small_and_fits_a_phone(opened, case):
     assert [each["page"] for each in seen["widths"].values()] == [0, 0, 0]
     assert seen["widths"]["375"]["tables"] == seen["widths"]["1280"]["tables"] == 0
     assert len(source(project)) < 2_000_000
+
+
+@pytest.mark.parametrize("case", ["example", "curved", "long names"])
+def test_no_word_is_broken_on_a_phone(opened, case):
+    assert opened(case)[1]["broken"] == []
 
 
 def test_the_browser_would_notice_a_request_and_an_overflow(opened, browser):
