@@ -1,4 +1,4 @@
-"""Every metric, each defined once: its names, its direction, its interval and its influence.
+"""Every metric, each defined once: its names, its interval and its influence.
 
 To add a metric, subclass `Metric` and list it in `_ALL`.
 """
@@ -66,7 +66,6 @@ class FoldEffects(NamedTuple):
 class Metric:
     name: str
     title: str  # in the terminal
-    lower_is_better: bool = False
 
     def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
         """Return the value with its interval, or None if the metric is not for such a model."""
@@ -282,7 +281,7 @@ class Calibration(Metric):
 _AUC = Auc("auc", "AUC", counts_twice=True)
 _ALL = [
     Accuracy("accuracy", "accuracy"),
-    LogLoss("log_loss", "log-loss", lower_is_better=True),
+    LogLoss("log_loss", "log-loss"),
     _AUC,
     Ratio("precision", "precision", above=_TP, below=_TP + _FP, if_empty=_NONE_PREDICTED),
     Ratio("recall", "recall", above=_TP, below=_TP + _FN, if_empty=_NO_POSITIVES),
@@ -297,12 +296,12 @@ _ALL = [
         interval=f1_score,
     ),
     AveragePrecision("average_precision", "average precision", counts_twice=True),
-    Brier("brier", "Brier score", lower_is_better=True),
+    Brier("brier", "Brier score"),
     TopTenth("top_precision", "top-tenth precision"),
     TopTenth("top_lift", "top-tenth lift", as_lift=True),
     Gini("gini", "Gini"),
     KolmogorovSmirnov("ks", "KS"),
-    Cost("cost", "cost per row", lower_is_better=True),
+    Cost("cost", "cost per row"),
     Calibration("calibration_slope", "calibration slope", is_slope=True),
     Calibration("calibration_intercept", "calibration intercept"),
 ]

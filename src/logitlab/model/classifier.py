@@ -254,16 +254,11 @@ class Classifier(StoredModel):
         }
         return self.model_copy(update=changed)
 
-    def profile(self, group: TermGroup) -> Effect | None:
-        """Return the stored account of a curve or a pair. Other groups have none."""
-        if not isinstance(group, Spline | Interaction):
-            return None
-        return next(each for each in self.fit.effects if each.columns == group.columns)
-
     def typical_terms(self, group: TermGroup) -> list[Floats]:
         """Return the terms of the typical row, for each of the group's factors."""
-        if (profile := self.profile(group)) is None:
+        if not isinstance(group, Spline | Interaction):
             return [factor.typical(None) for factor in group.factors]
+        profile = next(each for each in self.fit.effects if each.columns == group.columns)
         shares = np.reshape(profile.shares, (len(profile.points[0]), -1))
         shares = shares / shares.sum()  # they are stored rounded
         margins = [shares.sum(axis=1), shares.sum(axis=0)]

@@ -6,7 +6,7 @@ of the table, and every other group is a product of factors.
 
 Encoding, the coefficient table, reasons, the report's words and the exports only call the methods
 of `TermGroup` and `Factor`. So a new kind of term is a class here and a field of `TermList`, and
-`training` decides when a model gets one. A `Margin` also has `grid`, `origin` and `describe`.
+`training` decides when a model gets one. A `Margin` also has `grid` and `describe`.
 """
 
 import math
@@ -196,11 +196,6 @@ class Number(Factor, Scaled):
         return [self.name]
 
     @property
-    def origin(self) -> float:
-        """The value at which a pair adds nothing to the other column's coefficients."""
-        return 0
-
-    @property
     def stops(self) -> Sequence[float]:
         """A line without limits ends at a power of ten, which leaves its slope to be read off."""
         if self.column.matching == "boolean":
@@ -314,10 +309,6 @@ class Category(Factor):
         return self.grid()[0].levels
 
     @property
-    def origin(self) -> str | None:
-        return self.reference
-
-    @property
     def baseline(self) -> str | None:
         """The level that odds ratios are against."""
         return self.commonest if self.reference is None else self.reference
@@ -414,10 +405,6 @@ class Spline(Factor):
     @property
     def stops(self) -> Sequence[float]:
         return self.knots
-
-    @property
-    def origin(self) -> float | None:
-        return self.knots[0] if self.referenced else None
 
     def values(self, rows: Rows) -> SparseTerms:
         """Share each value between the knots to its left and right, by how near it is to each."""
