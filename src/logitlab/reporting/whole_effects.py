@@ -12,8 +12,8 @@ import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
 from logitlab.base.blocks import Blocks
-from logitlab.data.arrow import text_array
-from logitlab.data.rows import Levels, Rows
+from logitlab.data.arrow import as_table, text_array, to_arrow
+from logitlab.data.rows import Rows
 from logitlab.data.schema import Column
 from logitlab.evaluation.coefficients import without_copies
 from logitlab.model.classifier import Classifier
@@ -41,8 +41,11 @@ class ColumnPoints:
     @property
     def rows(self) -> Rows:
         """One row for each point, which has only this column."""
-        values = np.append(self.numbers, self.codes)
-        return _as_rows([self], [np.arange(len(self.levels)) if self.levels else values])
+        if self.levels:
+            cells = text_array(self.levels).dictionary_encode()
+        else:
+            cells = to_arrow(np.append(self.numbers, self.codes))
+        return Rows.unlabelled(as_table({self.column.name: cells}))
 
 
 class WholeEffects:
@@ -52,15 +55,14 @@ class WholeEffects:
         self.model = model
         self.margins = {each.name: each for each in model.encoder.main_effects}
         grids = {each.name: each.grid()[0] for each in model.encoder.categories}
-        self._bare = {
-            name: ColumnPoints(
-                each.column, np.zeros(0), levels=grids[name].levels if name in grids else ()
-            )
-            for name, each in self.margins.items()
-        }
         weights, *values = np.hstack(list(sample.map(partial(_as_numbers, [*self.margins], grids))))
         self.weights: Floats = weights / weights.sum()
-        self.sample = _as_rows([*self._bare.values()], values)
+        cells = dict(zip(self.margins, map(to_arrow, values), strict=True))
+        for name, grid in grids.items():
+            cells[name] = (
+                text_array(grid.levels).dictionary_encode().take(cells[name].cast("int32"))
+            )
+        self.sample = Rows.unlabelled(as_table(cells))
         self._coefficients, self.copies = without_copies(model)
         if len(model.classes) > 2:
             self._coefficients = model.centred_contrasts() @ self._coefficients
@@ -84,7 +86,7 @@ class WholeEffects:
         """Choose where to read one column's factors: at their knots or, if straight, deciles."""
         margin = self.margins[factors[0].name]
         if isinstance(margin, Category):
-            return self._bare[margin.name]
+            return ColumnPoints(margin.column, np.zeros(0), levels=margin.grid()[0].levels)
         values = self.quantities(margin.column)[0]
         quantiles = partial(self.quantiles, margin.column)
         grids = (each.grid()[0] for each in factors if isinstance(each, Spline))
@@ -157,13 +159,3 @@ def _as_numbers(names: Sequence[str], grids: dict[str, Category], rows: Rows) ->
     """Return the rows' weights and then these columns, with each level as its place in the grid."""
     values = (grids[n].term_codes(rows).clip(0) if n in grids else rows.numbers[n] for n in names)
     return np.array([rows.as_cases(None).weights, *values])
-
-
-def _as_rows(columns: Sequence[ColumnPoints], values: Sequence[Floats | Integers]) -> Rows:
-    numbers, levels, zeros = {}, {}, np.zeros(max(map(len, values), default=0), np.int8)
-    for points, own in zip(columns, values, strict=True):
-        if points.levels:
-            levels[points.column.name] = Levels(own.astype(np.int32), text_array(points.levels))
-        else:
-            numbers[points.column.name] = own.astype(np.float64)
-    return Rows(numbers, levels, zeros, zeros, zeros)
