@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from logitlab.base import paths
+from logitlab.base.arrays import Floats
 from logitlab.base.errors import counted
 from logitlab.base.files import spreadsheet_text
 from logitlab.base.records import read_model
@@ -46,17 +47,6 @@ _TILES = {  # by the rare class
     1: ("recall", "precision", "top_precision", "auc"),
 }
 _GUESSING_CHECK = "no_better_than_guessing"
-
-
-class Tenth(NamedTuple):
-    """A row of the gains table. The last three fields take in the riskier tenths too."""
-
-    rows: float
-    predicted: float
-    observed: float
-    depth: float  # the share of all rows
-    caught: float  # the share of all positives
-    lift: float
 
 
 @dataclass(frozen=True)
@@ -105,13 +95,16 @@ class Scoresheet:
         return [name for name in (*_TILES[self.rare_class], "cost") if name in self.ours.metrics]
 
     @property
-    def gains(self) -> list[Tenth]:
-        """The riskiest tenth comes first. There are none unless some rows are positive."""
+    def gains(self) -> list[Floats]:
+        """Each tenth's rows and rates, and the shares of all rows and all positives so far.
+
+        The riskiest tenth comes first. There are none unless some rows are positive.
+        """
         predicted, observed, *_, rows = self.tables[paths.CALIBRATION].columns(self.name)[:, ::-1]
-        if not (self.is_binary and observed.any()):
+        if not observed.any():
             return []
         depth, caught = (each.cumsum() / each.sum() for each in (rows, rows * observed))
-        return list(map(Tenth, rows, predicted, observed, depth, caught, caught / depth))
+        return list(np.column_stack([rows, predicted, observed, depth, caught]))
 
     @property
     def calibration(self) -> str:
