@@ -136,7 +136,7 @@ class Answering:
         if any(column.usual for column in model.encoder.columns):
             self.names.append("extrapolated")
         if reasons:
-            self._reasons = Reasons.of(model, reasons, toward)
+            self._reasons = Reasons(model, reasons, toward)
             self.names += self._reasons.names
 
     def file(

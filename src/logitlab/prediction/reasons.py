@@ -27,29 +27,24 @@ _NO_PUSH = 1e-9  # log-odds that are only an error of rounding
 Part = tuple[str | None, Floats]  # a column, or None for the typical row, and its log-odds
 
 
-@dataclass(frozen=True)
 class Reasons:
     """The columns that explain each row of a model."""
 
-    model: Classifier
-    count: int
-    toward: int | None  # the class that each reason must push towards, if any
-
-    @classmethod
-    def of(cls, model: Classifier, count: int, toward: object) -> "Reasons":
+    def __init__(self, model: Classifier, count: int, toward: object) -> None:
         if model.encoder.curves_and_pairs and not model.fit.effects:
             raise LogitlabError(
                 "this model's file doesn't hold the typical row, which reasons need.",
                 "Use models/classifier.json.",
             )
-        classes, count = model.classes, min(count, len(model.encoder.columns))
-        if toward is None:
-            return cls(model, count, None)
-        keys, key = list(map(label_key(classes), classes)), label_key(classes)(str(toward))
-        if key not in keys:
-            hint = suggestion(str(toward), classes)
-            raise LogitlabError(f"the model has no class {quoted(toward)}. {hint}")
-        return cls(model, count, keys.index(key))
+        self.model, self.count = model, min(count, len(model.encoder.columns))
+        self.toward: int | None = None  # the class that each reason must push towards, if any
+        if toward is not None:
+            key_of = label_key(model.classes)
+            keys, key = list(map(key_of, model.classes)), key_of(str(toward))
+            if key not in keys:
+                hint = suggestion(str(toward), model.classes)
+                raise LogitlabError(f"the model has no class {quoted(toward)}. {hint}")
+            self.toward = keys.index(key)
 
     @property
     def names(self) -> list[str]:
