@@ -71,7 +71,7 @@ def worded_effects(found: Findings, whole: WholeEffects) -> list[WordedEffect]:
     return [
         _of_pair(whole, row, pairs[row.effect])
         if row.shape == "pair"
-        else _of_column(found, whole, row)
+        else _ColumnWords(found, whole, row.effect).worded(row)
         for row in ([] if found.ours.fit.separation else found.leading_effects)
     ]
 
@@ -93,51 +93,43 @@ def _subject(classes: Classes) -> str:
     return "the chance of “{}” against “{}”".format(*classes) if classes else "risk"
 
 
-def _of_column(found: Findings, whole: WholeEffects, row: EffectRow) -> WordedEffect:
-    name, model = row.effect, found.ours
-    groups = [group for group, _ in model.encoder.groups if name in group.columns]
-    factors = [each for group in groups for each in group.factors if each.name == name]
-    margin, points = whole.margins[name], whole.points(factors)
-    values = whole.of_column(points)
-    mix, classes = _main_classes(model, values)
-    words = _ColumnWords(found, whole, points, mix, classes, mix @ values)
-    # A line's pair may have knots, and yet leave it straight once that is averaged over the rows.
-    has_knots = any(isinstance(each, Spline) for each in factors)
-    is_drawn = isinstance(margin, Spline) or (has_knots and _bends(points.numbers, words.heights))
-    if isinstance(margin, Category):
-        course = words.of_levels(margin)
-    elif is_drawn or any(isinstance(group, Monomial) for group in groups):
-        course = words.of_curve() + words.of_codes(margin)
-    else:
-        course = words.of_line(margin) + words.of_codes(margin)
-
-    if direction := model.fit.settings.monotone.get(name):
-        words.remarks.append(f"model.monotone requires that it only goes {direction}.")
-    if partners := found.partners.get(name):
-        words.remarks.append(
-            f"This is the average over {', '.join(partners)}, on which it depends."
-        )
-    if any(each.is_contradicted for each in words.contrasts):
-        cause = "constrained" if direction else "shrunk to predict well"
-        words.remarks.append(f"The model is {cause}, and differs here from what the rows allow.")
-    sentence = f"{words.opening}{_subject(classes)} {course}"
-    drawn = points if is_drawn else None
-    return WordedEffect(row, [name], sentence, classes, words.contrasts, words.remarks, drawn)
-
-
-@dataclass
 class _ColumnWords:
     """Each `of_` method returns a part of the sentence, and adds the contrasts that size it."""
 
-    found: Findings
-    whole: WholeEffects
-    points: ColumnPoints
-    mix: Floats  # from `_main_classes`
-    classes: Classes
-    heights: Floats  # the whole effect at the points
-    contrasts: list[Contrast] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    opening: str = ""
+    def __init__(self, found: Findings, whole: WholeEffects, name: str) -> None:
+        self.found, self.whole = found, whole
+        self.groups = [group for group, _ in found.ours.encoder.groups if name in group.columns]
+        self.factors = [x for group in self.groups for x in group.factors if x.name == name]
+        self.points = whole.points(self.factors)
+        values = whole.of_column(self.points)
+        self.mix, self.classes = _main_classes(found.ours, values)
+        self.heights = self.mix @ values  # the whole effect at the points
+        self.contrasts: list[Contrast] = []
+        self.remarks: list[str] = []
+        self.opening = ""
+
+    def worded(self, row: EffectRow) -> WordedEffect:
+        name, margin, remarks = row.effect, self.whole.margins[row.effect], self.remarks
+        # A line's pair may have knots, and yet leave it straight once averaged over the rows.
+        has_knots = any(isinstance(each, Spline) for each in self.factors)
+        is_drawn = isinstance(margin, Spline) or (has_knots and self._bends())
+        if isinstance(margin, Category):
+            course = self.of_levels(margin)
+        elif is_drawn or any(isinstance(group, Monomial) for group in self.groups):
+            course = self.of_curve() + self.of_codes(margin)
+        else:
+            course = self.of_line(margin) + self.of_codes(margin)
+
+        if direction := self.found.ours.fit.settings.monotone.get(name):
+            remarks.append(f"model.monotone requires that it only goes {direction}.")
+        if partners := self.found.partners.get(name):
+            remarks.append(f"This is the average over {', '.join(partners)}, on which it depends.")
+        if any(each.is_contradicted for each in self.contrasts):
+            cause = "constrained" if direction else "shrunk to predict well"
+            remarks.append(f"The model is {cause}, and differs here from what the rows allow.")
+        sentence = f"{self.opening}{_subject(self.classes)} {course}"
+        drawn = self.points if is_drawn else None
+        return WordedEffect(row, [name], sentence, self.classes, self.contrasts, remarks, drawn)
 
     def of_levels(self, category: Category) -> str:
         """The contrast is with the baseline, which gives it an interval, and is put above 1."""
@@ -245,6 +237,12 @@ class _ColumnWords:
         turn = self.points.names[turns[1]]
         return _COURSES[trend(heights, least)].format(name=column.name, grows=grows, turn=turn)
 
+    def _bends(self) -> bool:
+        knots = self.points.numbers
+        heights = self.heights[: len(knots)]
+        chord = np.interp(knots, knots[[0, -1]], heights[[0, -1]])
+        return bool(np.abs(heights - chord).max() > LEAST_MOVE)
+
     def _at(self, *numbers: float) -> Floats:
         return self.mix @ self.whole.of_column(ColumnPoints(self.points.column, np.array(numbers)))
 
@@ -265,12 +263,6 @@ class _ColumnWords:
             size = -size
         low, high = sorted((size * row.low, size * row.high))
         return replace(contrast, low=low, high=high)
-
-
-def _bends(knots: Floats, heights: Floats) -> bool:
-    heights = heights[: len(knots)]
-    chord = np.interp(knots, knots[[0, -1]], heights[[0, -1]])
-    return bool(np.abs(heights - chord).max() > LEAST_MOVE)
 
 
 def _steepest(x: Floats, y: Floats) -> list[int] | None:
