@@ -316,11 +316,9 @@ def _simpler(model: Classifier) -> str:
 
 def _straight_columns(model: Classifier) -> set[str]:
     """Return the columns that have a slope in some fit. A spline ends at its outer knots."""
-    encoders = [each.encoder for each in (model, *model.fold_models.values())]
-    pairs = [pair for encoder in encoders for pair in encoder.interactions]
-    terms = [number for encoder in encoders for number in encoder.numbers]
-    sides = [side for pair in pairs for side in (pair.first, pair.second)]
-    return {each.column.name for each in (*terms, *sides) if isinstance(each, Number)}
+    fits = (model, *model.fold_models.values())
+    groups = (group for fit in fits for group, _ in fit.encoder.groups)
+    return {each.name for group in groups for each in group.factors if isinstance(each, Number)}
 
 
 def _sampling_noise(dataset: Dataset, model: Classifier, sampled_rows: int) -> float:

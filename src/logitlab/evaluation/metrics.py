@@ -66,6 +66,7 @@ class FoldEffects(NamedTuple):
 class Metric:
     name: str
     title: str  # in the terminal
+    needs_two_classes: bool = False
 
     def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
         """Return the value with its interval, or None if the metric is not for such a model."""
@@ -170,9 +171,7 @@ class TopTenth(Metric):
 
     as_lift: bool = False  # divided by their share among all rows
 
-    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
-        if len(card.classes) > 2:
-            return None
+    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate:
         if not (ranking := card.rankings[1]).has_both:
             return _unranked(card, 1)
         depths = np.append(0, ranking.true_positives + ranking.false_positives)
@@ -196,9 +195,7 @@ class TopTenth(Metric):
 
 
 class Gini(Metric):
-    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
-        if len(card.classes) > 2:
-            return None
+    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate:
         auc = _AUC.class_estimate(card, effects, 1)
         return weighted_sum([auc, Estimate(value=1, low=1, high=1)], np.array([2, -1]))
 
@@ -206,9 +203,7 @@ class Gini(Metric):
 class KolmogorovSmirnov(Metric):
     """The most by which recall exceeds the false positive rate, with the interval at that cut."""
 
-    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate | None:
-        if len(card.classes) > 2:
-            return None
+    def estimate(self, card: Scorecard, effects: DesignEffects) -> Estimate:
         if not (ranking := card.rankings[1]).has_both:
             return _unranked(card, 1)
         rates = np.array([ranking.recall, ranking.false_positive_rate])
@@ -297,10 +292,10 @@ _ALL = [
     ),
     AveragePrecision("average_precision", "average precision", counts_twice=True),
     Brier("brier", "Brier score"),
-    TopTenth("top_precision", "top-tenth precision"),
-    TopTenth("top_lift", "top-tenth lift", as_lift=True),
-    Gini("gini", "Gini"),
-    KolmogorovSmirnov("ks", "KS"),
+    TopTenth("top_precision", "top-tenth precision", needs_two_classes=True),
+    TopTenth("top_lift", "top-tenth lift", needs_two_classes=True, as_lift=True),
+    Gini("gini", "Gini", needs_two_classes=True),
+    KolmogorovSmirnov("ks", "KS", needs_two_classes=True),
     Cost("cost", "cost per row"),
     Calibration("calibration_slope", "calibration slope", is_slope=True),
     Calibration("calibration_intercept", "calibration intercept"),
@@ -321,6 +316,8 @@ def performance(card: Scorecard, folds: FoldEffects | None = None) -> Performanc
     metrics: dict[str, Estimate] = {}
     per_class: dict[str, dict[str, Estimate]] = {name: {} for name in card.classes}
     for metric in _ALL:
+        if metric.needs_two_classes and len(card.classes) > 2:
+            continue
         if isinstance(metric, ClassMetric):
             parts = [metric.class_estimate(card, effects, at) for at in range(len(card.classes))]
             for name, part in zip(card.classes, parts, strict=True):
