@@ -37,7 +37,7 @@ def test_guessing_knows_the_class_shares_of_the_file(project, positives):
     model = read_model(project.root / "models/classifier.json", Classifier)
     path = project.root / "late.csv"
     table_b(300).assign(label=1 * (np.arange(300) < positives)).to_csv(path, index=False)
-    with read_labelled(model, FileRequest.of(model, path)) as file:
+    with read_labelled(model, FileRequest(path, model, {})) as file:
         found = performance(Scorer({None: model}, None, 1).guessing_own_shares(file.rows)).metrics
     assert found["log_loss"].value == pytest.approx(entropy([positives, 300 - positives]))
     assert found["accuracy"].value == pytest.approx(1 - positives / 300)

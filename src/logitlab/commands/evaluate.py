@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from logitlab.base.errors import naming_settings
@@ -30,17 +31,17 @@ def evaluate(
         refuse_loss(
             report, [file, *paths], "evaluate", lambda page: _PAGE_MARK in page.read_bytes()
         )
-    request = FileRequest.of(named[-1][1], file, by, read)
+    request = FileRequest(file, named[-1][1], read or {}, by or [])
     with single_threaded_blas(), naming_settings(OPTIONS):
         try:
             found, cards = review(named, request)
         except NoClassesError as error:
             if target or by:  # which mean nothing without classes
                 raise
-            found, cards = review(named, request.without_classes())
+            found, cards = review(named, replace(request, has_classes=False))
             note(f"only stability is measured, since {error}")
     if report:
-        write_review(found, named[-1][1], cards, report.resolve())
+        write_review(found, request.like, cards, report.resolve())
     if as_json:
         print(json.dumps(rounded(found.model_dump()), indent=2))
     else:

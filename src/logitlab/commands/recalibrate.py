@@ -39,7 +39,7 @@ def recalibrate(
     change = Recalibration(prevalence=_expected_prevalence(fitted))
     if file:
         renamed = load_classifier(path, "recalibrated", target)
-        reading = read_labelled(renamed, FileRequest.of(renamed, file, read=read))
+        reading = read_labelled(renamed, FileRequest(file, renamed, read or {}))
         with single_threaded_blas(), naming_settings(OPTIONS), reading as labelled:
             unusual = labelled.drift.judged(fitted, labelled.schema.source, allow_drift)
             for line in [*labelled.schema.notes, *unusual]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitlab.base.blocks import Blocks, LocalBlocks
-from logitlab.base.errors import LogitlabError, Message, counted, listed, quoted
+from logitlab.base.errors import LogitlabError, counted, listed, quoted
 from logitlab.base.resources import progress
 from logitlab.base.settings import READ_OPTION, ROW_ORDER, ReadSettings, SplitSettings
 from logitlab.data.arrow import as_table, text_array, to_arrow
@@ -53,27 +53,10 @@ class FileRequest:
     """What is the same for every model that is judged on the file."""
 
     path: Path
-    criteria: Criteria
-    split: SplitSettings  # which names the groups
-    by: Sequence[str]
+    like: Classifier  # whose weights, groups and costs apply
     read: Mapping[str, object]
+    by: Sequence[str] = ()
     has_classes: bool = True  # or else all rows are read, and each is given the first class
-
-    @classmethod
-    def of(
-        cls,
-        model: Classifier,
-        path: Path,
-        by: Sequence[str] | None = None,
-        read: Mapping[str, object] | None = None,
-    ) -> "FileRequest":
-        """Ask for the model's own weights, groups and costs."""
-        split = model.trained_on.split if model.trained_on else SplitSettings()
-        return cls(path, model.criteria or Criteria(), split, by or [], read or {})
-
-    def without_classes(self) -> "FileRequest":
-        criteria = self.criteria.model_copy(update={"has_trials": False})
-        return replace(self, criteria=criteria, split=SplitSettings(), by=[], has_classes=False)
 
 
 @contextmanager
@@ -83,7 +66,7 @@ def read_labelled(model: Classifier, request: FileRequest) -> Iterator[LabelledF
     features, target = model.encoder.columns, model.target if request.has_classes else None
     if target:
         _require_target(model, source)
-    schema, roles, notes = _roles(model, request, source)
+    schema, roles = _roles(model, request, source)
     contracts = {column.name: column for column in [*roles, *features]}
     known = {column.name: column for column in raw_columns(contracts.values())} | contracts
     in_model = Lookup(known)
@@ -108,12 +91,11 @@ def read_labelled(model: Classifier, request: FileRequest) -> Iterator[LabelledF
             if reader.unlabelled:
                 raise NoClassesError(f"{source.title} has no row with a class in {quoted(target)}.")
             raise LogitlabError(f"{source.title} has no rows.")
-        notes += reader.notes()
+        notes = [*schema.notes, *(note.worded(READ_OPTION) for note in reader.notes())]
         if reader.unlabelled:
-            notes.append(Message(f"left out {counted(reader.unlabelled, 'row')} without a class"))
+            notes.append(f"left out {counted(reader.unlabelled, 'row')} without a class")
         found = {"rows": stored, "unlabelled": reader.unlabelled, "shared": shared, "time": time}
-        worded = [note.worded(READ_OPTION) for note in notes]
-        schema = schema.model_copy(update={**found, "notes": worded})
+        schema = schema.model_copy(update={**found, "notes": notes})
         # The rows are not kept, since ranking needs the memory.
         rows, clusters = with_clusters(LocalBlocks(table_loaders(table, schema)), schema)
         labels = LocalBlocks(table_loaders(table, schema, []))
@@ -151,23 +133,21 @@ def _write(
     return columns, drift
 
 
-def _roles(
-    model: Classifier, request: FileRequest, source: Source
-) -> tuple[Schema, list[Column], list[Message]]:
-    """Return the schema, the columns of target, weights and groups, and notes on any absent."""
-    criteria, group, has = request.criteria, request.split.group_name, Lookup(source.names)
-    shared, in_model = request.split.shared, Lookup(column.name for column in model.encoder.columns)
-    notes = []
+def _roles(model: Classifier, request: FileRequest, source: Source) -> tuple[Schema, list[Column]]:
+    """Return a schema that notes what is absent, and the columns of target, weights and groups."""
+    criteria, trained_on = request.like.criteria or Criteria(), request.like.trained_on
+    split = trained_on.split if trained_on and request.has_classes else SplitSettings()
+    group, shared, notes = split.group_name, split.shared, []
+    has, in_model = Lookup(source.names), Lookup(column.name for column in model.encoder.columns)
     weight = _weight_column(criteria.weight, has) if criteria.weight else None
     if criteria.weight and not weight:
-        kind = "trials" if criteria.has_trials else "weights"
-        fact = f"the {kind} {quoted(criteria.weight)} are not in the file, so each row counts once"
-        notes.append(Message(fact))
+        absent = f"the {'trials' if criteria.has_trials else 'weights'} {quoted(criteria.weight)}"
+        notes.append(f"{absent} are not in the file, so each row counts once")
     if group and not all(has(name) or in_model(name) for name in shared or [group]):
-        fact = f"the groups {quoted(group)} are not in the file, so rows are taken as independent"
-        notes.append(Message(fact))
+        absent = f"the groups {quoted(group)}"
+        notes.append(f"{absent} are not in the file, so rows are taken as independent")
         group = None
-    has_trials = bool(weight and criteria.has_trials)
+    has_trials = bool(weight and criteria.has_trials and request.has_classes)
     target = Column(name=model.target, kind="number") if has_trials else None
     if request.has_classes and not has_trials:
         # The classes show whether labels are codes, in which 1.0 is 1.
@@ -185,9 +165,10 @@ def _roles(
         group=group,
         shared=shared if group else [],
         rows=0,
+        notes=notes,
     )
     groups = Column(name=group, kind="category") if group and not shared else None
-    return schema, [column for column in (target, weight, groups) if column], notes
+    return schema, [column for column in (target, weight, groups) if column]
 
 
 def _weight_column(name: str, has: Lookup) -> Column | None:

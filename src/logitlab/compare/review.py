@@ -74,9 +74,9 @@ def review(
 ) -> tuple[Review, list[Scorecard]]:
     """Judge the models, each given with its path. Without classes, there are no scorecards."""
     _require_comparable(models)
-    reviews, cards = [], []
+    criteria, reviews, cards = request.like.criteria, [], []
     for name, model in models:
-        judged = model.model_copy(update={"criteria": request.criteria})
+        judged = model.model_copy(update={"criteria": criteria})
         with read_labelled(judged, request) as file:
             found, card = _review_model(name, judged, file, request)
         reviews.append(found)
@@ -97,7 +97,7 @@ def review(
         classes=model.classes,
         rows=round(file.cases),
         unlabelled=file.schema.unlabelled if cards else file.schema.rows,
-        costs=request.criteria.costs,
+        costs=criteria.costs if criteria else None,
         models=reviews,
         verdict=verdict(changes["log_loss"]) if changes else None,
         changes=changes,
@@ -195,7 +195,7 @@ def _review_model(
     shifts, counts, notes = measure_shifts(model, file.rows), file.drift, list(schema.notes)
     if schema.unlabelled:  # the newest rows, whose classes are still to come, matter most here
         try:
-            with read_labelled(model, request.without_classes()) as whole:
+            with read_labelled(model, replace(request, by=(), has_classes=False)) as whole:
                 shifts, counts = measure_shifts(model, whole.rows), whole.drift
         except LogitlabError as error:  # as for a footnote, which is no row
             notes.append(f"stability is that of the labelled rows, since {error.message.fact}")
@@ -208,9 +208,10 @@ def _review_model(
             f"the stability of {' or of '.join(filter(None, unknown))} can't be measured, because "
             "the model's file holds no bins of its training rows; train it again"
         )
+    names_weights = model.criteria and model.criteria.weight
     if schema.weight:
         notes.append(f"the rows are weighted by {quoted(schema.weight)}")
-    elif not (request.criteria.weight or np.isclose(sum(model.fit.class_weights), model.fit.rows)):
+    elif not (names_weights or np.isclose(sum(model.fit.class_weights), model.fit.rows)):
         notes.append("the model's file doesn't name its weights, so each row counts once")
     # Later dates are normal.
     dates = {column.name for column in model.encoder.columns if column.kind == "date"}
