@@ -23,7 +23,7 @@ from logitlab.compare.changes import (
 from logitlab.compare.pairing import Judgement, pair_runs
 from logitlab.compare.results import LEAK, Results, Tables
 from logitlab.compare.runs import Run
-from logitlab.data.clusters import t_quantile
+from logitlab.data.clusters import Cases, Variance
 from logitlab.data.names import match_key
 from logitlab.evaluation.metrics import HEADLINE
 from logitlab.evaluation.paired import Change, Verdict, unpaired_changes, verdict
@@ -251,10 +251,11 @@ def _rmse_change(
     both_rmse = math.sqrt(old.sum() / rows.sum()) + math.sqrt(new.sum() / rows.sum())
     unit = rows.sum() * both_rmse or 1.0
     shares = (new - old) / unit
-    change, groups = float(shares.sum()), len(rows)
-    sampling = math.hypot(*(shares - change * rows / rows.sum())) * math.sqrt(groups / (groups - 1))
+    change = float(shares.sum())
+    influence = np.array([shares - change * rows / rows.sum()])
+    sampling = Cases(np.ones(len(rows))).moments(influence, np.ones_like(influence)).variance()
     # The folds train on each other's rows, which variation between groups misses: each term that
     # only one curve has adds σ²·χ² of chance, with variance 2σ⁴, to the summed squared error.
     refitting = math.sqrt(2 * unshared_terms) * min(old.sum(), new.sum()) / rows.sum() / unit
-    quantile = float(t_quantile(np.array(groups - 1.0), 1 - 0.025 / tests))
-    return change, quantile * math.hypot(sampling, refitting)
+    variance = Variance(sampling.value + refitting**2, sampling.degrees_of_freedom)
+    return change, variance.margin(1 - 0.05 / tests).item()
