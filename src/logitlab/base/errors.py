@@ -31,10 +31,6 @@ class Message:
     fact: str
     remedy: str = ""
 
-    @property
-    def settings(self) -> list[str]:
-        return [key for key, _ in _SETTING.findall(self.remedy)]
-
     def worded(self, naming: Naming | None = None) -> str:
         def name(setting: re.Match[str]) -> str:
             for start, other in (naming or {}).items():
@@ -59,7 +55,8 @@ class LogitlabError(ValueError):
     @property
     def needs_params(self) -> bool:
         """Tell whether the remedy names a setting that only params.yaml offers."""
-        return any(not key.startswith(tuple(self.naming)) for key in self.message.settings)
+        settings = _SETTING.findall(self.message.remedy)
+        return any(not key.startswith(tuple(self.naming)) for key, _ in settings)
 
     def extended(self, before: str = "", after: str = "") -> "LogitlabError":
         """Return this error with words added before its cause and after its remedy."""

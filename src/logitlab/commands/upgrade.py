@@ -45,7 +45,6 @@ from logitlab.project.git import (
     stages_locked,
 )
 
-_MOST_NAMED = 6  # if more files than this leave one folder, only their number is printed
 _UNPINNED_VERSION = "0.1.0"  # its projects hold logitlab's source in place of a wheel
 # In these files each line stands alone, so a merge can put the owner's lines after ours.
 _PATTERN_LISTS = (".gitignore", ".gitattributes", ".dvcignore")
@@ -134,18 +133,12 @@ def upgrade(mark_conflicts: bool = False) -> int:
 
 
 def _account(plan: dict[str, FileStep]) -> Iterator[str]:
-    removed: dict[str, list[str]] = {}
+    sources = [name for name in plan if Path(name).is_relative_to(OWN_SOURCE)]
     for name, (verb, _) in plan.items():
-        if verb == "removed":
-            folder = OWN_SOURCE if Path(name).is_relative_to(OWN_SOURCE) else Path(name).parent
-            removed.setdefault(folder.as_posix(), []).append(name)
-        else:
+        if name not in sources:
             yield f"  {verb:<10}{name}{_REMARKS.get(verb, '')}"
-    for place, names in removed.items():
-        if len(names) > _MOST_NAMED:
-            yield f"  removed   {counted(len(names), 'file')} in {place}/"
-        else:
-            yield from (f"  removed   {name}" for name in names)
+    if sources:
+        yield f"  removed   {counted(len(sources), 'file')} in {OWN_SOURCE.as_posix()}/"
     for script in sorted(Path("src").rglob("*.py")):
         if missing := list(_missing_imports(script)):
             yield f"note: {script} imports {listed(missing)}, which logitlab no longer has there"
