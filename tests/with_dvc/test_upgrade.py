@@ -139,6 +139,8 @@ def test_the_owner_s_edits_are_merged(old, capsys):
     assert "data/examples/iris.yaml" not in now
     for line in ("merged    dvc.yaml", "kept      docs/params.md", "logitlab.project.data.load_"):
         assert line in said
+    assert "removed   docs/methods.md" in said
+    assert "files in src/logitlab/\n" in said
 
 
 def test_edits_to_our_source_stop_it_and_are_all_named(old):
