@@ -82,12 +82,12 @@ class Results:
     def holds_out(self) -> bool:
         return bool(self.summary.get("rows", {}).get("test"))
 
-    def estimates(self, model: str = "gd") -> dict[str, Estimate]:
-        """Return the run's own held-out metrics or, for "baseline", those of guessing."""
-        return {name: Estimate(**each) for name, each in self.summary[model]["metrics"].items()}
+    def estimates(self) -> dict[str, Estimate]:
+        """Return the run's own held-out metrics."""
+        return {name: Estimate(**each) for name, each in self.summary["gd"]["metrics"].items()}
 
     def scores(self, model: str = "gd") -> dict[str, float | None]:
-        """Return the values of `estimates`, or the curve's for "polyfit"."""
+        """Return the values of `estimates`, or those of "baseline" (guessing) or of "polyfit"."""
         if model == "polyfit":
             return self.curve.model_dump(include={"rmse", "r2"}) if self.curve else {}
         found = self.summary.get(model, {}).get("metrics", {})

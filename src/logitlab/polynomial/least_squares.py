@@ -67,7 +67,7 @@ class Extent:
     x_low: float
     x_high: float
     y_low: float
-    y_high: float
+    y_size: float  # the largest absolute value
 
     @classmethod
     def of(cls, blocks: LocalBlocks[Points]) -> "Extent":
@@ -77,14 +77,10 @@ class Extent:
                 "no row has both an x and a y. Fill the missing values, or choose other columns."
             )
         counts, x_lows, x_highs, y_lows, y_highs = zip(*parts, strict=True)
-        extent = cls(int(sum(counts)), min(x_lows), max(x_highs), min(y_lows), max(y_highs))
-        if any(0 < size < _SIZES[0] for size in (extent.x_high - extent.x_low, extent.y_size)):
+        x_low, x_high, y_size = min(x_lows), max(x_highs), max(map(abs, y_lows + y_highs))
+        if any(0 < size < _SIZES[0] for size in (x_high - x_low, y_size)):
             raise LogitlabError(f"x or y varies by less than {_SIZES[0]:g}. Change the units.")
-        return extent
-
-    @property
-    def y_size(self) -> float:
-        return max(self.y_high, -self.y_low)
+        return cls(int(sum(counts)), x_low, x_high, min(y_lows), y_size)
 
 
 @dataclass(frozen=True)
