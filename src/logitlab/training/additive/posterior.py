@@ -332,8 +332,11 @@ def _updated(posterior: Posterior, variances: Floats, means: Floats, errors: Flo
     """
     squares = posterior.by_component(means**2)
     degrees = posterior.by_component(np.maximum(1 - errors * posterior.precisions(variances), 0))
+    pooling = _POOLED_DEGREES
     if len(means) > 1:
         degrees *= 1 - 1 / len(means)  # the logits' sum is fixed
+        # Where classes barely overlap, a few columns part them, and need variances of their own.
+        pooling *= posterior.residual_ratio
     kinds = np.unique([each.kind for each in posterior.components], return_inverse=True)[1]
     # Components that stand out beyond chance are a kind of their own. Otherwise many useless
     # columns would draw a strong line towards zero, and a curve would take its place.
@@ -343,10 +346,10 @@ def _updated(posterior: Posterior, variances: Floats, means: Floats, errors: Flo
     kinds = np.unique(2 * kinds + stands_out, return_inverse=True)[1]
     # With these weights, neither one huge effect nor many tiny ones set a kind's variance.
     effects = np.array([each.design_effect for each in posterior.components])
-    weights = 1 / ((degrees + _POOLED_DEGREES) * np.sqrt(variances * effects))
+    weights = 1 / ((degrees + pooling) * np.sqrt(variances * effects))
     weights /= (np.bincount(kinds, weights) / np.bincount(kinds))[kinds]
     typical = np.minimum(_TYPICAL_TOTAL / np.bincount(kinds), TYPICAL_VARIANCE)
     pooled = np.bincount(kinds, weights * squares) + _TYPICAL_DEGREES * typical
     pooled /= np.bincount(kinds, weights * degrees) + _TYPICAL_DEGREES
-    learned = (squares + _POOLED_DEGREES * pooled[kinds]) / (degrees + _POOLED_DEGREES)
+    learned = (squares + pooling * pooled[kinds]) / (degrees + pooling)
     return np.minimum(learned, _MOST_VARIANCE) / effects

@@ -76,7 +76,7 @@ def grow(
     if posterior.sample.logits == 1:
         return posterior
     # Several classes that barely overlap make the posterior skewed, and its mode too timid.
-    return replace(posterior, variances=posterior.variances / math.sqrt(posterior.residual_ratio))
+    return replace(posterior, variances=posterior.variances / posterior.residual_ratio)
 
 
 class _Chosen:
