@@ -1,5 +1,6 @@
 """In memory, streamed and on a real Dask cluster, the answer is the same."""
 
+import gc
 import os
 import shutil
 import signal
@@ -103,6 +104,7 @@ def test_a_tiny_budget_changes_no_byte(in_parts, whole, monkeypatch):
 
 def test_blocks_are_kept_while_they_fit_and_read_again_when_they_do_not(monkeypatch):
     monkeypatch.setenv("LOGITLAB_MEMORY", "3MB")
+    gc.collect()  # so that no earlier test's blocks count against the budget
     reads = []
 
     def read():
@@ -199,12 +201,17 @@ def test_an_unreachable_scheduler_is_named(project, monkeypatch):
         project.run()
 
 
-def test_curves_are_the_same_on_a_cluster_and_under_a_tiny_budget(in_parts, whole, tmp_path):
+@pytest.mark.parametrize("monotone", [{}, {"bent": "up"}])
+def test_curves_are_the_same_on_a_cluster_and_under_a_tiny_budget(
+    in_parts, whole, tmp_path, monotone
+):
     frame = whole[0].assign(bent=np.where(whole[0].label, 2, 1) * np.sin(np.arange(15_000)))
     in_parts.use(frame).set({"model.splines": "auto", "model.interactions": "auto"})
+    in_parts.set({"model.monotone": monotone})
     expected = results(in_parts.set({"evaluate.threshold": 0.5}).run())
     assert "curve" in set(in_parts.csv("reports/effects.csv")["shape"])
     model = in_parts.json("models/gd.json")
+    assert model["fit"]["pull"] or not monotone  # the constraint binds
     with local_cluster(tmp_path, in_parts.root / "src") as (_, environment):
         for stage in ("train_gd", "train_sklearn", "evaluate"):
             in_parts.shell("python", f"src/{stage}.py", env=environment)

@@ -12,8 +12,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, partial, reduce
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property, partial, reduce
 from operator import add, call
 from pathlib import Path
 from threading import Lock
@@ -157,6 +157,17 @@ def side_by_side(
         yield from pool.map(function, items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+class unlocked_property(cached_property[Result]):
+    """A cached property that threads can compute side by side, each for its own instance.
+
+    Python 3.11's has one lock for all instances, so the folds' fits would take turns.
+    """
+
+    def __init__(self, function: Callable[[Any], Result]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 class _Kept:

@@ -163,7 +163,7 @@ class RidgeHessian:
             sums = np.outer(posterior.row_information.sum(axis=1), background.squares)
             self._diagonal[:, -len(background.squares) :] = background.std**2 * sums
         self.sampled = np.concatenate(sampled)  # the place in γ of each of the posterior's terms
-        self.stds = np.append(1, np.repeat(np.sqrt(posterior.variances), np.diff(posterior.edges)))
+        self.stds = np.append(1, np.sqrt(posterior.variances).repeat(posterior.widths))
 
     def columns(self, priors: Sequence[int]) -> Integers:
         """Return the places in γ of these priors' coefficients."""

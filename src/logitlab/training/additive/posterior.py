@@ -12,12 +12,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
+from logitlab.base.blocks import unlocked_property
 from logitlab.solvers.information import Cholesky
 from logitlab.solvers.objective import class_probabilities, losses_and_residuals
 from logitlab.training.additive.axes import Axis, Directions
@@ -59,15 +59,15 @@ class Component:
         sides = sorted((first, second), key=lambda side: side.axis.name)
         return cls("pair", tuple(sides), required)
 
-    @cached_property
+    @unlocked_property
     def width(self) -> int:
         return math.prod(side.width for side in self.sides)
 
-    @cached_property
+    @unlocked_property
     def axes(self) -> tuple[Axis, ...]:
         return tuple(side.axis for side in self.sides)
 
-    @cached_property
+    @unlocked_property
     def design_effect(self) -> float:
         """Its evidence is divided by this, and so is its prior variance in a fit, which shrinks it
         as so much less evidence would. A pair varies within clusters if either column does."""
@@ -107,7 +107,7 @@ def joint_log_factors(information: Floats, score: Floats, variances: Floats = VA
 def averaged(logs: Floats) -> Floats:
     """Average Bayes factors along the first axis. They come and go as logarithms."""
     largest = logs.max(axis=0)
-    return largest + np.log(np.exp(logs - largest).mean(axis=0))
+    return largest + np.log(np.exp(logs - largest).sum(axis=0) / len(logs))
 
 
 def block(matrix: Floats, at: Integers) -> Floats:
@@ -198,10 +198,14 @@ class Posterior:
         sample = replace(sample, weights=sample.table_weights)
         return replace(self, sample=sample, variances=variances, coefficients=coefficients)
 
-    @cached_property
+    @unlocked_property
+    def widths(self) -> Integers:
+        return np.array([each.width for each in self.components], np.intp)
+
+    @unlocked_property
     def edges(self) -> Integers:
         """Each component's first term, and then the number of terms."""
-        return np.cumsum([1, *(each.width for each in self.components)])
+        return np.append(1, self.widths).cumsum()
 
     def terms(self, components: Sequence[int]) -> Integers:
         spans = (np.arange(self.edges[at], self.edges[at + 1]) for at in components)
@@ -213,13 +217,13 @@ class Posterior:
 
     def precisions(self, variances: Floats) -> Floats:
         """Return the prior's precision for each term."""
-        return np.append(INTERCEPT_PRECISION, np.repeat(1 / variances, np.diff(self.edges)))
+        return np.append(INTERCEPT_PRECISION, (1 / variances).repeat(self.widths))
 
-    @cached_property
+    @unlocked_property
     def logits(self) -> Floats:
         return np.dot(self.coefficients.astype(np.float32), self.values).astype(np.float64)
 
-    @cached_property
+    @unlocked_property
     def _losses_and_residuals(self) -> tuple[Floats, Floats]:
         losses, residuals = losses_and_residuals(self.logits.copy(), self.sample.rows.labels)
         return losses * self.sample.weights, residuals * self.sample.weights
@@ -233,27 +237,27 @@ class Posterior:
         """The derivative of each row's loss by each logit."""
         return self._losses_and_residuals[1]
 
-    @cached_property
+    @unlocked_property
     def _probabilities(self) -> Floats:
         return class_probabilities(self.logits)[-self.sample.logits :]
 
-    @cached_property
+    @unlocked_property
     def row_information(self) -> Floats:
         """The second derivative of each row's loss by each logit."""
         return self._probabilities * (1 - self._probabilities) * self.sample.weights
 
-    @cached_property
+    @unlocked_property
     def residual_ratio(self) -> float:
         """The residuals' variance over what the model expects, if that is below one."""
         observed = (self.residuals**2 / self.sample.weights).sum()
         expected = max(self.row_information.sum(), observed, np.finfo(float).tiny)
         return float(max(observed / expected, _LEAST_RESIDUAL_RATIO))
 
-    @cached_property
+    @unlocked_property
     def gradient(self) -> Floats:
         return np.dot(singles(self.residuals), self.values.T).astype(np.float64)
 
-    @cached_property
+    @unlocked_property
     def hessian(self) -> Floats:
         roots, terms = np.sqrt(singles(self.row_information)), len(self.values)
         hessian, size = np.zeros((len(roots), terms, terms)), max(_BLOCK_CELLS // terms, 2 * terms)
@@ -270,9 +274,9 @@ class Posterior:
     def objective(self, variances: Floats) -> float:
         return self.loss + float((self.coefficients**2 @ self.precisions(variances)).sum()) / 2
 
-    def newton_step(self, variances: Floats, covariance: Floats) -> Floats:
+    def newton_step(self, variances: Floats) -> Floats:
         """With several classes, conjugate gradients add what each logit does to the others."""
-        precisions = self.precisions(variances)
+        precisions, covariance = self.precisions(variances), self.covariance(variances)
         remainder = -self.gradient - precisions * self.coefficients
         direction = np.matvec(covariance, remainder)
         if self.sample.logits == 1:
@@ -304,12 +308,9 @@ def converge(posterior: Posterior) -> Posterior:
     measured = posterior.row_information
     for _ in range(_MOST_STEPS):
         here, variances = posterior.coefficients, posterior.variances
-        for updates in range(_UPDATES_PER_STEP + 1):
-            covariance = posterior.covariance(variances)
-            step = posterior.newton_step(variances, covariance)
-            if updates < _UPDATES_PER_STEP:
-                errors = covariance.diagonal(axis1=1, axis2=2)
-                variances = _updated(posterior, variances, here + step, errors)
+        for _ in range(_UPDATES_PER_STEP):
+            variances = _updated(posterior, variances)
+        step = posterior.newton_step(variances)
         before, hessian = posterior.objective(variances), posterior.hessian
         for halvings in range(_MOST_STEPS):
             moved = here + step / 2**halvings
@@ -325,18 +326,19 @@ def converge(posterior: Posterior) -> Posterior:
     return posterior
 
 
-def _updated(posterior: Posterior, variances: Floats, means: Floats, errors: Floats) -> Floats:
-    """Each variance is drawn towards that of its kind, so that one coefficient can't decide it.
-
-    `errors` are the posterior variances of the coefficients.
-    """
-    squares = posterior.by_component(means**2)
-    degrees = posterior.by_component(np.maximum(1 - errors * posterior.precisions(variances), 0))
-    pooling = _POOLED_DEGREES
-    if len(means) > 1:
-        degrees *= 1 - 1 / len(means)  # the logits' sum is fixed
+def _updated(posterior: Posterior, variances: Floats) -> Floats:
+    """Each variance is drawn towards that of its kind, so that one coefficient can't decide it."""
+    precisions, covariance = posterior.precisions(variances), posterior.covariance(variances)
+    here, free_share, pooling = posterior.coefficients, 1.0, _POOLED_DEGREES
+    if len(here) > 1:
+        free_share = 1 - 1 / len(here)  # the logits' sum is fixed
         # Where classes barely overlap, a few columns part them, and need variances of their own.
         pooling *= posterior.residual_ratio
+    # This step takes each logit by itself, which needs no pass over the rows and is close enough.
+    step = -free_share * centred(np.matvec(covariance, posterior.gradient + precisions * here))
+    errors = covariance.diagonal(axis1=1, axis2=2)
+    squares = posterior.by_component((here + step) ** 2)
+    degrees = free_share * posterior.by_component(np.maximum(1 - errors * precisions, 0))
     kinds = np.unique([each.kind for each in posterior.components], return_inverse=True)[1]
     # Components that stand out beyond chance are a kind of their own. Otherwise many useless
     # columns would draw a strong line towards zero, and a curve would take its place.

@@ -152,7 +152,8 @@ def screen_pairs(posterior: Posterior) -> Iterator[Proposal]:
     rivals = rank_products * (1 / rank_products).sum()
 
     present = {each.sides for each in posterior.components}
-    for at in np.argsort(np.log(rivals) - screened, kind="stable")[:_MOST_PROPOSALS]:
+    best = np.argsort(np.log(rivals) - screened, kind="stable")[:_MOST_PROPOSALS]
+    for at in best[screened[best] > LEAST_SCREENED]:
         pair = Component.pair(sides[ones[at]], sides[others[at]])
         if pair.axes[0] is pair.axes[1]:
             continue

@@ -183,14 +183,14 @@ def _with_curves(posterior: Posterior, curves: Sequence[Proposal], room: int) ->
     Their evidence then tells what share of the columns bend, which sets the odds for each.
     The proposals come with the likeliest first.
     """
-    screened = [each.screened / posterior.sample.logits for each in curves]
-    tried = _within(room, curves[: sum(factor > LEAST_SCREENED for factor in screened)])
+    tried = _within(room, curves[: sum(each.screened > LEAST_SCREENED for each in curves)])
     if not tried:
         return posterior
     joint = converge(posterior.extended([each.component for each in tried]))
     sets = [(at,) for at in range(len(posterior.components), len(joint.components))]
     factors = _without(joint, sets, lambda *_: True)[1]
-    evidence, log_odds = _mixture(np.array(factors + screened[len(tried) :]))
+    factors += [each.screened / posterior.sample.logits for each in curves[len(tried) :]]
+    evidence, log_odds = _mixture(np.array(factors))
     if evidence < PRICE:
         return posterior
     return _without(joint, sets, lambda factor, _: factor + log_odds < 0)[0]
