@@ -436,3 +436,19 @@ def test_a_level_that_several_columns_share_is_counted_once(project):
     assert "The rows give this no interval" in said["line"]
     assert "lowest where it is yes" in said["extra_0"]
     assert "no line is the same as line=none, and is counted there" in said["extra_0"]
+
+
+def test_a_blank_that_never_comes_alone_is_not_called_the_main_effect(project):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(3000, 2)), columns=["lines", "arrears"])
+    kind = random.choice(["whole", "no arrears", "no file"], 3000, p=[0.7, 0.15, 0.15])
+    # Rows without a file have the usual risk, so their two blanks' terms cancel.
+    frame["label"] = 1 * (
+        random.logistic(size=3000) < 0.2 * frame.lines - 3 * (kind == "no arrears")
+    )
+    frame.loc[kind != "whole", "arrears"] = np.nan
+    frame.loc[kind == "no file", "lines"] = np.nan
+    said = words(project.use(frame).set(LINEAR | {"model.l2": 1}).run().run("plot"))
+    assert "above all" not in said["lines"]
+    assert 'also lack "arrears"' in said["lines"]
+    assert "above all, it is lower for a missing value" in said["arrears"]

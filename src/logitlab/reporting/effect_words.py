@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from logitlab.base.arrays import Floats
+from logitlab.base.errors import listed
 from logitlab.evaluation.coefficients import LEAST_MOVE, EffectRow, trend, turning_points
 from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Flag, Interaction, Monomial, Number, Spline
@@ -222,6 +223,11 @@ class _ColumnWords:
                 contrast = self._with_interval(contrast, flag.term_names[0], 1)
             self.contrasts.append(contrast)
         squares = shares * rises**2
+        if number.flags_missing and (others := self.whole.missing_with(number.name)):
+            squares[-1] = 0  # their terms may cancel this one in every real row
+            self.remarks.append(
+                f"Rows that lack it also lack {listed(others)}, whose effects add to this one."
+            )
         if (at := int(squares.argmax())) < knots or squares[at] < squares[:knots].sum():
             return ""
         self.contrasts.insert(0, self.contrasts.pop(at - len(squares)))

@@ -20,6 +20,7 @@ from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Factor, Interaction, SparseTerms, Spline
 from logitlab.reporting.numerals import plain, point_names
 
+_NEARLY_ALL = 0.95
 _DECILES = np.linspace(0.1, 0.9, 9)  # at which a column without knots is read
 ENDS = np.array([0.01, 0.99])  # a column is read at least between these quantiles
 
@@ -78,6 +79,13 @@ class WholeEffects:
         if not len(values):
             return np.zeros_like(shares)
         return np.quantile(values, shares, weights=weights, method="inverted_cdf")
+
+    def missing_with(self, name: str) -> list[str]:
+        """Name the other numbers that are missing in nearly all rows where this one is."""
+        weights = self.weights * self.sample.is_missing(name)
+        flagged = (each.name for each in self.model.encoder.numeric if each.flags_missing)
+        least = _NEARLY_ALL * weights.sum()
+        return [n for n in flagged if n != name and weights @ self.sample.is_missing(n) > least]
 
     def is_whole(self, column: Column) -> bool:
         return not (self.quantities(column)[0] % 1).any()
