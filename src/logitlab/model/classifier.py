@@ -195,9 +195,10 @@ class Classifier(StoredModel):
         for matrix in (self.coefficients, self.squares):
             if matrix is not None and list(map(len, matrix)) != shape:
                 raise ValueError("its coefficients do not match its terms and classes")
-        weights = self.fit.class_weights
-        if not len(set(self.classes)) == len(self.classes) == len(weights) or min(weights) <= 0:
-            raise ValueError("its classes do not match their weights")
+        fitted = self.fit.class_weights
+        for weights in (fitted, self.fit.whole_class_weights or fitted):
+            if not len(set(self.classes)) == len(self.classes) == len(weights) or min(weights) <= 0:
+                raise ValueError("its classes do not match their weights")
         if self.points and len(self.classes) > 2:
             raise ValueError("it has points for more than two classes")
         if self.fit.rows < 1 or self.target in (column.name for column in self.encoder.columns):
