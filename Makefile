@@ -57,7 +57,7 @@ test: install .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --dist worksteal
 
-bench: install .venv/installed-bench
+bench: install .venv/installed-dev .venv/installed-bench
 	$(BIN)/python benchmarks/run.py
 
 .venv/installed-dev: requirements-dev.txt .venv/installed
