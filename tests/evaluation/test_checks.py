@@ -95,6 +95,15 @@ def test_lookalikes_from_related_columns_are_no_copies(project):
     assert "duplicate_rows" not in fired(project.use(frame))
 
 
+def test_votes_along_party_lines_are_no_copies_until_the_table_is_doubled(project):
+    random = np.random.default_rng(0)
+    party, loyalty = random.random((500, 1)) < 0.5, random.choice([0.97, 0.6], (500, 1))
+    frame = pd.DataFrame(1 * (party == (random.random((500, 20)) < loyalty))).add_prefix("vote")
+    frame = frame.assign(label=party[:, 0])
+    assert "duplicate_rows" not in fired(project.use(frame))
+    assert "duplicate_rows" in fired(project.use(pd.concat([frame, frame])))
+
+
 def test_a_rare_class_that_is_ranked_well_beats_guessing(project):
     frame = table_b(6000).query("label == 0 or index % 20 == 0").drop(columns="a")
     assert "no_better_than_guessing" not in fired(project.use(frame))

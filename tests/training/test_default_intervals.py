@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 import designs
+import logitlab
 from logitlab.evaluation.coefficients import coefficient_rows
 
 TRIALS = 6
@@ -105,3 +106,12 @@ def test_a_blank_has_no_interval_and_its_note_says_why(tmp_path):
     blank = next(row for row in coefficient_rows("", model) if row.term == "severity=(missing)")
     assert blank.low is None
     assert "leaves out rows with a missing value" in blank.note
+
+
+def test_a_blank_that_was_filled_is_not_said_to_be_left_out():
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=600), random.random(600) < 0.5
+    # The column is known only for some positives, so its blanks are too common, and unbounded.
+    table = pd.DataFrame({"x": x, "fee": np.where(y & (x > 0), random.normal(size=600), np.nan)})
+    notes = logitlab.fit(table.assign(y=y), "y").coefficients.set_index("term").note
+    assert "the classes are separated" in notes["fee=(missing)"]

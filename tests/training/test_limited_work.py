@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from harness import table_b
+from logitlab.base.records import read_model
+from logitlab.model.classifier import Classifier
 from logitlab.training import sklearn_fit
 
 ELASTIC_NET = {"model.l1": 0.5, "model.l2": 0.1}
@@ -48,6 +50,9 @@ def test_a_fit_that_is_cut_short_says_so_and_fires_only_from_ahead(project, monk
     fitted(project, wide_table(), ELASTIC_NET)
     outcome, detail = checked(project)
     assert (outcome, "cut short" in detail) == ("skipped", True)
+    said = read_model(project.root / "models/sklearn.json", Classifier).fit.describe()
+    assert said.endswith("cut short to keep the run quick")
+    assert "NOT CONVERGED" not in said
 
     assert checked(project.set({"train_sklearn.max_rows": None}))[0] == "passed"
 

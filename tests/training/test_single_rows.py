@@ -11,7 +11,8 @@ from scipy.special import expit
 
 import logitlab
 from logitlab import LogitClassifier
-from logitlab.training.additive.axes import Axis, quantile_knots
+from logitlab.training.additive.axes import Axis
+from logitlab.training.additive.knots import quantile_knots
 
 AUTO = {"l2": "auto", "splines": "auto", "interactions": "auto"}
 

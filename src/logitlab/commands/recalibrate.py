@@ -81,8 +81,7 @@ def _fitted_change(model: Classifier, file: LabelledFile, fits_slope: bool) -> R
 def _expected_prevalence(model: Classifier) -> float:
     if model.recalibrations:
         return model.recalibrations[-1].prevalence
-    fit = model.fit
-    return 0.5 if fit.settings.class_weight else fit.class_weights[1] / sum(fit.class_weights)
+    return 0.5 if model.fit.settings.class_weight else float(model.fit.fitted_shares[1])
 
 
 def _is_recalibrated(path: Path) -> bool:

@@ -15,8 +15,10 @@ import numpy as np
 from logitlab.base.arrays import Floats, Integers, Mask
 
 STRETCH = "(stretch of time)"  # the column that is added to a series, to name its clusters
-# Each row's cluster is either the unsigned hash of an id, or the signed number of a stretch.
+# An array of each row's cluster. Ids are 64-bit hashes, whose order means nothing. Stretches are
+# numbered in order of time, and have a type of their own so that their neighbours can be compared.
 Groups = Integers
+STRETCH_IDS = np.int16
 _MOST_AUTOCORRELATION = 0.85  # at which 36 stretches are worth three independent ones
 _MANY_DEGREES = 20  # from here on, five terms of a series give Student's t to six digits
 
@@ -42,7 +44,6 @@ class ClusterMoments:
     squares: Floats  # of the influence totals
     information: Floats
     squared_information: Floats
-    persistence: Floats | float = 1.0  # how many clusters in a row are worth one independent one
 
     def __add__(self, other: "ClusterMoments") -> "ClusterMoments":
         return ClusterMoments(
@@ -54,8 +55,8 @@ class ClusterMoments:
 
     def variance(self) -> Variance:
         effective = self.information**2 / np.maximum(self.squared_information, 1e-300)
-        correction = self.persistence * self.clusters / max(self.clusters - 1, 1)
-        return Variance(correction * self.squares, np.maximum(effective / self.persistence - 1, 1))
+        correction = self.clusters / max(self.clusters - 1, 1)
+        return Variance(correction * self.squares, np.maximum(effective - 1, 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +75,10 @@ class ClusterTotals:
         )
 
     def moments(self) -> ClusterMoments:
-        squares = [np.vecdot(each, each) for each in (self.influence, self.information)]
-        sums = squares[0], self.information.sum(axis=1), squares[1]
-        return ClusterMoments(len(self.ids), *sums, persistence(self.ids, self.influence))
+        """Stretches that are alike raise each variance, and are worth that many times fewer."""
+        factors = _persistence(self.influence) if self.ids.dtype == STRETCH_IDS else 1
+        squares = [factors * np.vecdot(each, each) for each in (self.influence, self.information)]
+        return ClusterMoments(len(self.ids), squares[0], self.information.sum(axis=1), squares[1])
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,16 +124,14 @@ class Cases:
         )
 
 
-def persistence(ids: Groups, totals: Floats) -> Floats:
+def _persistence(totals: Floats) -> Floats:
     """Return the factor by which likeness between neighbouring stretches raises each variance.
 
     An estimate's totals are taken as a first-order autoregression (Andrews and Monahan, 1992). A
     slow column's are alike from one stretch to the next, whereas a quick one keeps its precision.
     """
-    if ids.dtype.kind == "u":
-        return np.ones(len(totals))
     found = np.vecdot(totals[:, 1:], totals[:, :-1]) / np.maximum(np.vecdot(totals, totals), 1e-300)
-    unbiased = found + (1 + 3 * found) / max(len(ids), 1)  # Kendall (1954)
+    unbiased = found + (1 + 3 * found) / max(totals.shape[1], 1)  # Kendall (1954)
     correlation = unbiased.clip(0, _MOST_AUTOCORRELATION)
     return (1 + correlation) / (1 - correlation)
 

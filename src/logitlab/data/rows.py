@@ -13,7 +13,7 @@ from logitlab.base.arrays import Floats, Hashes, Integers, Mask
 from logitlab.base.blocks import Blocks
 from logitlab.base.seeded import oversampling, scramble, uniform
 from logitlab.data.arrow import as_floats, joined_bytes, to_floats, to_numpy, unchunked
-from logitlab.data.clusters import STRETCH, Cases
+from logitlab.data.clusters import STRETCH, STRETCH_IDS, Cases
 from logitlab.data.names import match_key
 from logitlab.data.schema import Column
 
@@ -117,10 +117,10 @@ class Rows:
             return np.ones(len(self))
         return np.ceil(self.weights) if self.counted else np.sign(self.weights)
 
-    def as_cases(self, clusters: str | None) -> Cases:
+    def as_cases(self, clusters: str | None = None) -> Cases:
         weights = np.ones(len(self)) if self.weights is None else self.weights
         if clusters == STRETCH:
-            return Cases(weights, self.counted, self.numbers[STRETCH].astype(np.int16))
+            return Cases(weights, self.counted, self.numbers[STRETCH].astype(STRETCH_IDS))
         return Cases(weights, self.counted, self.id_hashes(clusters) if clusters else None)
 
     def is_missing(self, name: str) -> Mask:
@@ -196,7 +196,7 @@ def _text_hashes(texts: pa.Array) -> Hashes:
 
 
 def _sample(rates: Floats, least_by_weight: Floats, rows: Rows) -> Rows:
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.as_cases().weights
     chances = np.maximum(rates[rows.labels], least_by_weight[rows.labels] * weights).clip(max=1)
     drawn = uniform(rows.positions, seed=2**40) < chances
     return replace(rows.where(drawn), weights=weights[drawn] / chances[drawn])

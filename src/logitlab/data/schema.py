@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, Self, get_args
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from logitlab.base.errors import counted, listed, quoted
@@ -47,6 +48,12 @@ class Column(Record):
     usual: tuple[float, float] | None = None  # see model.drift
     smallest: float | None = None  # the smallest usual size of a value other than 0
     missing_share: float | None = None  # of the training rows, roughly
+
+    def spelled(self, value: float, digits: int = 12) -> str:
+        """Return one of its values as users write it: a date, or a number with so many digits."""
+        if self.kind == "date":
+            return str(np.datetime64(int(np.floor(value)), "D"))
+        return f"{float(f'{value:.{digits}g}') + 0:,.12g}"
 
 
 class Derivation(Record):

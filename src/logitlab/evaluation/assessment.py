@@ -167,11 +167,10 @@ def _notes(found: Evidence, curve: Polynomial | None) -> Iterator[str]:
         yield f"{ours.fit.unused_auto}."
     if ours.fit.incomplete:
         left_out = counted(ours.fit.incomplete, "row")
-        fitted = ours.fit.class_weights[-1] / sum(ours.fit.class_weights)
         yield (
             f"A fit with p-values uses complete rows, so it left out {left_out}. "
-            f"{quoted(ours.classes[-1])} is {fitted:.1%} of the complete rows, and "
-            f"{ours.fit.class_shares[-1]:.1%} of all."
+            f"{quoted(ours.classes[-1])} is {ours.fit.fitted_shares[-1]:.1%} of the complete "
+            f"rows, and {ours.fit.class_shares[-1]:.1%} of all."
         )
     if schema.weight_kind == "count":
         yield f"Each row counts as many cases as {quoted(schema.weight)} says, everywhere."

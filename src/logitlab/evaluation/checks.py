@@ -20,6 +20,7 @@ from logitlab.evaluation.table_faults import (
     ColumnStrength,
     column_strengths,
     copied_rows,
+    crowded_share,
     describe_outliers,
     find_outliers,
 )
@@ -30,6 +31,7 @@ from logitlab.training.fitting import complete_rows
 _MOST_NAMED = 3
 _LEAST_COPIED, _FEWEST_COPIES = 0.02, 10  # a share of the test rows, and a number
 _COPIES_OVER_CHANCE = 3
+_MOST_CROWDED = 0.75  # of the repeated rows; doubling a table of common patterns leaves fewer
 _MOST_CONFLICTS = 0.2  # as a share of the conflicts in class that unrelated rows would have
 # Rows of the rarest class for each term. Ten is the usual rule, and shrinkage needs fewer.
 _EVENTS_PER_TERM, _WITH_FIRTH, _WITH_PENALTY = 10, 5, 2
@@ -133,6 +135,9 @@ def duplicate_rows(found: Evidence) -> Finding:
         and copies.share > _COPIES_OVER_CHANCE * copies.by_chance
         and copies.of_another_class < _MOST_CONFLICTS * if_unrelated
     )
+    names = [column.name for column in found.dataset.schema.features]
+    if fires and next(found.dataset.rows.map(partial(crowded_share, names))) > _MOST_CROWDED:
+        return Finding("passed", f"{detail}, but most are common patterns, with many near misses")
     remedy = "remove them, or set split.method to group and split.group to a column that they share"
     if group := found.dataset.schema.group:
         remedy = f"remove them, or give each case one {quoted(group)}: its copies have several"

@@ -77,8 +77,7 @@ class Goodness(Record):
 
 def goodness(model: Classifier) -> Goodness:
     fit, inference = model.fit, model.fit.inference
-    totals = np.array(fit.class_weights)
-    null_deviance = -2 * float(totals @ np.log(totals / totals.sum()))
+    null_deviance = -2 * float(fit.class_weights @ np.log(fit.fitted_shares))
     free = (len(model.classes) - 1) * (len(model.encoder.terms) - len(fit.dropped))
     is_classical = (
         inference is not None
@@ -207,7 +206,9 @@ def _note(model: Classifier, at: int, term: str, has_interval: bool) -> str:
         return note
     if fit.inference.method == "none":
         return f"{note}; {fit.inference.note}"
-    return f"{note}; {_BLANKS_UNUSED if term.endswith(MISSING) else _UNBOUNDED}"
+    column = term.removesuffix(f"={MISSING}")
+    is_unused = column != term and column not in fit.inference.filled
+    return f"{note}; {_BLANKS_UNUSED if is_unused else _UNBOUNDED}"
 
 
 def _uncertainty(

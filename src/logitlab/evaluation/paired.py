@@ -235,4 +235,4 @@ def _jackknife_sample(dataset: Dataset, models: FoldModels) -> list[np.ndarray]:
 def _by_every_model(models: FoldModels, share: float, rows: Rows) -> list[np.ndarray]:
     rows = rows.where(uniform(rows.positions) < share)
     answers = np.array([model.log_probabilities(rows) for model in models.values()])
-    return [answers, rows.folds, rows.labels.astype(np.intp), rows.as_cases(None).weights]
+    return [answers, rows.folds, rows.labels.astype(np.intp), rows.as_cases().weights]

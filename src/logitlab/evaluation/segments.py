@@ -20,7 +20,6 @@ from logitlab.data.schema import FEW_LEVELS, Column
 from logitlab.evaluation.intervals import Estimate
 from logitlab.evaluation.metrics import FoldEffects, performance
 from logitlab.evaluation.scoring import Scorecard, Scorer, Totals
-from logitlab.model.drift import spelled
 from logitlab.model.terms import MISSING, OTHER
 
 RATES = ("flagged", "observed", "predicted")
@@ -83,7 +82,7 @@ def segmenting(blocks: Blocks[Rows], column: Column, fewest_rows: int = 1) -> Se
             )
     if column.kind != "category":
         values = sorted(float(value) for value, rows in counts.items() if rows >= fewest_rows)
-        names = [spelled(value, column) for value in values]
+        names = [column.spelled(value) for value in values]
         return Segmenting(name, names, fewest_rows, values=np.array(values))
     matching = choose_matching(list(map(str, counts)), column.declared)
     key, spellings, merged = LEVEL_KEYS[matching], dict[str, str](), Counter[str]()
@@ -159,7 +158,7 @@ def _bands(blocks: Blocks[Rows], column: Column, fewest_rows: int) -> Segmenting
     step = 10 ** np.floor(np.log10(np.diff(edges, append=quantiles[-1]).min() or 1) - 1)
     step = max(step, 1) if (exact == exact.round()).all() else step
     edges = np.array([float(f"{edge:.12g}") for edge in np.ceil((edges / step).round(6)) * step])
-    ends = [spelled(edge, column) for edge in edges.tolist()]
+    ends = [column.spelled(edge) for edge in edges.tolist()]
     between = [f"over {low} to {high}" for low, high in pairwise(ends)]
     names = [f"up to {ends[0]}", *between, f"over {ends[-1]}"]
     return Segmenting(column.name, names, fewest_rows, edges=edges)

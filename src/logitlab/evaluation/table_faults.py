@@ -17,7 +17,6 @@ from logitlab.data.schema import Column
 from logitlab.data.splitting import TEST
 from logitlab.evaluation.intervals import area_under_curve
 from logitlab.evaluation.scoring import judged_classes
-from logitlab.model.drift import spelled
 
 # Few honest columns reach this AUC alone. A measurement must be surely above it, since good ones
 # come close. A state, such as a refund that is missing or zero, is suspect sooner.
@@ -100,6 +99,21 @@ def copied_rows(dataset: Dataset) -> Copies:
     return Copies(copied, by_chance, float(np.isin(features, kinds[classes > 1]).mean()))
 
 
+def crowded_share(names: Sequence[str], rows: Rows) -> float:
+    """Return the share of the repeated rows that also have near misses, in two columns or more.
+
+    Those are common patterns, as in votes along party lines. A copy has no such neighbours.
+    """
+    factors = scramble(np.arange(len(names))) | np.uint64(1)
+    cells = np.array([rows.id_hashes(name) for name in names]) * factors[:, None]
+    whole, first, counts = np.unique(cells.sum(axis=0), return_index=True, return_counts=True)
+    near_misses = np.zeros(len(whole))
+    for column in cells[:, first]:
+        _, others, sizes = np.unique(whole - column, return_inverse=True, return_counts=True)
+        near_misses += sizes[others] > 1
+    return float((near_misses > 1) @ (counts - 1) / max((counts - 1).sum(), 1))
+
+
 def tells_rows_apart(sketches: Sketches) -> bool:
     """Tell whether the sketched values show which row is which: few keys may share theirs."""
     return sketch_distance(sketches.values) <= SURELY_LARGER * sketch_distance(
@@ -127,8 +141,8 @@ def describe_outliers(blocks: Blocks[Rows], odd: Outliers) -> str:
     counts, numbers = zip(*blocks.map(partial(_rows_holding, odd)), strict=True)
     first = np.unique(np.concatenate(numbers))[:_NAMED_ROWS]
     rows = ", ".join(map(str, first)) + (", …" if sum(counts) > len(first) else "")
-    values = " or ".join(spelled(value, odd.column) for value in odd.values)
-    low, high = (spelled(end, odd.column, digits=2) for end in odd.others)
+    values = " or ".join(odd.column.spelled(value) for value in odd.values)
+    low, high = (odd.column.spelled(end, digits=2) for end in odd.others)
     return (
         f"{quoted(odd.column.name)} is {values} in {counted(sum(counts), 'row')} ({rows}), "
         f"and otherwise about {low} to {high}"

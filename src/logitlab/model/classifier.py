@@ -77,6 +77,7 @@ class Inference(Record):
     lows: list[list[float]] | None = None
     highs: list[list[float]] | None = None
     p_values: list[list[float]] | None = None
+    filled: list[str] = Field(default_factory=list)  # columns whose blanks the second fit kept
     tests: dict[str, EffectTest] = Field(default_factory=dict)
 
 
@@ -127,6 +128,11 @@ class Fit(Record):
         """Each class's share of the weight of the training rows, the incomplete ones included."""
         weights = self.whole_class_weights or self.class_weights
         return np.array(weights) / sum(weights)
+
+    @property
+    def fitted_shares(self) -> Floats:
+        """The same among the rows that were fitted, which are the shares that the model expects."""
+        return np.array(self.class_weights) / sum(self.class_weights)
 
     @property
     def log_loss(self) -> float:

@@ -219,13 +219,6 @@ def unusual_values(
     return far, (values != 0) & (np.abs(values) < smallest / _SHRINKAGE) & ~far
 
 
-def spelled(value: float, column: Column, digits: int = 12) -> str:
-    """Return a column's value as users write it: a date, or a number with so many digits."""
-    if column.kind == "date":
-        return str(np.datetime64(int(np.floor(value)), "D"))
-    return f"{float(f'{value:.{digits}g}') + 0:,.12g}"
-
-
 def measure_drift(encoder: Encoder, rows: Rows) -> tuple[Drift, Mask]:
     """Return the counts for one block, and which of its rows are extrapolated."""
     drift = Drift(len(rows), unseen=encoder.count_unseen(rows))
@@ -291,7 +284,7 @@ def _is_subset(column: Column, logs: Floats) -> bool:
 
 def _range_in_words(column: Column) -> str:
     ends = column.usual or (0.0, 0.0)
-    words = " to ".join(spelled(end, column) for end in ends)
+    words = " to ".join(column.spelled(end) for end in ends)
     if column.kind == "number" and column.smallest and ends[0] <= 0:
         return f"{words}, and seldom between 0 and {column.smallest:,.12g} in size"
     return words

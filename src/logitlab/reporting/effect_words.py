@@ -224,7 +224,8 @@ class _ColumnWords:
             self.contrasts.append(contrast)
         squares = shares * rises**2
         if number.flags_missing and (others := self.whole.missing_with(number.name)):
-            squares[-1] = 0  # their terms may cancel this one in every real row
+            # The sentence must not lead with this blank, as the other blanks' terms may cancel it.
+            squares[-1] = 0
             self.remarks.append(
                 f"Rows that lack it also lack {listed(others)}, whose effects add to this one."
             )

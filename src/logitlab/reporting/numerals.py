@@ -6,7 +6,6 @@ import numpy as np
 
 from logitlab.data.schema import Column
 from logitlab.evaluation.coefficients import LARGEST_LOG_ODDS
-from logitlab.model.drift import spelled
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _MOST_DIGITS = 9
@@ -54,7 +53,7 @@ def plain(value: float) -> str:
 def point_names(points: list[float], column: Column) -> list[str]:
     """Spell dates, or numbers with as few digits as tell them apart."""
     if column.kind == "date":
-        return [spelled(point, column) for point in points]
+        return [column.spelled(point) for point in points]
     for digits in range(3, _MOST_DIGITS):
         if len(set(names := [_rounded(point, digits) for point in points])) == len(names):
             break

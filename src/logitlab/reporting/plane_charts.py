@@ -16,7 +16,6 @@ from logitlab.data.rows import Rows, class_sample
 from logitlab.data.schema import Column
 from logitlab.data.splitting import TEST
 from logitlab.model.classifier import Classifier
-from logitlab.model.drift import spelled
 from logitlab.model.encoder import Encoder
 from logitlab.reporting.canvas import MODELS, Canvas, Chart, Colour, class_style
 from logitlab.reporting.findings import Findings
@@ -267,7 +266,7 @@ def _lay_out(found: Findings, plane: Plane, canvas: Canvas) -> tuple[str, str]:
 
 
 def _date_tick(column: Column, days: float, _: int) -> str:
-    return spelled(days, column)
+    return column.spelled(days)
 
 
 def _points(found: Findings, plane: Plane, canvas: Canvas) -> None:

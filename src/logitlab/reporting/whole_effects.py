@@ -20,7 +20,7 @@ from logitlab.model.classifier import Classifier
 from logitlab.model.terms import Category, Factor, Interaction, SparseTerms, Spline
 from logitlab.reporting.numerals import plain, point_names
 
-_NEARLY_ALL = 0.95
+_NEARLY_ALL = 0.95  # of a column's blanks; the rest are too few to show what one means by itself
 _DECILES = np.linspace(0.1, 0.9, 9)  # at which a column without knots is read
 ENDS = np.array([0.01, 0.99])  # a column is read at least between these quantiles
 

@@ -46,7 +46,8 @@ class Sandwich:
         # The clusters' totals must fit in memory, so they are summed in shares. The budget only
         # decides how many shares a pass takes, so that it never changes the order of a sum.
         shares = math.ceil(fitted.problem.rows * estimates * _CLUSTER_BYTES / _SHARE_BYTES)
-        shares = 1 if self.clusters == STRETCH else shares  # which are few, and needed in a row
+        if self.clusters == STRETCH:
+            shares = 1  # A series has few stretches, and each must be compared with the next.
         at_once, moments = max(memory_budget() // _SHARE_BYTES, 1), []
         for first in range(0, shares, at_once):
             turns = range(shares)[first : first + at_once]

@@ -18,7 +18,7 @@ from logitlab.model.terms import Interaction, Spline
 from logitlab.solvers.design import Problem
 from logitlab.solvers.newton.solver import solve
 from logitlab.solvers.objective import Penalty
-from logitlab.training.additive.axes import quantile_knots
+from logitlab.training.additive.knots import quantile_knots
 from logitlab.training.additive.named import fixed_terms
 
 X = Column(name="x", kind="number")

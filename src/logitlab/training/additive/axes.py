@@ -1,8 +1,7 @@
-"""A column on the subsample: its knots, and the functions of it from which effects are built.
+"""A column on the subsample: the functions of it from which effects are built.
 
-Knots lie at quantiles, so that skew and outliers don't matter. A curve's prior is like a random
-walk along the column's ranks, whose eigenfunctions are cosines. With each cosine scaled by its
-prior standard deviation, the prior is a plain ridge.
+A curve's prior is like a random walk along the column's ranks, whose eigenfunctions are cosines.
+With each cosine scaled by its prior standard deviation, the prior is a plain ridge.
 """
 
 from dataclasses import dataclass, replace
@@ -15,11 +14,11 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.model.drift import far_limits
 from logitlab.model.encoder import sparse_matrix
 from logitlab.model.terms import OTHER, Category, Factor, Flag, Number, Spline
+from logitlab.training.additive.knots import CURVE_SEGMENTS, quantile_knots, rank_positions, thinned
 from logitlab.training.additive.subsample import Singles, Subsample
 
 SAMPLED_LEVELS = 64  # of one category; they are enough to learn its variance
 _GRID_SEGMENTS = 240  # a step can then be placed to within a percent of the rows
-_CURVE_SEGMENTS = 24
 _PAIR_SEGMENTS = 12  # a pair stores the square of this. It also has so many of a column's levels
 _COSINES = 8  # of a curve. A pair has half as many for each column, or all if it needs detail
 _DETAIL_COSINES = 20  # the highest frequency of a curve that needs detail
@@ -28,7 +27,6 @@ _LEAST_VARIANCE = 0.3
 _MOST_UNITS = 5  # of a line's scale that may lie between the outer knots
 _MOST_PLAIN_STD = 1e4  # in units, of a line with outliers; more could overflow single precision
 _TINY = 1e-12  # a share for every knot, in case the sample holds only missing values
-_OUTER_ROWS = 5  # at least, at or beyond each outer knot, so that outliers place no knot
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +191,7 @@ class NumberAxis(Axis):
             limited = np.where(np.isnan(values), number.fill, values)
         self._line_values = ((limited - self.centre) / self.unit).astype(np.float32)[None]
         shares = self._among_knots(self.transposed @ sample.knot_weights)
-        self.positions = _rank_positions(shares[1:-1])  # of the inner knots
+        self.positions = rank_positions(shares[1:-1])  # of the inner knots
 
     def _among_knots(self, weights: Floats) -> Floats:
         own = weights[: len(self.knots)] + _TINY
@@ -261,11 +259,11 @@ class NumberAxis(Axis):
 
     @cached_property
     def _curve_knots(self) -> Integers:
-        return 1 + _thinned(self.positions, _CURVE_SEGMENTS)
+        return 1 + thinned(self.positions, CURVE_SEGMENTS)
 
     @cached_property
     def _pair_knots(self) -> Integers:
-        return 1 + _thinned(self.positions, _PAIR_SEGMENTS)
+        return 1 + thinned(self.positions, _PAIR_SEGMENTS)
 
     def _cosines(self, kept: Integers, first: int, last: int) -> Floats:
         """Make cosines of these frequencies, which are straight between the kept knots."""
@@ -283,70 +281,3 @@ class NumberAxis(Axis):
     def _padded(self, table: Floats) -> Floats:
         """Add a row for missing values, which get the mean effect in the whole table."""
         return np.concatenate([table, self._in_table[None] @ table])
-
-
-def quantile_knots(values: Floats, cases: Floats, segments: int, fewest_rows: int) -> Floats:
-    """Place up to `segments` + 1 knots at quantiles. `cases` says how many rows each value is.
-
-    Git holds the knots, so none may show a single row's value. Each is a value that `fewest_rows`
-    rows share, or else the rounded mean of so many neighbouring rows.
-    """
-    present = ~np.isnan(values)
-    distinct, rows = np.unique(values[present], return_counts=True)
-    if (cases != 1).any():  # finding each row's place takes several times as long as sorting
-        rows = np.bincount(distinct.searchsorted(values[present]), cases[present])
-    reached = np.cumsum(rows)
-    inside = (reached >= _OUTER_ROWS) & (rows.sum() - reached + rows >= _OUTER_ROWS)
-    if not inside.any():
-        return distinct[inside]
-    distinct, rows = distinct[inside], rows[inside]
-
-    # A shared value is a pool by itself. The values between two shared ones fill pools in order.
-    is_shared = rows >= fewest_rows
-    rare_rows = np.cumsum(rows * ~is_shared) - rows * ~is_shared
-    pools = (rare_rows - np.maximum.accumulate(rare_rows * is_shared)) // fewest_rows
-    starts = np.flatnonzero(np.append(True, is_shared[1:] | is_shared[:-1] | (np.diff(pools) != 0)))
-    sizes = np.add.reduceat(rows, starts)
-    means = np.add.reduceat(distinct * rows, starts) / sizes
-    kept = np.flatnonzero(sizes >= fewest_rows)
-    if len(kept) > segments + 1:
-        reached = np.cumsum(sizes[kept])
-        shares = np.linspace(0, 1, segments + 1)
-        if (
-            segments > _CURVE_SEGMENTS
-        ):  # a fine grid is finer still in the tails, where rows thin out
-            shares = np.sin(shares * np.pi / 2) ** 2
-        kept = kept[np.unique(np.searchsorted(reached, shares * reached[-1]))]
-    if len(kept) < 2:
-        return means[kept]
-    return np.where(is_shared[starts[kept]], distinct[starts[kept]], _rounded(means[kept]))
-
-
-def _rounded(knots: Floats) -> Floats:
-    """Round to as few digits as keep the knots in order."""
-    distances = np.diff(knots)
-    nearest = np.minimum(np.append(distances, np.inf), np.append(np.inf, distances))
-    digits = -np.floor(np.log10(nearest) - np.log10(2))
-    # Only whole powers of ten are exact, so one of these two is 1.
-    up, down = 10.0 ** np.maximum(digits, 0), 10.0 ** np.maximum(-digits, 0)
-    return np.round(knots * up / down) * down / up
-
-
-def _rank_positions(shares: Floats) -> Floats:
-    """Place each knot between 0 and 1, given its share of the rows.
-
-    The square root keeps a value that most rows have, such as 0, from crowding out the others.
-    """
-    widths = np.sqrt(shares) + np.finfo(np.float32).eps
-    middles = np.cumsum(widths) - widths / 2
-    return (middles - middles[0]) / (middles[-1] - middles[0])
-
-
-def _thinned(positions: Floats, segments: int) -> Integers:
-    """Choose the knots that are nearest to even steps in position."""
-    if len(positions) <= segments + 1:
-        return np.arange(len(positions))
-    places = np.interp(np.linspace(0, 1, segments + 1), positions, np.arange(len(positions)))
-    # A common value, such as −9999, needs its neighbours as knots if it is to differ from them.
-    wide = np.flatnonzero(np.diff(positions) > 1 / segments)
-    return np.unique(np.concatenate([places.round().astype(int), wide, wide + 1]))

@@ -12,7 +12,7 @@ from logitlab.data.rows import Rows
 from logitlab.data.schema import raw_columns
 from logitlab.model.encoder import Encoder
 from logitlab.model.terms import Category, Interaction, Number, Spline
-from logitlab.training.additive.axes import quantile_knots
+from logitlab.training.additive.knots import quantile_knots
 from logitlab.training.additive.subsample import Subsample, draw_subsample
 
 _SEGMENTS = 4  # knots at the quartiles give a curve 4 degrees of freedom

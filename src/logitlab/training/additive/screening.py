@@ -153,7 +153,7 @@ def screen_pairs(posterior: Posterior) -> Iterator[Proposal]:
 
     present = {each.sides for each in posterior.components}
     best = np.argsort(np.log(rivals) - screened, kind="stable")[:_MOST_PROPOSALS]
-    for at in best[screened[best] > LEAST_SCREENED]:
+    for at in best[screened[best] > LEAST_SCREENED]:  # which spares building hopeless pairs
         pair = Component.pair(sides[ones[at]], sides[others[at]])
         if pair.axes[0] is pair.axes[1]:
             continue

@@ -189,6 +189,7 @@ def _with_curves(posterior: Posterior, curves: Sequence[Proposal], room: int) ->
     joint = converge(posterior.extended([each.component for each in tried]))
     sets = [(at,) for at in range(len(posterior.components), len(joint.components))]
     factors = _without(joint, sets, lambda *_: True)[1]
+    # Screening adds up every logit's cost, which overstates the case against an untried curve.
     factors += [each.screened / posterior.sample.logits for each in curves[len(tried) :]]
     evidence, log_odds = _mixture(np.array(factors))
     if evidence < PRICE:

@@ -11,7 +11,7 @@ from logitlab.base.arrays import Floats, Integers
 from logitlab.base.blocks import Blocks
 from logitlab.base.seeded import uniform
 from logitlab.data.arrow import text_array
-from logitlab.data.clusters import Groups, persistence
+from logitlab.data.clusters import ClusterTotals, Groups
 from logitlab.data.rows import Levels, Rows
 
 # Choosing shapes needs few digits, and products in single precision take half the time.
@@ -63,7 +63,7 @@ class Subsample:
             scores = centred * ((self.rows.labels == label) - shares[label])[:, None]
             scores -= np.average(scores, axis=0, weights=weights)
             totals = (by_cluster @ scores).T
-            clustered += persistence(ids, totals) @ np.vecdot(totals, totals) / (1 - 1 / len(ids))
+            clustered += ClusterTotals(ids, totals, totals**2).moments().variance().value.sum()
             independent += (weights @ scores**2).sum()
         return max(clustered / independent, 1.0) if independent else 1.0
 
@@ -94,7 +94,7 @@ def draw_subsample(
     sizes, totals, squares = blocks.sum(partial(_class_sums, classes))
     rates = np.minimum(1, _class_quota(sizes, most_rows) / np.maximum(sizes, 1))
     rows = _joined(list(blocks.map(partial(_drawn, rates, seed))))
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.as_cases().weights
     factors = np.ones(classes) if class_factors is None else class_factors
     mean_weights = np.ones(classes)
     if rows.counted:
@@ -116,7 +116,7 @@ def draw_subsample(
 
 
 def _class_sums(classes: int, rows: Rows) -> Floats:
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = rows.as_cases().weights
     powers = (np.sign(weights), weights, weights**2)
     return np.array([np.bincount(rows.labels, power, classes) for power in powers])
 
