@@ -1,11 +1,13 @@
-"""Simulated tables on which a model that is made for prediction gives wrong odds ratios."""
+"""Simulated tables on which a model that is made for prediction gives wrong intervals or scores."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.special import expit
 
+import logitlab
 from logitlab.base import paths
 from logitlab.base.records import validated
 from logitlab.base.settings import Params
@@ -103,3 +105,60 @@ def undersampled(random):
     table = table[(table.y == 1) | (random.random(len(table)) < 0.01)]
     params = {"data": {"weight": "weight", "weight_kind": "sampling"}}
     return Trial(table.assign(weight=100 - 99 * table.y), "x", 0.8, params)
+
+
+def plain_fit(trial):
+    """Return the estimate and the width of its 95% interval, as R's glm and vcovCL give them."""
+    table = trial.table.dropna()
+    y, clusters = table.pop("y").to_numpy(), table.pop("clinic") if "clinic" in table else None
+    weights = table.pop("weight").to_numpy() if "weight" in table else 1
+    if "bent" in table:
+        table["bent"], clusters = table.bent.abs(), table.index
+    terms = pd.get_dummies(table, prefix_sep="=", drop_first=True).assign(intercept=1)
+    X, at = terms.to_numpy(float), terms.columns.get_loc(trial.term)
+    coefficients = np.zeros(X.shape[1])
+    for _ in range(15):
+        p = expit(X @ coefficients)
+        scores = X * (weights * (y - p))[:, None]
+        covariance = np.linalg.inv((X.T * weights * p * (1 - p)) @ X)
+        coefficients += covariance @ scores.sum(axis=0)
+    if clusters is not None:
+        influence = pd.DataFrame(scores @ covariance).groupby(np.array(clusters)).sum().to_numpy()
+        covariance = influence.T @ influence
+    return coefficients[at], 3.92 * np.sqrt(covariance[at, at])
+
+
+def people(seed=0, count=200, rows=12, digits=0, spread=1.5):
+    random = np.random.default_rng(seed)
+    who = np.repeat(np.arange(count), rows)
+    age, income, own = random.normal(size=(3, count))[:, who]
+    dose = random.normal(size=len(who))
+    chance = expit(0.3 * age + 0.4 * dose + spread * own)
+    columns = {"age": 50 + 12 * age, "income": 60 + 15 * income}
+    table = pd.DataFrame(columns).round(digits).assign(dose=dose.round(2))
+    return table.assign(y=(random.random(len(who)) < chance).astype(int))
+
+
+def series(seed=0, rows=2400, memory=60, hidden_memory=None):
+    """Two sensors and an unseen cause each forget their past over so many rows."""
+    random = np.random.default_rng(seed)
+    shocks = random.normal(size=(3, rows + 5 * memory))
+    shares_kept = np.exp(-1 / np.array([memory, memory, hidden_memory or memory]))
+    co2, damp, hidden = (
+        lfilter([np.sqrt(1 - kept**2)], [1, -kept], own)[-rows:]
+        for kept, own in zip(shares_kept, shocks, strict=True)
+    )
+    light = random.normal(size=rows)
+    chance = expit(0.4 * light + 0.3 * co2 + 1.2 * hidden)
+    table = pd.DataFrame({"light": light, "co2": co2, "damp": damp}).round(2)
+    return dated(table).assign(y=(random.random(rows) < chance).astype(int))
+
+
+def dated(table):
+    return table.assign(at=pd.date_range("2024-03-01", periods=len(table), freq="h"))
+
+
+def reported_and_new(table, new, metric, measure):
+    result = logitlab.fit(table, "y")
+    answers = result.model.predict(new.drop(columns="y"), allow_drift=True)
+    return result.metrics.value[metric], measure(new.y, answers["probability_1"])

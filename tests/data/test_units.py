@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from scipy.signal import lfilter
 from scipy.special import expit, logit
 from scipy.stats import t as student
 from sklearn.metrics import log_loss, roc_auc_score
 
 import logitlab
-from designs import Trial
+from designs import Trial, dated, people, reported_and_new, series
 from logitlab.base.settings import Params, load_params
 from logitlab.commands.evaluate import evaluate
 from logitlab.commands.use import use_table
@@ -25,27 +24,6 @@ from repositories import reproduce
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def people(seed=0, count=200, rows=12, digits=0, spread=1.5):
-    random = np.random.default_rng(seed)
-    who = np.repeat(np.arange(count), rows)
-    age, income, own = random.normal(size=(3, count))[:, who]
-    dose = random.normal(size=len(who))
-    chance = expit(0.3 * age + 0.4 * dose + spread * own)
-    columns = {"age": 50 + 12 * age, "income": 60 + 15 * income}
-    table = pd.DataFrame(columns).round(digits).assign(dose=dose.round(2))
-    return table.assign(y=(random.random(len(who)) < chance).astype(int))
-
-
-def series(seed=0, rows=2400, memory=60):
-    random, kept = np.random.default_rng(seed), np.exp(-1 / memory)
-    shocks = random.normal(size=(3, rows + 5 * memory))
-    co2, damp, hidden = lfilter([np.sqrt(1 - kept**2)], [1, -kept], shocks)[:, -rows:]
-    light = random.normal(size=rows)
-    chance = expit(0.4 * light + 0.3 * co2 + 1.2 * hidden)
-    table = pd.DataFrame({"light": light, "co2": co2, "damp": damp}).round(2)
-    return dated(table).assign(y=(random.random(rows) < chance).astype(int))
-
-
 def independent(rows=2400):
     random = np.random.default_rng(0)
     age = random.integers(18, 80, rows)
@@ -55,10 +33,6 @@ def independent(rows=2400):
     table["years"] = (0.7 * age + random.normal(0, 3, rows)).round()
     chance = expit(((age - 50) / 15) ** 2 - 1 + 0.3 * table.zone)
     return table.assign(y=(random.random(rows) < chance).astype(int))
-
-
-def dated(table):
-    return table.assign(at=pd.date_range("2024-03-01", periods=len(table), freq="h"))
 
 
 def shuffled(table):
@@ -78,6 +52,7 @@ TABLES = {
     "series": (series(), "at"),
     "shuffled series": (shuffled(series()), "at"),
     "series without a date": (series().drop(columns="at"), "(row)"),
+    "a long series that soon forgets": (series(0, 24_000, 400, 25).drop(columns="at"), "(row)"),
     "series sorted by class": (series().drop(columns="at").sort_values("y", kind="stable"), None),
     "independent": (independent(), None),
     "dated": (dated(independent()), None),
@@ -98,12 +73,6 @@ def test_the_unit_is_found_and_named(name, tmp_path):
     assert (params.split.group or params.split.time) == expected
     is_found = expected not in (None, "patient_id")
     assert any("seem" in note for note in schema.notes) == is_found
-
-
-def reported_and_new(table, new, metric, measure):
-    result = logitlab.fit(table, "y")
-    answers = result.model.predict(new.drop(columns="y"), allow_drift=True)
-    return result.metrics.value[metric], measure(new.y, answers["probability_1"])
 
 
 @pytest.mark.parametrize(("count", "rows", "seeds"), [(200, 12, 5), (30, 30, 12)])

@@ -5,34 +5,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 
 import designs
 import logitlab
+from designs import plain_fit
 from logitlab.evaluation.coefficients import coefficient_rows
 
 TRIALS = 6
-
-
-def plain_fit(trial):
-    """Return the estimate and the width of its 95% interval, as R's glm and vcovCL give them."""
-    table = trial.table.dropna()
-    y, clusters = table.pop("y").to_numpy(), table.pop("clinic") if "clinic" in table else None
-    weights = table.pop("weight").to_numpy() if "weight" in table else 1
-    if "bent" in table:
-        table["bent"], clusters = table.bent.abs(), table.index
-    terms = pd.get_dummies(table, prefix_sep="=", drop_first=True).assign(intercept=1)
-    X, at = terms.to_numpy(float), terms.columns.get_loc(trial.term)
-    coefficients = np.zeros(X.shape[1])
-    for _ in range(15):
-        p = expit(X @ coefficients)
-        scores = X * (weights * (y - p))[:, None]
-        covariance = np.linalg.inv((X.T * weights * p * (1 - p)) @ X)
-        coefficients += covariance @ scores.sum(axis=0)
-    if clusters is not None:
-        influence = pd.DataFrame(scores @ covariance).groupby(np.array(clusters)).sum().to_numpy()
-        covariance = influence.T @ influence
-    return coefficients[at], 3.92 * np.sqrt(covariance[at, at])
 
 
 @pytest.mark.parametrize(

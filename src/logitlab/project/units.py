@@ -33,6 +33,7 @@ _MOST_COARSE_VALUES = 31  # an hour or a day of the month may have an effect for
 _MOST_UNEVEN = 10  # where one value has so many times the mean rows, it is a count or an amount
 _LEAST_CORRELATION = 0.02  # of two classes in one unit; less flatters no score
 _LEAST_UNDATED_CORRELATION = 0.04  # a file's order may not be time; less is worth 0.02 in log-loss
+_NEAR_ROWS = 20  # a likeness that fades within so many hardly lets a curve learn by heart
 _ISOLATION = 3  # a person's values are this many times as common as the values next to them
 _NEARLY_ALL = 0.9
 _FEWEST_STEPS = 0.1  # a reading rises in this share of its steps and falls too, unlike a sort key
@@ -169,7 +170,9 @@ def _series(numbers: _Numbers, dates: list[str], scores: Floats, labels: Integer
     clearest, units = 0.0, list[Unit]()
     for time in [*dates[:_TRIED_COLUMNS], ROW_ORDER]:
         order = np.argsort(numbers.get(time, stretches), kind="stable")
-        correlation, z = likeness(stretches, scores[order])
+        # In a long table a stretch outlasts the likeness, so its size is measured among near rows.
+        correlation, near_z = likeness(np.arange(size) // _NEAR_ROWS, scores[order])
+        z = likeness(stretches, scores[order])[1]
         is_clear = z >= CLEAR_Z and (time in dates or correlation >= _LEAST_UNDATED_CORRELATION)
         # Rows that were sorted by class change class too seldom for a series.
         if not is_clear or np.count_nonzero(np.diff(labels[order])) <= 2 * labels.max():
@@ -179,7 +182,8 @@ def _series(numbers: _Numbers, dates: list[str], scores: Floats, labels: Integer
         if wanders or _has_slow_reading(readings, _SLOW_BY_DATE if time in dates else _SLOW):
             by = "the file's order" if time == ROW_ORDER else quoted(time)
             note = f"the rows seem to be a series in {by}, so the split holds out later ones"
-            clearest, units = max(clearest, z), [*units, ({"method": "time", "time": time}, note)]
+            clearest = max(clearest, min(z, near_z))
+            units.append(({"method": "time", "time": time}, note))
     return clearest, units
 
 

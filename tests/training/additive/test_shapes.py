@@ -202,6 +202,17 @@ def test_a_parabola_keeps_bending_at_its_ends_and_the_band_covers_there():
     assert np.mean(covered) >= 0.85
 
 
+@pytest.mark.parametrize("seed", [10_003, 10_005, 10_046])
+def test_a_column_with_a_very_long_tail_gets_its_curve(seed):
+    """A line fits its largest values with certainty, so the first steps of a curve overshoot."""
+    random, logs = numbers(seed, 23_000, 2)
+    truth = 1.2 * logs.x0 + 0.5 * logs.x1
+    x, y = np.exp(2 * logs), drawn(random, truth)
+    model = LogitClassifier(**AUTO).fit(x[:3000], y[:3000])
+    least = np.logaddexp(0, (1 - 2 * y) * truth)[3000:].mean()
+    assert loss(model, x[3000:], y[3000:]) < least + 0.005
+
+
 def test_a_trend_in_time_goes_on():
     random = np.random.default_rng(0)
     days = random.integers(0, 1000, 20_000)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from logitlab.base.arrays import Floats, Integers
 from logitlab.model.drift import far_limits
@@ -26,6 +27,7 @@ _DETAIL_COSINES = 20  # the highest frequency of a curve that needs detail
 _LEAST_VARIANCE = 0.3
 _MOST_UNITS = 5  # of a line's scale that may lie between the outer knots
 _MOST_PLAIN_STD = 1e4  # in units, of a line with outliers; more could overflow single precision
+_TAIL_SHARE = 0.005  # of the ranks, left beyond each outer knot so that its normal score is finite
 _TINY = 1e-12  # a share for every knot, in case the sample holds only missing values
 
 
@@ -223,12 +225,20 @@ class NumberAxis(Axis):
 
     @cached_property
     def curve(self) -> Directions:
-        """Cosines level off at both ends, so a parabola is added for a bend that goes on."""
+        """Cosines level off at both ends, so two functions that go on are added: a parabola, and
+        the ranks' normal scores, which straighten a skewed column much as its logarithm would."""
         kept = self._curve_knots
+        values = (self.knots[kept, None] - self.centre) / self.unit
+        scores = ndtri(_TAIL_SHARE + (1 - 2 * _TAIL_SHARE) * self.positions[kept - 1, None])
+        line, normal, parabola = (
+            self._standardised(self._through(kept, heights), kept).table
+            for heights in (values, scores, values**2)
+        )
+        # Neither may copy the line, which alone goes on beyond the knots.
+        bends = np.hstack([normal, parabola / 2])
+        bends -= line * (self.shares @ (line * bends)) / (self.shares @ line**2)
         cosines = self._standardised(self._cosines(kept, 1, _COSINES), kept)
-        squares = ((self.knots[kept, None] - self.centre) / self.unit) ** 2
-        parabola = self._standardised(self._through(kept, squares), kept)
-        return Directions(self, np.hstack([cosines.table, parabola.table / 2]), kept)
+        return Directions(self, np.hstack([cosines.table, bends]), kept)
 
     @cached_property
     def detail(self) -> Directions:
@@ -255,7 +265,8 @@ class NumberAxis(Axis):
         if len(self.positions) <= _COSINES // 2 + 1:
             return self.coarse
         kept = self._pair_knots
-        return self._standardised(self._cosines(kept, 1, _COSINES), kept)
+        # A pair that needs detail has sharp edges, so its quick waves are damped less.
+        return self._standardised(self._cosines(kept, 1, _COSINES, decay=0.5), kept)
 
     @cached_property
     def _curve_knots(self) -> Integers:
@@ -265,11 +276,11 @@ class NumberAxis(Axis):
     def _pair_knots(self) -> Integers:
         return 1 + thinned(self.positions, _PAIR_SEGMENTS)
 
-    def _cosines(self, kept: Integers, first: int, last: int) -> Floats:
+    def _cosines(self, kept: Integers, first: int, last: int, decay: float = 1) -> Floats:
         """Make cosines of these frequencies, which are straight between the kept knots."""
         frequencies = np.arange(first, min(last + 1, len(kept)))
         waves = np.cos(np.pi * self.positions[kept - 1, None] * frequencies)
-        return self._through(kept, waves / frequencies)
+        return self._through(kept, waves / frequencies**decay)
 
     def _through(self, kept: Integers, heights: Floats) -> Floats:
         """Make the functions that have these heights at the kept knots, and are flat beyond."""

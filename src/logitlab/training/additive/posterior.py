@@ -317,11 +317,14 @@ def converge(posterior: Posterior) -> Posterior:
             posterior = replace(posterior, variances=variances, coefficients=moved)
             if (gain := before - posterior.objective(variances)) > -_TOLERANCE:
                 break
-        if np.abs(posterior.row_information - measured).sum() < _STALE * measured.sum():
+        # A shortened step shows that the Hessian misleads, as when a few far rows have moved. It
+        # also gains little even far from the optimum.
+        change = np.abs(posterior.row_information - measured).sum()
+        if change < _STALE * measured.sum() and not halvings:
             posterior.hessian = hessian
         else:
             measured = posterior.row_information
-        if gain < _TOLERANCE:
+        if gain < _TOLERANCE and not halvings:
             break
     return posterior
 

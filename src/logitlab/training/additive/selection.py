@@ -73,10 +73,11 @@ def grow(
     if (straighter := _straightened(posterior)) is not posterior:
         posterior = converge(straighter)
     posterior = without_useless(posterior) if drops_columns else posterior
-    if posterior.sample.logits == 1:
-        return posterior
-    # Several classes that barely overlap make the posterior skewed, and its mode too timid.
-    return replace(posterior, variances=posterior.variances / posterior.residual_ratio)
+    # Classes that barely overlap make the posterior skewed, and its mode too timid.
+    # Chance also makes a tiny table's residuals small, so this goes by how much is explained.
+    sizes = posterior.sample.class_weights
+    explained = max(1 + posterior.loss / (sizes @ np.log(sizes / sizes.sum())), 0)
+    return replace(posterior, variances=posterior.variances / posterior.residual_ratio**explained)
 
 
 class _Chosen:
@@ -90,8 +91,9 @@ class _Chosen:
         """Return the log prior odds against one more of this kind (Scott and Berger, 2010). They
         grow with the number tested, and fall with the number found.
 
-        A new curve or pair adds `PRICE`, since it gives the reader more to take in. Freeing one
-        level from its column's shrinkage does not: the model already has a term for each level.
+        The first curve or pair adds `PRICE`, since it gives the reader a new kind of thing to take
+        in, and each later one adds less. Freeing one level from its column's shrinkage adds
+        nothing: the model already has a term for each level.
         """
         component, effects = proposal.component, {each.axes for each in self.components}
         alike = sum(each.kind == component.kind for each in self.components)
@@ -101,7 +103,7 @@ class _Chosen:
         is_full = (
             len(component.axes) == 2 and sum(len(axes) == 2 for axes in effects) >= self._most_pairs
         )
-        return math.inf if is_full else log_odds + PRICE
+        return math.inf if is_full else log_odds + PRICE / (alike + 1)
 
     def promising(self, proposals: Sequence[Proposal]) -> list[Proposal]:
         likely = (each for each in proposals if each.screened > LEAST_SCREENED)
