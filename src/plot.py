@@ -5,7 +5,6 @@ from pathlib import Path
 import check_environment  # noqa: F401
 from logitlab.base import paths
 from logitlab.base.errors import run
-from logitlab.base.resources import thread_count
 from logitlab.base.settings import load_params
 from logitlab.data.dataset import load_dataset
 from logitlab.reporting.findings import Findings
@@ -15,7 +14,7 @@ from logitlab.reporting.report import write_report
 def main() -> None:
     found = Findings.read(Path(), is_lesson=load_params().plot.concepts)
     dataset = load_dataset(distribute=False)
-    pictures = write_report(found, dataset, paths.REPORT, paths.FIGURES, thread_count())
+    pictures = write_report(found, dataset, paths.REPORT, paths.FIGURES)
     print(f"{len(pictures)} figures in {paths.FIGURES}; the report is {paths.REPORT}")
 
 

@@ -9,11 +9,10 @@ import os
 import pickle
 import sys
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from functools import cache, cached_property, partial, reduce
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial, reduce
 from operator import add, call
 from pathlib import Path
 from threading import Lock
@@ -21,9 +20,10 @@ from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from logitlab.base.cores import in_threads
 from logitlab.base.errors import LogitlabError
 from logitlab.base.package import exact_version
-from logitlab.base.resources import memory_budget, single_threaded_blas, thread_count
+from logitlab.base.resources import memory_budget, single_threaded_blas
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -122,54 +122,6 @@ class ClusterBlocks(Blocks[Block]):
             return self._client.map(task, self._sources, key="logitlab", pure=False)
 
 
-def in_threads(function: Callable[[Block], Result], items: Iterable[Block]) -> Iterator[Result]:
-    """Map the function on all cores. It never runs far ahead of the caller, which bounds memory.
-
-    The function must not call this again: it would wait for the threads that it runs on.
-    """
-    pending: deque[Future[Result]] = deque()
-    pool, ahead = _pool(os.getpid()), 2 * thread_count()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-def side_by_side(
-    function: Callable[[Block], Result], items: Sequence[Block], size: int
-) -> Iterator[Result]:
-    """Map a long function, which needs so many bytes, on as many cores as the memory allows.
-
-    It has threads of its own, so it may map blocks in turn.
-    """
-    threads = min(thread_count(), len(items), memory_budget() // 2 // size)
-    if threads < 2:
-        yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-class unlocked_property(cached_property[Result]):
-    """A cached property that threads can compute side by side, each for its own instance.
-
-    Python 3.11's has one lock for all instances, so the folds' fits would take turns.
-    """
-
-    def __init__(self, function: Callable[[Any], Result]) -> None:
-        super().__init__(function)
-        self.lock = nullcontext()
-
-
 class _Kept:
     """A loader that remembers its block, if all kept blocks together fit in `room` bytes."""
 
@@ -197,12 +149,6 @@ def _itself(block: Block) -> Block:
 
 def _apply(function: Callable[[Block], Result], load: Callable[[], Block]) -> Result:
     return function(load())
-
-
-@cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    """Return this process's pool. Each needs its own, because threads don't survive a fork."""
-    return ThreadPoolExecutor(thread_count())
 
 
 def _pickled(steps: tuple[Any, ...]) -> bytes:

@@ -86,7 +86,10 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterab
         return _logged(items, label)
     from tqdm import tqdm
 
-    return tqdm(items, desc=label, total=total, delay=1, leave=False)
+    class Bar(tqdm):
+        monitor_interval = 0  # Its watching thread would outlive the bar, and rule out forks.
+
+    return Bar(items, desc=label, total=total, delay=1, leave=False)
 
 
 def _logged(items: Iterable[T], label: str) -> Iterator[T]:

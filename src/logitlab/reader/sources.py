@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logitlab.base.blocks import in_threads
+from logitlab.base.cores import in_threads
 from logitlab.base.errors import LogitlabError, Message, listed, quoted, suggestion
 from logitlab.base.resources import memory_budget
 from logitlab.base.settings import EVERY_COLUMN, ReadSettings

@@ -28,7 +28,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from logitlab.base import limits
 from logitlab.base.arrays import Floats, Mask
-from logitlab.base.blocks import in_threads
+from logitlab.base.cores import in_threads
 from logitlab.base.errors import LogitlabError, Message, counted
 from logitlab.base.settings import ReadSettings
 from logitlab.data.arrow import text_array, to_flags, unchunked

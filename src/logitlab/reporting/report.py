@@ -1,14 +1,11 @@
 """From a run's findings to its figures, and to one page that needs no other file or network."""
 
 import io
-import multiprocessing
-import sys
-import threading
 import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from logitlab.base.cores import in_forks
 from logitlab.base.files import scratch_folder, write_text
+from logitlab.base.resources import thread_count
 from logitlab.data.dataset import Dataset
 from logitlab.evaluation.coefficients import effect_sample
 from logitlab.reporting.canvas import FONT, RC, Canvas, Chart, Lettering
@@ -35,7 +34,6 @@ from logitlab.reporting.plane_charts import plane_charts
 from logitlab.reporting.whole_effects import WholeEffects
 
 _MOST_WORKERS = 4  # each has a few figures to draw, which repays starting it
-_inherited: list[tuple[Chart, Lettering]] = []  # a forked worker's copy of the charts
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Picture:
 
 
 def write_report(
-    found: Findings, dataset: Dataset, page: Path, figures: Path | None = None, workers: int = 1
+    found: Findings, dataset: Dataset, page: Path, figures: Path | None = None
 ) -> Mapping[str, Picture]:
     """Write the page with its figures inside, and their PNG files if a folder is given."""
     # The table is read once: the planes' smaller sample lies within this one.
@@ -62,9 +60,7 @@ def write_report(
     charts = (
         plane_charts(found, dataset) | model_charts(found) | effect_charts(found, whole, effects)
     )
-    pictures = render(
-        charts | (concept_charts() if found.is_lesson else {}), found.names(), workers
-    )
+    pictures = render(charts | (concept_charts() if found.is_lesson else {}), found.names())
     text = _page(
         "report",
         found.sheet,
@@ -102,25 +98,17 @@ def write_validation(
     write_text(text, page)
 
 
-def render(
-    charts: Mapping[str, Chart], names: Iterable[str], workers: int = 1
-) -> dict[str, Picture]:
-    """Draw the charts, in forked workers if that is safe. `names` is the user's text in them."""
+def render(charts: Mapping[str, Chart], names: Iterable[str]) -> dict[str, Picture]:
+    """Draw the charts, on several cores if that is safe. `names` is the user's text in them."""
     lettering = Lettering.covering(names)
-    jobs = [(chart, lettering) for chart in charts.values()]
     # From the defaults, so that a personal matplotlibrc changes nothing.
     style: Any = dict(matplotlib.rcParamsDefault.items())
     style |= {**RC, "font.family": list(lettering.families)}
     del style["backend"]
     with matplotlib.rc_context(style):
-        # Only a forked worker starts with matplotlib imported, and forking is safe only on Linux
-        # while no other thread can hold a lock.
-        workers = min(workers, _MOST_WORKERS)
-        if workers == 1 or sys.platform != "linux" or threading.active_count() > 1:
-            return {name: picture_of(*job) for name, job in zip(charts, jobs, strict=True)}
-        fork = multiprocessing.get_context("fork")
-        with ProcessPoolExecutor(workers, fork, _inherited.extend, (jobs,)) as pool:
-            return dict(zip(charts, pool.map(_inherited_picture, range(len(jobs))), strict=True))
+        draw = partial(picture_of, lettering=lettering)
+        pictures = in_forks(draw, [*charts.values()], "drawing", min(thread_count(), _MOST_WORKERS))
+    return dict(zip(charts, pictures, strict=True))
 
 
 def picture_of(chart: Chart, lettering: Lettering) -> Picture:
@@ -150,10 +138,6 @@ def _write_figures(pictures: Mapping[str, Picture], folder: Path) -> None:
         if folder.exists():
             folder.rename(scratch / "old")
         new.rename(folder)
-
-
-def _inherited_picture(at: int) -> Picture:
-    return picture_of(*_inherited[at])
 
 
 def _page(

@@ -15,9 +15,9 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import spsolve
 
 from logitlab.base.arrays import Floats
-from logitlab.base.blocks import side_by_side
+from logitlab.base.cores import side_by_side, workers_for
 from logitlab.base.errors import LogitlabError
-from logitlab.base.resources import single_threaded_blas, waiting
+from logitlab.base.resources import single_threaded_blas
 from logitlab.base.settings import ModelSettings, SklearnSettings
 from logitlab.data.dataset import Dataset, TrainingSet
 from logitlab.data.rows import class_sample
@@ -55,12 +55,13 @@ def train_check(dataset: Dataset, ours: Classifier, settings: SklearnSettings) -
     def refit(fold: int | None) -> Classifier:
         return _refit(dataset.without(fold), models[fold], settings, most_cells)
 
-    size = _CELL_BYTES * min(most_cells, dataset.size)
-    with single_threaded_blas(), waiting("fitting by scikit-learn"), warnings.catch_warnings():
+    # Threads and not forks, because OpenMP, which scikit-learn uses, can hang after a fork.
+    threads = workers_for(int(_CELL_BYTES * min(most_cells, dataset.size) + dataset.size))
+    with single_threaded_blas(), warnings.catch_warnings():
         # How close each fit came is measured, so the solvers' own doubts add nothing.
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("ignore", RuntimeWarning)
-        theirs, *others = side_by_side(refit, list(models), int(size + dataset.size))
+        theirs, *others = side_by_side(refit, list(models), "fitting by scikit-learn", threads)
     folds = dict(zip(ours.fold_models, others, strict=True))
     return theirs.model_copy(update={"fold_models": folds, "straight_models": {}})
 

@@ -1,14 +1,14 @@
 """From the dataset to our classifier, and to one for each fold that it is judged by."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitlab.base.blocks import side_by_side
+from logitlab.base.cores import in_forks, workers_for
 from logitlab.base.errors import LogitlabError, counted
-from logitlab.base.resources import single_threaded_blas, waiting
+from logitlab.base.resources import single_threaded_blas
 from logitlab.base.settings import ModelSettings
 from logitlab.data.dataset import Dataset, TrainingSet
 from logitlab.data.names import match_key
@@ -55,12 +55,13 @@ def train_classifier(
             raise error.extended(before="with some rows held out, ") from None
 
     order = [shipped, *folds]
+    label = f"fitting {counted(len(order), 'model')}"
+    workers = workers_for(3 * dataset.size + _FIT_BYTES)
+    is_large = dataset.size * (len(dataset.schema.classes) - 1) > _THREADED_BYTES
     # OpenBLAS takes its limit only from the first thread that sets one.
-    with single_threaded_blas(), waiting(f"fitting {counted(len(order), 'model')}"):
-        fits: Iterator[Trained] = map(fit, order)
-        if dataset.size * (len(dataset.schema.classes) - 1) > _THREADED_BYTES:
-            fits = side_by_side(fit, order, 3 * dataset.size + _FIT_BYTES)
-        trained = dict(zip(order, fits, strict=True))
+    with single_threaded_blas():
+        fits = in_forks(fit, order, label, workers, threads=workers if is_large else 1)
+    trained = dict(zip(order, fits, strict=True))
     model, objectives, _ = trained[shipped]
     others = {"fold_models": {fold: trained[fold].model for fold in folds}}
     if any(each.model.encoder.curves_and_pairs for each in trained.values()):

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from logitlab.base.arrays import Floats, Integers, Mask
-from logitlab.base.blocks import in_threads
+from logitlab.base.cores import in_threads
 from logitlab.base.resources import progress
 from logitlab.solvers.design import Design, Problem, concatenate
 from logitlab.solvers.information import MOST_COEFFICIENTS, KeptTerms

@@ -9,7 +9,8 @@ from operator import methodcaller
 import numpy as np
 
 from logitlab.base.arrays import Floats
-from logitlab.base.blocks import Blocks, in_threads
+from logitlab.base.blocks import Blocks
+from logitlab.base.cores import in_threads
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import ModelSettings, SolverSettings
 from logitlab.data.rows import Rows

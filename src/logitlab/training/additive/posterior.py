@@ -17,7 +17,7 @@ from typing import Literal
 import numpy as np
 
 from logitlab.base.arrays import Floats, Integers
-from logitlab.base.blocks import unlocked_property
+from logitlab.base.cores import unlocked_property
 from logitlab.solvers.information import Cholesky
 from logitlab.solvers.objective import class_probabilities, losses_and_residuals
 from logitlab.training.additive.axes import Axis, Directions
@@ -43,7 +43,7 @@ _MOST_STEPS = 12  # of Newton's method, and halvings of one step
 _MOST_CONJUGATE_STEPS = 6
 _STALE = 0.02  # the share by which the rows' information may change before a new Hessian
 _UPDATES_PER_STEP = 2  # an update needs no new Hessian
-_BLOCK_CELLS = 2**19  # 2 MB: the Hessian is summed in parts, since each takes a weighted copy
+_BLOCK_CELLS = 2**19  # 2 MB
 _VANISHING = np.finfo(np.float32).eps ** 2  # less would make subnormal products, which are slow
 
 
@@ -131,6 +131,12 @@ def eliminate(matrix: Floats, vector: Floats, at: Integers, ridge: float = 0.0) 
 def centred(by_logit: Floats) -> Floats:
     """Take out what several logits have in common, which changes nothing but the penalty."""
     return by_logit - by_logit.mean(axis=0) if len(by_logit) > 1 else by_logit
+
+
+def row_blocks(values: Singles) -> list[slice]:
+    """Cut the rows into blocks whose weighted copies stay in the cache."""
+    size = max(_BLOCK_CELLS // len(values), 2 * len(values))
+    return [slice(start, start + size) for start in range(0, values.shape[1], size)]
 
 
 def singles(by_row: Floats) -> Singles:
@@ -260,10 +266,10 @@ class Posterior:
     @unlocked_property
     def hessian(self) -> Floats:
         roots, terms = np.sqrt(singles(self.row_information)), len(self.values)
-        hessian, size = np.zeros((len(roots), terms, terms)), max(_BLOCK_CELLS // terms, 2 * terms)
-        for start in range(0, roots.shape[1], size):
+        hessian = np.zeros((len(roots), terms, terms))
+        for rows in row_blocks(self.values):
             for own, root in zip(hessian, roots, strict=True):
-                scaled = self.values[:, start : start + size] * root[start : start + size]
+                scaled = self.values[:, rows] * root[rows]
                 own += np.dot(scaled, scaled.T)
         return hessian
 

@@ -17,6 +17,7 @@ from logitlab.training.additive.posterior import (
     averaged,
     by_effect,
     log_factors,
+    row_blocks,
     singles,
 )
 from logitlab.training.additive.subsample import Singles
@@ -188,17 +189,16 @@ def _product_log_factors(
     posterior: Posterior, first: Singles, second: Singles, design_effects: Floats | float
 ) -> Floats:
     """Score each product as if all were uncorrelated. The shape is (variances, first, second)."""
-
-    squares = first**2
-    information, scores = np.empty((2, posterior.sample.logits, len(first), len(second)))
-    by_logit = zip(
-        np.sqrt(singles(posterior.row_information)), singles(posterior.residuals), strict=True
-    )
-    for at, (root, residuals) in enumerate(by_logit):
-        # NumPy computes only half of an array's product with itself.
-        scaled = squares * root
-        information[at] = np.dot(scaled, (scaled if first is second else second**2 * root).T)
-        scores[at] = np.dot(first * residuals, second.T)
+    information, scores = np.zeros((2, posterior.sample.logits, len(first), len(second)))
+    roots, residuals = np.sqrt(singles(posterior.row_information)), singles(posterior.residuals)
+    for rows in row_blocks(first):
+        left, right = first[:, rows], second[:, rows]
+        squares = left**2
+        for at, root in enumerate(roots[:, rows]):
+            # NumPy computes only half of an array's product with itself.
+            scaled = squares * root
+            information[at] += np.dot(scaled, (scaled if first is second else right**2 * root).T)
+            scores[at] += (left * residuals[at, rows]) @ right.T
     return log_factors(information / design_effects, scores / design_effects, _VARIANCES).sum(
         axis=1
     )
