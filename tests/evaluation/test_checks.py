@@ -104,6 +104,13 @@ def test_votes_along_party_lines_are_no_copies_until_the_table_is_doubled(projec
     assert "duplicate_rows" in fired(project.use(pd.concat([frame, frame])))
 
 
+def test_copies_are_noticed_among_a_few_coarse_columns(project):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers([60, 200, 2], size=(1500, 3)), columns=list("abc"))
+    frame = frame.assign(label=frame.a + random.normal(0, 20, 1500) > 30)
+    assert "duplicate_rows" in fired(project.use(pd.concat([frame, frame])))
+
+
 def test_a_rare_class_that_is_ranked_well_beats_guessing(project):
     frame = table_b(6000).query("label == 0 or index % 20 == 0").drop(columns="a")
     assert "no_better_than_guessing" not in fired(project.use(frame))

@@ -102,7 +102,8 @@ def copied_rows(dataset: Dataset) -> Copies:
 def crowded_share(names: Sequence[str], rows: Rows) -> float:
     """Return the share of the repeated rows that also have near misses, in two columns or more.
 
-    Those are common patterns, as in votes along party lines. A copy has no such neighbours.
+    Those are common patterns, as in votes along party lines. A column counts if most of its values
+    occur beside the row's other values, which for a copied row they seldom do.
     """
     factors = scramble(np.arange(len(names))) | np.uint64(1)
     cells = np.array([rows.id_hashes(name) for name in names]) * factors[:, None]
@@ -110,7 +111,7 @@ def crowded_share(names: Sequence[str], rows: Rows) -> float:
     near_misses = np.zeros(len(whole))
     for column in cells[:, first]:
         _, others, sizes = np.unique(whole - column, return_inverse=True, return_counts=True)
-        near_misses += sizes[others] > 1
+        near_misses += 2 * sizes[others] > max(len(np.unique(column)), 2)
     return float((near_misses > 1) @ (counts - 1) / max((counts - 1).sum(), 1))
 
 
