@@ -21,14 +21,13 @@ import designs
 from accuracy import additive
 from logitlab.evaluation.coefficients import coefficient_rows, turning_points
 
-FIRST_SEED = 10_000  # the tests use lower ones
+FIRST_SEED = 20_000  # lower ones served the tests, and the tuning of constants
 ONE_FIT = {"split": {"method": "stratified", "folds": None, "test_size": 0}}
 CONFOUNDED = ["sites", "missing_confounder", "weak_confounders"]
 OTHER_DESIGNS = ["strong_level", "rare_flag", "clinics", "undersampled"]
 PEOPLE = [(20, 50), (60, 20), (200, 12), (500, 5), (1000, 10)]  # people, and the rows of each
 # Rows, and the memory of the sensors and of the unseen cause.
-SERIES = [(800, 400, 25), (2400, 400, 25), (8000, 400, 25), (2400, 60, 60), (2400, 200, 200)]
-SLOWEST_SERIES = [(2400, 400, 400), (2400, 800, 800)]
+SERIES = [(rows, 400, 25) for rows in (800, 2400, 8000)] + [(2400, m, m) for m in (60, 400, 800)]
 
 
 def trials(case, count, trial, *arguments):
@@ -139,8 +138,8 @@ def intervals():
 def units():
     for sizes in PEOPLE:
         trials(f"people {sizes}", 60, new_people, *sizes)
-    for sizes in SERIES + SLOWEST_SERIES:
-        trials(f"series {sizes}", 200, later_rows, *sizes)
+    for sizes in SERIES:
+        trials(f"series {sizes}", 300, later_rows, *sizes)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,9 @@ STRETCH = "(stretch of time)"  # the column that is added to a series, to name i
 Groups = Integers
 STRETCH_IDS = np.int16
 _MOST_AUTOCORRELATION = 0.85  # at which 36 stretches are worth three independent ones
+# An autocorrelation r of n totals is too low by (1 + 3r)/n if only their mean was fitted (Kendall,
+# 1954). A slow column's slope takes out more: with 3 in place of 12, its interval covers under 90%.
+_BIAS_OF_MEAN, BIAS_OF_SLOPES = 3, 12
 _MANY_DEGREES = 20  # from here on, five terms of a series give Student's t to six digits
 
 
@@ -74,9 +77,9 @@ class ClusterTotals:
             np.hstack([self.information, other.information]),
         )
 
-    def moments(self) -> ClusterMoments:
+    def moments(self, bias: float = _BIAS_OF_MEAN) -> ClusterMoments:
         """Stretches that are alike raise each variance, and are worth that many times fewer."""
-        factors = _persistence(self.influence) if self.ids.dtype == STRETCH_IDS else 1
+        factors = _persistence(self.influence, bias) if self.ids.dtype == STRETCH_IDS else 1
         squares = [factors * np.vecdot(each, each) for each in (self.influence, self.information)]
         return ClusterMoments(len(self.ids), squares[0], self.information.sum(axis=1), squares[1])
 
@@ -124,14 +127,14 @@ class Cases:
         )
 
 
-def _persistence(totals: Floats) -> Floats:
+def _persistence(totals: Floats, bias: float) -> Floats:
     """Return the factor by which likeness between neighbouring stretches raises each variance.
 
     An estimate's totals are taken as a first-order autoregression (Andrews and Monahan, 1992). A
     slow column's are alike from one stretch to the next, whereas a quick one keeps its precision.
     """
     found = np.vecdot(totals[:, 1:], totals[:, :-1]) / np.maximum(np.vecdot(totals, totals), 1e-300)
-    unbiased = found + (1 + 3 * found) / max(totals.shape[1], 1)  # Kendall (1954)
+    unbiased = found + (1 + bias * found) / max(totals.shape[1], 1)
     correlation = unbiased.clip(0, _MOST_AUTOCORRELATION)
     return (1 + correlation) / (1 - correlation)
 

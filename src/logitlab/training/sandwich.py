@@ -14,7 +14,7 @@ from logitlab.base.arrays import Floats
 from logitlab.base.blocks import Blocks
 from logitlab.base.resources import memory_budget
 from logitlab.base.seeded import uniform
-from logitlab.data.clusters import STRETCH, Cases, ClusterMoments, Variance
+from logitlab.data.clusters import BIAS_OF_SLOPES, STRETCH, Cases, ClusterMoments, Variance
 from logitlab.data.rows import Rows
 from logitlab.model.classifier import EffectTest
 from logitlab.solvers.design import Design
@@ -52,7 +52,7 @@ class Sandwich:
         for first in range(0, shares, at_once):
             turns = range(shares)[first : first + at_once]
             totals = partial(_block_totals, work, estimates, self.clusters, shares, turns)
-            moments += [each.moments() for each in self.rows.sum(totals)]
+            moments += [each.moments(BIAS_OF_SLOPES) for each in self.rows.sum(totals)]
         return reduce(add, moments).variance()
 
     def wald_tests(
