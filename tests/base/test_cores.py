@@ -7,6 +7,8 @@ import time
 import psutil
 import pytest
 
+from logitlab.base.resources import thread_count
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
 START = """
@@ -75,8 +77,9 @@ def test_forks_give_the_model_that_one_core_gives(tmp_path):
     done = ran(f"""
 import logitlab, numpy as np, pandas as pd
 random = np.random.default_rng(0)
-table = pd.DataFrame(random.normal(size=(900, 3))).add_prefix("x")
-table["y"] = table.x0**2 + table.x1 + random.logistic(size=900) > 1
+table = pd.DataFrame(random.normal(size=(1500, 10))).add_prefix("x")
+table["y"] = table.x0**2 + table.x1 + random.logistic(size=1500) > 1
+os.register_at_fork(before=lambda: os.write(2, b"forked"))
 for name in ("many", "one"):
     result = logitlab.fit(table, "y")
     result.save({str(tmp_path)!r} + "/" + name)
@@ -85,4 +88,5 @@ for name in ("many", "one"):
 """)
     many, one = done.stdout.splitlines()
     assert many == one
+    assert ("forked" in done.stderr) == (thread_count() > 1)
     assert (tmp_path / "many").read_bytes() == (tmp_path / "one").read_bytes()

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from logitlab.base import resources
 from logitlab.reporting import report
 
 
@@ -22,7 +21,7 @@ def draw(project, concepts=False):
         return picture
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resources, "thread_count", lambda: 1)
+        patch.setattr(report, "thread_count", lambda: 1)
         patch.setattr(report, "picture_of", recording)
         if not concepts:  # which are the same for every table
             patch.setattr(report, "concept_charts", dict)

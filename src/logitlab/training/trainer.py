@@ -25,6 +25,7 @@ from logitlab.training.logistic_fit import require_optimum
 
 _MOST_CHECKED_TERMS = 2000  # under a penalty, dependent terms only earn a note, so few are checked
 _FIT_BYTES = 200_000_000  # what a fit needs for its subsample, beside its rows
+_FORKED_BYTES = 100_000  # a smaller table, or a linear fit, takes less time than a fork costs
 _THREADED_BYTES = 3_000_000  # on a smaller table, threads mostly wait for each other's Python
 _FIRST_CHECKED_ROWS = 50_000  # enough to hold all but the rarest levels
 
@@ -57,10 +58,11 @@ def train_classifier(
     order = [shipped, *folds]
     label = f"fitting {counted(len(order), 'model')}"
     workers = workers_for(3 * dataset.size + _FIT_BYTES)
-    is_large = dataset.size * (len(dataset.schema.classes) - 1) > _THREADED_BYTES
+    work = dataset.size * (len(dataset.schema.classes) - 1)
+    forks = workers if settings.learns_shapes and work > _FORKED_BYTES else 1
     # OpenBLAS takes its limit only from the first thread that sets one.
     with single_threaded_blas():
-        fits = in_forks(fit, order, label, workers, threads=workers if is_large else 1)
+        fits = in_forks(fit, order, label, forks, workers if work > _THREADED_BYTES else 1)
     trained = dict(zip(order, fits, strict=True))
     model, objectives, _ = trained[shipped]
     others = {"fold_models": {fold: trained[fold].model for fold in folds}}
