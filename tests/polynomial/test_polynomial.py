@@ -12,8 +12,8 @@ from logitlab import PolynomialRegressor, load_model
 from logitlab.base.errors import LogitlabError
 from logitlab.base.settings import BodySettings, PolyfitSettings
 from logitlab.compare.verdicts import compare_polynomials
+from logitlab.polynomial.cross_validation import fold_of
 from logitlab.polynomial.fitting import fit_polynomial
-from logitlab.polynomial.least_squares import fold_of
 from logitlab.polynomial.model import load_curve, parse_curve
 from logitlab.reader.examples import simulate_body, write_body
 

@@ -13,7 +13,8 @@ from logitlab.base import limits
 from logitlab.base.arrays import Floats
 from logitlab.base.errors import LogitlabError
 from logitlab.base.resources import single_threaded_blas
-from logitlab.polynomial.least_squares import BLOCK_ROWS, FoldFactors, fit_curve, in_blocks
+from logitlab.polynomial.cross_validation import FoldFactors
+from logitlab.polynomial.least_squares import BLOCK_ROWS, fit_curve, in_blocks
 from logitlab.prediction.frames import as_pandas
 
 

@@ -22,14 +22,8 @@ from logitlab.base.settings import PolyfitSettings, ReadSettings
 from logitlab.data.names import match_key
 from logitlab.data.schema import Column
 from logitlab.polynomial.basis import rounded_range
-from logitlab.polynomial.least_squares import (
-    BLOCK_ROWS,
-    FOLDS,
-    TAIL,
-    FoldFactors,
-    Points,
-    fit_curve,
-)
+from logitlab.polynomial.cross_validation import FOLDS, FoldFactors, by_fold
+from logitlab.polynomial.least_squares import BLOCK_ROWS, TAIL, Points, fit_curve
 from logitlab.polynomial.model import (
     DegreeScore,
     HeldOutErrors,
@@ -210,7 +204,7 @@ def _degree_curve(folds: FoldFactors) -> list[DegreeScore]:
 
 def _learning_curve(folds: FoldFactors, sample: Points, degree: int) -> list[SizeScore]:
     """Score small training sets from the sample, and then all the rows outside each fold."""
-    available = len(sample.x) - max(len(part.x) for part in sample.by_fold())
+    available = len(sample.x) - max(len(part.x) for part in by_fold(sample))
     errors = {n: folds.mean_errors(sample, n) for n in _LEARNING_SIZES if degree < n < available}
     errors[round(folds.extent.count * (1 - 1 / FOLDS))] = folds.mean_errors()
     return [
