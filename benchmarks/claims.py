@@ -12,13 +12,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the designs that the tests share
 
 import designs
 from accuracy import additive
+from designs import drawn, normal_columns
 from logitlab.evaluation.coefficients import coefficient_rows, turning_points
 
 FIRST_SEED = 20_000  # lower ones served the tests, and the tuning of constants
@@ -37,15 +37,6 @@ def trials(case, count, trial, *arguments):
         table = pd.DataFrame(list(found), dtype=float)
     print(f"{case}:", ", ".join(f"{name} {mean:.3f}" for name, mean in table.mean().items()))
     return table
-
-
-def normal_columns(seed, rows, columns):
-    random = np.random.default_rng(seed)
-    return random, pd.DataFrame(random.normal(size=(rows, columns))).add_prefix("x")
-
-
-def drawn(random, log_odds):
-    return 1 * (random.random(len(log_odds)) < expit(log_odds))
 
 
 def lines(rows, seed):

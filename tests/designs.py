@@ -46,34 +46,39 @@ class Trial:
         )
 
 
+def normal_columns(seed, rows, columns):
+    random = np.random.default_rng(seed)
+    return random, pd.DataFrame(random.normal(size=(rows, columns))).add_prefix("x")
+
+
+def drawn(random, log_odds):
+    return 1 * (random.random(len(log_odds)) < expit(np.asarray(log_odds)))
+
+
 def _table(random, log_odds, **columns):
     """Add three normal columns, of which two matter, and draw the class."""
     noise = random.normal(size=(3, len(log_odds)))
-    y = random.random(len(log_odds)) < expit(log_odds + 0.6 * noise[0] - 0.4 * noise[1])
-    return pd.DataFrame({**columns, **dict(zip("abc", noise, strict=True)), "y": 1 * y})
-
-
-def _flips(random, log_odds):
-    return 1 * (random.random(len(log_odds)) < expit(log_odds))
+    y = drawn(random, log_odds + 0.6 * noise[0] - 0.4 * noise[1])
+    return pd.DataFrame({**columns, **dict(zip("abc", noise, strict=True)), "y": y})
 
 
 def sites(random):
     site = random.integers(50, size=2000)
     u = random.normal(size=50)[site]
     names = [f"s{each:02}" for each in site]
-    return Trial(_table(random, 0.4 * u, treated=_flips(random, 2 * u), site=names), "treated", 0)
+    return Trial(_table(random, 0.4 * u, treated=drawn(random, 2 * u), site=names), "treated", 0)
 
 
 def missing_confounder(random):
     u = random.normal(size=1000)
-    treated = _flips(random, 1.5 * u)
+    treated = drawn(random, 1.5 * u)
     seen = np.where(random.random(1000) < 0.25, np.nan, u)
     return Trial(_table(random, 1.5 * u, treated=treated, severity=seen), "treated", 0)
 
 
 def weak_confounders(random):
     u = random.normal(size=(15, 4000))
-    treated, columns = _flips(random, 0.5 * u.sum(axis=0)), {f"u{at}": x for at, x in enumerate(u)}
+    treated, columns = drawn(random, 0.5 * u.sum(axis=0)), {f"u{at}": x for at, x in enumerate(u)}
     return Trial(_table(random, 0.06 * u.sum(axis=0), treated=treated, **columns), "treated", 0)
 
 

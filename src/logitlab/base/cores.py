@@ -49,12 +49,14 @@ def side_by_side(
     function: Callable[[Item], Result], items: Sequence[Item], label: str, threads: int
 ) -> list[Result]:
     """Map a long function in threads of its own, so that it may call `in_threads` in turn."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        with waiting(label):
-            return list((pool.map if min(threads, len(items)) > 1 else map)(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    with waiting(label):
+        if min(threads, len(items)) < 2:
+            return list(map(function, items))
+        pool = ThreadPoolExecutor(threads)
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def in_forks(

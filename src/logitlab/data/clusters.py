@@ -78,7 +78,8 @@ class ClusterTotals:
         )
 
     def moments(self, bias: float = _BIAS_OF_MEAN) -> ClusterMoments:
-        """Stretches that are alike raise each variance, and are worth that many times fewer."""
+        """Sum over the clusters. Stretches of time that are alike raise each variance, by an
+        autocorrelation r that is first corrected by (1 + `bias` · r) over their number."""
         factors = _persistence(self.influence, bias) if self.ids.dtype == STRETCH_IDS else 1
         squares = [factors * np.vecdot(each, each) for each in (self.influence, self.information)]
         return ClusterMoments(len(self.ids), squares[0], self.information.sum(axis=1), squares[1])

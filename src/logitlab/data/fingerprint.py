@@ -108,9 +108,8 @@ def _block_assignment(rows: Rows) -> Hashes:
 
 
 def _block_sketches(key: str, columns: Sequence[str], rows: Rows) -> Integers:
-    keys, values = rows.id_hashes(key), np.zeros(len(rows), np.uint64)
-    for name, factor in zip(columns, scramble(np.arange(len(columns))) | np.uint64(1), strict=True):
-        values += rows.id_hashes(name) * factor
+    keys = rows.id_hashes(key)
+    values = sum(rows.cell_hashes(columns), np.zeros(len(rows), np.uint64))
     return np.array([_sketch(each) for each in (keys, values, keys + values)], np.int64)
 
 

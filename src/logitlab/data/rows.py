@@ -159,6 +159,11 @@ class Rows:
         column = self.levels[name]
         return np.append(_text_hashes(pc.utf8_lower(column.dictionary)), np.uint64(0))[column.codes]
 
+    def cell_hashes(self, names: Sequence[str]) -> Iterator[Hashes]:
+        """Hash each column in a way of its own, so that a row's sum of them stands for the row."""
+        factors = scramble(np.arange(len(names))) | np.uint64(1)
+        return (self.id_hashes(name) * factor for name, factor in zip(names, factors, strict=True))
+
 
 def strips(columns: Sequence[Floats]) -> Iterator[tuple[slice, Floats]]:
     """Yield batches of neighbouring columns, each as a slice and a matrix of a row per column."""

@@ -100,13 +100,12 @@ def copied_rows(dataset: Dataset) -> Copies:
 
 
 def crowded_share(names: Sequence[str], rows: Rows) -> float:
-    """Return the share of the repeated rows that also have near misses, in two columns or more.
+    """Return the share of the repeated rows that are common patterns, and so not copies.
 
-    Those are common patterns, as in votes along party lines. A column counts if most of its values
-    occur beside the row's other values, which for a copied row they seldom do.
+    Around a common pattern, such as a vote along party lines, lie rows that differ from it in just
+    one column. A row counts as one if, in two columns or more, such rows have most of the values.
     """
-    factors = scramble(np.arange(len(names))) | np.uint64(1)
-    cells = np.array([rows.id_hashes(name) for name in names]) * factors[:, None]
+    cells = np.array(list(rows.cell_hashes(names)))
     whole, first, counts = np.unique(cells.sum(axis=0), return_index=True, return_counts=True)
     near_misses = np.zeros(len(whole))
     for column in cells[:, first]:
@@ -196,10 +195,10 @@ def _row_hashes(names: Sequence[str], ceiling: np.uint64, rows: Rows) -> list[Ha
     # In a seeded order, because shifting a table whose copies follow a pattern keeps them whole.
     order = np.argsort(scramble(rows.positions) >> 16 | rows.labels.astype(np.uint64) << 48)
     classes = np.split(order, np.cumsum(np.bincount(rows.labels))[:-1])
-    for name, factor in zip(names, scramble(np.arange(len(names))) | np.uint64(1), strict=True):
-        hashes = rows.id_hashes(name) * factor
+    shifts = scramble(np.arange(len(names))).tolist()
+    for hashes, shift in zip(rows.cell_hashes(names), shifts, strict=True):
         real += hashes
-        shifted = [np.roll(each, int(factor) % max(len(each), 1)) for each in classes]
+        shifted = [np.roll(each, shift % max(len(each), 1)) for each in classes]
         mixed += hashes[np.concatenate(shifted)]
     kept, mixed_kept = real <= ceiling, mixed <= ceiling
     labels, moved = scramble(rows.labels), order[mixed_kept]

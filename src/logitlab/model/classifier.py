@@ -131,7 +131,7 @@ class Fit(Record):
 
     @property
     def fitted_shares(self) -> Floats:
-        """The same among the rows that were fitted, which are the shares that the model expects."""
+        """Each class's share of the weight of the fitted rows, which the model expects."""
         return np.array(self.class_weights) / sum(self.class_weights)
 
     @property

@@ -33,7 +33,9 @@ _MOST_COARSE_VALUES = 31  # an hour or a day of the month may have an effect for
 _MOST_UNEVEN = 10  # where one value has so many times the mean rows, it is a count or an amount
 _LEAST_CORRELATION = 0.02  # of two classes in one unit; less flatters no score
 _LEAST_UNDATED_CORRELATION = 0.04  # a file's order may not be time; less is worth 0.02 in log-loss
-_NEAR_ROWS = 20  # a likeness that fades within so many hardly lets a curve learn by heart
+# In a series, the classes within runs of so many rows are alike. If only nearer rows are, a curve
+# can hardly learn them by heart.
+_NEAR_ROWS = 20
 _ISOLATION = 3  # a person's values are this many times as common as the values next to them
 _NEARLY_ALL = 0.9
 _FEWEST_STEPS = 0.1  # a reading rises in this share of its steps and falls too, unlike a sort key

@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
+from designs import drawn
 from logitlab.base.blocks import LocalBlocks
 from logitlab.base.settings import ModelSettings, SolverSettings
 from logitlab.model.encoder import Prior, RidgeBasis
@@ -25,10 +26,6 @@ def fit_additive(blocks, encoder, classes, class_factors=None, **given):
 def numbers(seed, rows, names="abcde"):
     random = np.random.default_rng(seed)
     return random, pd.DataFrame(random.normal(size=(rows, len(names))), columns=list(names))
-
-
-def drawn(random, logits):
-    return (random.random(len(logits)) < expit(np.asarray(logits))).astype(int)
 
 
 def coefficients(fit):

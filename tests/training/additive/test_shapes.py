@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import logitlab
+from designs import drawn, normal_columns
 from logitlab import LogitClassifier
 from logitlab.base.errors import LogitlabError
 from logitlab.prediction.python_module import python_module
@@ -13,15 +14,6 @@ from logitlab.prediction.python_module import python_module
 AUTO = {"splines": "auto", "interactions": "auto", "l2": "auto", "allow_drift": True}
 ONE_FIT = {"split": {"method": "stratified", "folds": None, "test_size": 0}}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of rows far from the training rows
-
-
-def numbers(seed, rows, columns):
-    random = np.random.default_rng(seed)
-    return random, pd.DataFrame(random.normal(size=(rows, columns))).add_prefix("x")
-
-
-def drawn(random, logits):
-    return (random.random(len(logits)) < expit(np.asarray(logits))).astype(int)
 
 
 def loss(model, X, y):
@@ -51,7 +43,7 @@ def pairs(model):
 def test_each_curve_has_the_turns_of_its_truth_and_noise_has_no_curve():
     right = false = 0
     for seed in range(10):
-        random, x = numbers(seed, 3000, 5)
+        random, x = normal_columns(seed, 3000, 5)
         truth = np.tanh(3 * x.x0) - np.abs(x.x1) + np.sin(2 * x.x2.clip(-2.3, 2.3)) + x.x3 / 2
         model = LogitClassifier(**AUTO).fit(x, drawn(random, truth))
         found = [along(model, x[:1], name, np.linspace(-2, 2, 81))[:, 0] for name in x]
@@ -62,7 +54,7 @@ def test_each_curve_has_the_turns_of_its_truth_and_noise_has_no_curve():
 
 
 def test_a_pair_brings_no_wiggle_back():
-    random, x = numbers(0, 6000, 2)
+    random, x = normal_columns(0, 6000, 2)
     model = LogitClassifier(**AUTO).fit(x, drawn(random, 6 * expit(3 * x.x0) * expit(3 * x.x1) - 2))
     assert pairs(model) == {("x0", "x1")}
     assert np.diff(along(model, x[:300], "x0", np.linspace(-3, 3, 61)), axis=0).min() > -1e-12
@@ -71,7 +63,7 @@ def test_a_pair_brings_no_wiggle_back():
 @pytest.fixture(scope="module")
 def contrary():
     """x0 rises and falls, by itself and in pairs, and the line of x3 falls."""
-    random, x = numbers(0, 5000, 4)
+    random, x = normal_columns(0, 5000, 4)
     x["kind"] = random.choice(list("abcdefghijklmnop"), len(x), p=[0.25] + [0.05] * 15)
     truth = np.sin(2 * x.x0) + x.x0 * (x.x1 + 2 * (x.kind == "a")) + x.x0 * np.abs(x.x2) - x.x3
     x.loc[random.random(len(x)) < 0.1, "x1"] = np.nan
@@ -92,7 +84,7 @@ def test_a_required_direction_holds_for_any_row(contrary, options):
     monotone = {name: "up" if sign > 0 else "down" for name, sign in signs.items()}
     model = LogitClassifier(**options, monotone=monotone).fit(x, y)
     assert bool(pairs(model)) == ("interactions" in options)
-    random, rows = numbers(1, 200, 4)
+    random, rows = normal_columns(1, 200, 4)
     rows = (rows * random.choice([1, 5, 100, np.nan], rows.shape)).assign(
         kind=random.choice([*"abcdefghijklmnop", "unseen", None], len(rows))
     )
@@ -135,7 +127,7 @@ def test_a_direction_that_cannot_hold_is_an_error(contrary, classes, params, mes
 
 @pytest.mark.parametrize(("setting", "count"), [("auto", 10), (2, 2), (0, 0)])
 def test_pairs_are_capped_and_the_strongest_come_first(setting, count):
-    random, x = numbers(0, 5000, 6)
+    random, x = normal_columns(0, 5000, 6)
     crossed = [(one, other) for one in x for other in x if one < other]
     truth = sum(x[one] * x[other] for one, other in crossed + crossed[:2] * 2) / 3
     model = LogitClassifier(**AUTO | {"interactions": setting}).fit(x, drawn(random, truth))
@@ -180,7 +172,7 @@ def test_ordinary_numbers_are_no_codes(draw):
 
 
 def test_a_declared_code_is_no_quantity_even_if_training_never_saw_it():
-    random, x = numbers(0, 3000, 2)
+    random, x = normal_columns(0, 3000, 2)
     y = drawn(random, np.abs(x.x0) + x.x0 * x.x1)
     x.loc[:200, "x0"] = 1.5
     model = logitlab.fit(x.assign(y=y), "y", ONE_FIT | {"data": {"special": [1.5, 50]}}).model
@@ -193,7 +185,7 @@ def test_a_declared_code_is_no_quantity_even_if_training_never_saw_it():
 def test_a_parabola_keeps_bending_at_its_ends_and_the_band_covers_there():
     covered = []
     for seed in range(15):
-        random, x = numbers(seed, 5000, 1)
+        random, x = normal_columns(seed, 5000, 1)
         table = x.assign(y=drawn(random, 0.4 * x.x0**2 - 1))
         (curve,) = logitlab.fit(table, "y", ONE_FIT).model.fit.effects
         truth = 0.4 * np.square(curve.points[0])
@@ -205,7 +197,7 @@ def test_a_parabola_keeps_bending_at_its_ends_and_the_band_covers_there():
 @pytest.mark.parametrize("seed", [10_003, 10_005, 10_046])
 def test_a_column_with_a_very_long_tail_gets_its_curve(seed):
     """A line fits its largest values with certainty, so the first steps of a curve overshoot."""
-    random, logs = numbers(seed, 23_000, 2)
+    random, logs = normal_columns(seed, 23_000, 2)
     truth = 1.2 * logs.x0 + 0.5 * logs.x1
     x, y = np.exp(2 * logs), drawn(random, truth)
     model = LogitClassifier(**AUTO).fit(x[:3000], y[:3000])
@@ -228,7 +220,7 @@ def test_a_trend_in_time_goes_on():
 
 @pytest.mark.parametrize(("classes", "useless"), [(10, 85), (10, 105), (10, 300), (2, 1200)])
 def test_useless_columns_make_no_cliff(classes, useless):
-    random, x = numbers(0, 6000, 10)
+    random, x = normal_columns(0, 6000, 10)
     effects = np.column_stack([x.iloc[:, :5], 1.3 * np.abs(x.iloc[:, 5:]) - 1])
     logits = effects @ random.normal(0, 0.5, (10, classes))
     y = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
@@ -239,7 +231,7 @@ def test_useless_columns_make_no_cliff(classes, useless):
 
 
 def test_a_wide_table_of_weak_columns_does_as_well_as_a_tuned_ridge():
-    random, x = numbers(0, 4000, 500)
+    random, x = normal_columns(0, 4000, 500)
     X, y = x.to_numpy(), drawn(random, x @ random.normal(0, 0.1, 500) + 2 * np.abs(x.x0) - 1.6)
     ours, ridge = (LogitClassifier(**o).fit(X[:2000], y[:2000]) for o in (AUTO, {"l2": "auto"}))
     assert "x0" in curves(ours)
@@ -249,7 +241,7 @@ def test_a_wide_table_of_weak_columns_does_as_well_as_a_tuned_ridge():
 def test_a_small_table_of_skewed_columns_gets_faint_curves():
     ratios = []
     for seed in range(4):
-        random, x = numbers(seed, 2170, 60)
+        random, x = normal_columns(seed, 2170, 60)
         z = (x.to_numpy() + np.roll(x, 1, axis=1) + np.roll(x, 2, axis=1)) / np.sqrt(3)
         X, y = np.exp(1.5 * z), drawn(random, z @ random.normal(0, 0.6, 60))
         fits = (LogitClassifier(**o).fit(X[:170], y[:170]) for o in (AUTO, {"l2": "auto"}))
@@ -261,7 +253,7 @@ def test_a_small_table_of_skewed_columns_gets_faint_curves():
 def test_a_tiny_table_of_noise_stays_close_to_guessing(is_skewed):
     ratios = []
     for seed in range(100, 124):
-        random, x = numbers(seed, 560, [3, 8, 20, 80][seed % 4])
+        random, x = normal_columns(seed, 560, [3, 8, 20, 80][seed % 4])
         X, y = np.exp(1.5 * x) if is_skewed else x, random.integers(0, 2, len(x))
         rows = random.integers(30, 61)
         model = LogitClassifier(**AUTO).fit(X[:rows].to_numpy(), y[:rows])
@@ -279,7 +271,7 @@ def test_a_required_direction_holds_at_values_that_look_like_codes():
 
 
 def test_a_required_column_may_be_constant_in_a_fold():
-    random, x = numbers(0, 500, 1)
+    random, x = normal_columns(0, 500, 1)
     table = x.assign(flag=np.arange(500) < 6, site=np.arange(500) // 10, y=drawn(random, x.x0))
     params = {
         "model": {"monotone": {"flag": "up"}},
@@ -291,14 +283,14 @@ def test_a_required_column_may_be_constant_in_a_fold():
 
 
 def test_a_learnt_penalty_ignores_units_in_a_wide_table_too():
-    random, x = numbers(0, 1000, 300)
+    random, x = normal_columns(0, 1000, 300)
     y, X = drawn(random, x @ random.normal(0, 0.12, 300)), x.to_numpy() * np.logspace(-3, 6, 300)
     fits = (LogitClassifier(**AUTO, standardize=each).fit(X, y) for each in (True, False))
     np.testing.assert_allclose(*(each.predict_proba(X) for each in fits), atol=1e-3)
 
 
 def test_many_weak_columns_stay_beside_strong_ones():
-    random, x = numbers(0, 6000, 30)
+    random, x = normal_columns(0, 6000, 30)
     weights = np.hstack([random.normal(0, 2.5, (3, 3)), random.normal(0, 0.3, (3, 27))])
     y = (x.to_numpy() @ weights.T + random.gumbel(size=(len(x), 3))).argmax(axis=1)
     fits = (LogitClassifier(**o).fit(x[:1000], y[:1000]) for o in (AUTO, {"l2": "auto"}))
