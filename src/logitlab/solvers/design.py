@@ -21,6 +21,7 @@ _CACHE_CELLS = 2**19  # 4 MB, so that the gradient finds in cache what the logit
 _BLOCK_CELLS = 2**22  # 32 MB: what a thread holds at once
 GATHERED_CELLS = 2**23  # 64 MB, which always fits in memory
 _MOST_SMALL_BLOCKS = 8  # below that size, only as many blocks as keep a few threads busy
+_THREAD_CELLS = 2**20  # a pass over fewer is over before another thread has woken
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Design:
     def logits(self, coefficients: Floats) -> Floats:
         """Compute W·Xᵀ, of shape (logits, rows)."""
         split = self.dense_terms
-        result = coefficients[:, 1:split] @ self.dense.T
+        result = _product(coefficients[:, 1:split], self.dense.T)
         result += coefficients[:, :1]
         if self.sparse is not None:
             result += (self.sparse @ coefficients[:, split:].T).T
@@ -129,9 +130,7 @@ class Design:
 
     def project(self, values: Floats) -> Floats:
         """Compute V·X, of shape (len(values), terms), for values of shape (any, rows)."""
-        # `dot` lets other threads run, which `@` does only for large results, but it copies strips.
-        products = np.dot(values, self.dense) if self.dense.flags.forc else values @ self.dense
-        parts = [values.sum(axis=1, keepdims=True), products]
+        parts = [values.sum(axis=1, keepdims=True), _product(values, self.dense)]
         if self.sparse is not None:
             parts.append((self._transposed @ values.T).T)
         return np.concatenate(parts, axis=1)
@@ -210,6 +209,11 @@ class TransformedDesign(Design):
         return Design(super().logits(columns).T, None, self.labels, self.weights, self.inflation)
 
 
+def _product(left: Floats, matrix: Floats) -> Floats:
+    """`dot` lets other threads run, which `@` does only for large results, but it copies strips."""
+    return np.dot(left, matrix) if matrix.flags.forc else left @ matrix
+
+
 def concatenate(designs: Sequence[Design]) -> Design:
     if len(designs) == 1:
         return designs[0]
@@ -242,7 +246,7 @@ class Problem:
     def in_memory(cls, design: Design, classes: int) -> "Problem":
         """Cut the rows into blocks by their size alone, so that no result depends on the cores."""
         work = design.cells * max(1, classes // 2)
-        for_threads = min(work // (_CACHE_CELLS // 2), _MOST_SMALL_BLOCKS)
+        for_threads = min(work // _THREAD_CELLS, _MOST_SMALL_BLOCKS)
         count = max(for_threads, math.ceil(design.cells / _BLOCK_CELLS))
         if count > 1:
             count += count % 2  # so that two cores finish together
