@@ -1,5 +1,6 @@
 """Work on all cores: short tasks in threads, and long ones in forks where that is safe."""
 
+import gc
 import io
 import os
 import pickle
@@ -108,6 +109,7 @@ def _fork(function: Callable[[Item], Any], items: Sequence[Item], stack: ExitSta
     with suppress(OSError):  # Without room for a process, the pipe stays empty.
         if not (process := os.fork()):
             try:
+                gc.freeze()  # or a collection would copy every page of the parent's objects
                 os.close(reading)  # so that it ends by itself if its parent is killed
                 with os.fdopen(writing, "wb") as pipe, redirect_stderr(io.StringIO()):
                     pickle.dump(list(map(function, items)), pipe)

@@ -52,14 +52,19 @@ def memory_budget() -> int:
     """Return the bytes that a stage may fill with rows: LOGITLAB_MEMORY, or half of all memory."""
     text = os.environ.get("LOGITLAB_MEMORY", "").strip()
     if not text:
-        import psutil
-
         found = control_group_limits("memory", "memory.max", "memory.limit_in_bytes")
-        return min([psutil.virtual_memory().total, *chain.from_iterable(found)]) // 2
+        return min([_physical_memory(), *chain.from_iterable(found)]) // 2
     size = re.fullmatch(r"(\d+\.?\d*)\s*([KMGT])(i?)B?", text, re.IGNORECASE)
     if size is None:
         raise LogitlabError(f"LOGITLAB_MEMORY is {quoted(text)}, but should be a size such as 1GB.")
     return int(float(size[1]) * (1024 if size[3] else 1000) ** ("KMGT".index(size[2].upper()) + 1))
+
+
+@cache
+def _physical_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total)
 
 
 @cache

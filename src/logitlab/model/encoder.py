@@ -202,8 +202,8 @@ def sparse_matrix(parts: Sequence[SparseTerms]) -> Any:
 
     edges = np.cumsum([0, *(each.width for each in parts)]).tolist()
     shifted = (each.terms + edge for each, edge in zip(parts, edges, strict=False))
-    terms = np.concatenate(list(shifted)).T.flatten()
-    values = np.concatenate([each.values for each in parts]).T.flatten()
+    terms = np.stack([row for each in shifted for row in each], axis=1).ravel()
+    values = np.stack([row for each in parts for row in each.values], axis=1).ravel()
     rows, few = parts[0].terms.shape[1], sum(len(each.terms) for each in parts)
     starts = np.arange(rows + 1, dtype=np.int32) * few
     matrix = csr_array((values, terms, starts), shape=(rows, edges[-1]))

@@ -90,7 +90,7 @@ class Cholesky:
     def __init__(self, matrix: Floats) -> None:
         diagonal = matrix.diagonal()
         # LAPACK wants column-major storage, and a symmetric matrix is its own transpose.
-        self._factor, failed = dpotrf(matrix.T, lower=True, clean=False)
+        self._factor, failed = dpotrf(matrix.T, lower=True)
         self.jitter = 0.0
         while failed or not (self._factor.diagonal() ** 2 >= 1e-14 * diagonal).all():
             self.jitter = max(100 * self.jitter, 1e-13)
@@ -99,7 +99,7 @@ class Cholesky:
                     "the fit overflowed: a column or a weight is too large to square. Rescale it."
                 )
             padding = np.diag(np.where(diagonal > 0, self.jitter * diagonal, 1.0))
-            self._factor, failed = dpotrf((matrix + padding).T, lower=True, clean=False)
+            self._factor, failed = dpotrf((matrix + padding).T, lower=True)
 
     @property
     def pivots(self) -> Floats:
@@ -107,14 +107,16 @@ class Cholesky:
 
     @property
     def lower(self) -> Floats:
-        return np.tril(self._factor)
+        return self._factor
 
     def solve(self, right: Floats) -> Floats:
         return dpotrs(self._factor, right, lower=True)[0]
 
     def inverse(self) -> Floats:
         half = dpotri(self._factor, lower=True)[0]
-        return np.where(np.tri(len(half), dtype=bool).T, half.T, half)
+        whole = half + half.T
+        np.fill_diagonal(whole, half.diagonal())
+        return whole
 
 
 @dataclass(frozen=True, slots=True)

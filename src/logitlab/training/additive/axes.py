@@ -230,12 +230,11 @@ class NumberAxis(Axis):
         kept = self._curve_knots
         values = (self.knots[kept, None] - self.centre) / self.unit
         scores = ndtri(_TAIL_SHARE + (1 - 2 * _TAIL_SHARE) * self.positions[kept - 1, None])
-        line, normal, parabola = (
-            self._standardised(self._through(kept, heights), kept).table
-            for heights in (values, scores, values**2)
-        )
+        shapes = self._through(kept, np.hstack([values, scores, values**2]))
+        shapes -= self.shares @ shapes
+        shapes /= np.sqrt(np.maximum(self.shares @ shapes**2, _LEAST_VARIANCE))
+        line, bends = shapes[:, :1], shapes[:, 1:] * [1, 0.5]
         # Neither may copy the line, which alone goes on beyond the knots.
-        bends = np.hstack([normal, parabola / 2])
         bends -= line * (self.shares @ (line * bends)) / (self.shares @ line**2)
         cosines = self._standardised(self._cosines(kept, 1, _COSINES), kept)
         return Directions(self, np.hstack([cosines.table, bends]), kept)
@@ -287,7 +286,7 @@ class NumberAxis(Axis):
         places = np.interp(self.knots, self.knots[kept], np.arange(len(kept)))
         left = np.minimum(places.astype(int), len(kept) - 2)
         along = (places - left)[:, None]
-        return self._padded((1 - along) * heights[left] + along * heights[left + 1])
+        return self._padded((1 - along) * heights.take(left, 0) + along * heights.take(left + 1, 0))
 
     def _padded(self, table: Floats) -> Floats:
         """Add a row for missing values, which get the mean effect in the whole table."""

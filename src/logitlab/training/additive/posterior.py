@@ -10,8 +10,9 @@ terms, terms), and the work grows with the number of classes, not with its squar
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -139,6 +140,15 @@ def row_blocks(values: Singles) -> list[slice]:
     return [slice(start, start + size) for start in range(0, values.shape[1], size)]
 
 
+def stacked(parts: Iterable[Singles], functions: int, rows: int) -> Singles:
+    """Concatenate, holding one part at a time, because fresh memory costs more than the copy."""
+    whole, start = np.empty((functions, rows), np.float32), 0
+    for part in parts:
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
+
+
 def singles(by_row: Floats) -> Singles:
     return np.where(np.abs(by_row) > _VANISHING, by_row, 0).astype(np.float32)
 
@@ -171,12 +181,13 @@ class Posterior:
         """Add these components, with coefficients of zero."""
         zeros = np.zeros((self.sample.logits, sum(each.width for each in components)))
         variances = [TYPICAL_VARIANCE / each.design_effect for each in components]
+        parts = chain([self.values], (each.values() for each in components))
         return Posterior(
             self.sample,
             [*self.components, *components],
             np.append(self.variances, variances),
             np.hstack([self.coefficients, zeros]),
-            np.concatenate([self.values, *(each.values() for each in components)]),
+            stacked(parts, len(self.values) + zeros.shape[1], len(self.sample.rows)),
         )
 
     def select(self, kept: Sequence[int], means: Floats | None = None) -> "Posterior":
@@ -282,13 +293,13 @@ class Posterior:
 
     def newton_step(self, variances: Floats) -> Floats:
         """With several classes, conjugate gradients add what each logit does to the others."""
-        precisions, covariance = self.precisions(variances), self.covariance(variances)
+        precisions = self.precisions(variances)
         remainder = -self.gradient - precisions * self.coefficients
-        direction = np.matvec(covariance, remainder)
         if self.sample.logits == 1:
-            return direction
+            return Cholesky(self.hessian[0] + np.diag(precisions)).solve(remainder[0])[None]
+        covariance = self.covariance(variances)
         shares, weights = singles(self._probabilities), self.sample.weights.astype(np.float32)
-        direction = centred(direction)
+        direction = centred(np.matvec(covariance, remainder))
         step, size = np.zeros_like(direction), np.vdot(remainder, direction)
         for _ in range(_MOST_CONJUGATE_STEPS):
             if not size > _TOLERANCE / _MOST_STEPS:
@@ -348,13 +359,13 @@ def _updated(posterior: Posterior, variances: Floats) -> Floats:
     errors = covariance.diagonal(axis1=1, axis2=2)
     squares = posterior.by_component((here + step) ** 2)
     degrees = free_share * posterior.by_component(np.maximum(1 - errors * precisions, 0))
-    kinds = np.unique([each.kind for each in posterior.components], return_inverse=True)[1]
+    kinds = _numbered(each.kind for each in posterior.components)
     # Components that stand out beyond chance are a kind of their own. Otherwise many useless
     # columns would draw a strong line towards zero, and a curve would take its place.
     counts = np.bincount(kinds)[kinds]
     usual = np.exp(np.bincount(kinds, np.log(variances))[kinds] / counts)
     stands_out = squares > 4 * np.log1p(counts) * usual * degrees
-    kinds = np.unique(2 * kinds + stands_out, return_inverse=True)[1]
+    kinds = _numbered((2 * kinds + stands_out).tolist())
     # With these weights, neither one huge effect nor many tiny ones set a kind's variance.
     effects = np.array([each.design_effect for each in posterior.components])
     weights = 1 / ((degrees + pooling) * np.sqrt(variances * effects))
@@ -364,3 +375,8 @@ def _updated(posterior: Posterior, variances: Floats) -> Floats:
     pooled /= np.bincount(kinds, weights * degrees) + _TYPICAL_DEGREES
     learned = (squares + pooling * pooled[kinds]) / (degrees + pooling)
     return np.minimum(learned, _MOST_VARIANCE) / effects
+
+
+def _numbered(keys: Iterable[object]) -> Integers:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)

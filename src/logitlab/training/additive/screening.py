@@ -19,6 +19,7 @@ from logitlab.training.additive.posterior import (
     log_factors,
     row_blocks,
     singles,
+    stacked,
 )
 from logitlab.training.additive.subsample import Singles
 
@@ -139,13 +140,14 @@ def screen_pairs(posterior: Posterior) -> Iterator[Proposal]:
     sides = _strongest_sides(posterior)
     if len(sides) < 2:
         return
-    values = np.concatenate([side.values for side in sides])
+    widths = [side.width for side in sides]
+    values = stacked((side.values for side in sides), sum(widths), len(posterior.sample.rows))
     # Centred where the rows are informative, a product has little in common with its factors.
     weights = posterior.row_information.sum(axis=0) + np.finfo(np.float32).eps
     values -= (values @ (weights / weights.sum()).astype(np.float32))[:, None]
-    effects = np.repeat([side.axis.design_effect for side in sides], [side.width for side in sides])
+    effects = np.repeat([side.axis.design_effect for side in sides], widths)
     factors = _product_log_factors(posterior, values, values, np.minimum.outer(effects, effects))
-    starts = np.cumsum([0, *(side.width for side in sides[:-1])])
+    starts = np.cumsum([0, *widths[:-1]])
     ones, others = np.triu_indices(len(sides), 1)
     factors = np.add.reduceat(np.add.reduceat(factors, starts, axis=1), starts, axis=2)
     screened = averaged(factors[:, ones, others])
