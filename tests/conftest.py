@@ -9,6 +9,8 @@ from harness import ROOT, Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+# Idle BLAS threads otherwise spin, in every process, and take the cores from other tests.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 
 
 def pytest_collection_finish():
