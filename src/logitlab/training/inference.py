@@ -145,7 +145,7 @@ def _unshrunk_inference(
         for name, each in figures.items()
     }
     note = (
-        "the estimates are the model's, which suit prediction. `unshrunk` and its "
+        "the estimates are the model's, which suit prediction. The unshrunk ones and their "
         f"{robust or 'Wald'} errors, intervals and p-values are from a second fit, which keeps "
         f"every column and shrinks only curves and pairs.{second.note}"
     )

@@ -78,8 +78,8 @@ def penalty_gap(at: Iterate, gradient: Floats, penalty: Penalty) -> float:
     """Compute the bound's second sum, over the terms that have a penalty."""
     coefficients, l2, l1 = at.coefficients, penalty.l2, penalty.l1
     if l1 is None:
-        residuals = (gradient + l2 * coefficients)[:, l2 > 0]
-        return float((residuals**2 / l2[l2 > 0]).sum() / 2)
+        residuals = gradient + l2 * coefficients
+        return float(np.vdot(residuals, residuals / np.where(l2 > 0, l2, np.inf)) / 2)
     gradient = np.where(penalty.is_free, 0, gradient)
     own, product = penalty(coefficients), float(np.vdot(coefficients, gradient))
     excess = np.maximum(np.abs(gradient) - l1, 0)
