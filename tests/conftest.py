@@ -6,11 +6,17 @@ import pytest
 from hypothesis import settings
 
 from harness import ROOT, Project
+from logitlab.base.resources import thread_count
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 # Idle BLAS threads otherwise spin, in every process, and take the cores from other tests.
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, because DVC's queue and Dask's cluster leave a worker waiting."""
+    return thread_count() + 1
 
 
 def pytest_collection_finish():
