@@ -78,8 +78,10 @@ class ClusterTotals:
         )
 
     def moments(self, bias: float = _BIAS_OF_MEAN) -> ClusterMoments:
-        """Sum over the clusters. Stretches of time that are alike raise each variance, by an
-        autocorrelation r that is first corrected by (1 + `bias` · r) over their number."""
+        """Sum over the clusters. Stretches of time that are alike raise each variance.
+
+        Their autocorrelation r, measured on n stretches, is too low by (1 + `bias`·r)/n.
+        """
         factors = _persistence(self.influence, bias) if self.ids.dtype == STRETCH_IDS else 1
         squares = [factors * np.vecdot(each, each) for each in (self.influence, self.information)]
         return ClusterMoments(len(self.ids), squares[0], self.information.sum(axis=1), squares[1])

@@ -21,7 +21,7 @@ _CACHE_CELLS = 2**19  # 4 MB, so that the gradient finds in cache what the logit
 _BLOCK_CELLS = 2**22  # 32 MB: what a thread holds at once
 GATHERED_CELLS = 2**23  # 64 MB, which always fits in memory
 _MOST_SMALL_BLOCKS = 8  # below that size, only as many blocks as keep a few threads busy
-_THREAD_CELLS = 2**20  # a pass over fewer is over before another thread has woken
+_THREAD_CELLS = 2**20  # a pass over fewer ends before another thread has woken
 
 
 @dataclass(frozen=True)
